@@ -1,0 +1,43 @@
+//! How a waiting rank trades its latency for the other ranks' processor time.
+
+use std::time::{Duration, Instant};
+
+/// Enough for a short reply from the same host.
+const SPINS: u32 = 128;
+/// Sleeping less than this is not worth the wake-up.
+const YIELDING: Duration = Duration::from_micros(200);
+/// Sleeping a fixed share of the wait so far bounds the latency that it adds.
+const SLEEP_SHARE: u32 = 32;
+const LONGEST_SLEEP: Duration = Duration::from_millis(2);
+/// MPI moves a piece of a long message on each poll, so polls come in bursts.
+const POLLS_AFTER_SLEEP: u32 = 4;
+
+/// Spins, then yields, then sleeps for longer and longer.
+pub(crate) struct Backoff {
+    spins_left: u32,
+    since: Option<Instant>,
+}
+
+impl Backoff {
+    pub(crate) fn new() -> Self {
+        Self { spins_left: SPINS, since: None }
+    }
+
+    /// Call after a fruitless poll. Returns how long to sleep, if the time for that has come.
+    ///
+    /// A rank stays awake for as long as `bytes_in_motion` would take at 1 GB/s.
+    pub(crate) fn pause(&mut self, bytes_in_motion: usize) -> Option<Duration> {
+        if self.spins_left > 0 {
+            self.spins_left -= 1;
+            return None;
+        }
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        let awake = YIELDING + Duration::from_nanos(bytes_in_motion as u64);
+        if waited < awake {
+            std::thread::yield_now();
+            return None;
+        }
+        self.spins_left = POLLS_AFTER_SLEEP;
+        Some((waited / SLEEP_SHARE).min(LONGEST_SLEEP))
+    }
+}

@@ -1,0 +1,37 @@
+//! Starts programs, and tests themselves, under a real `mpirun`.
+
+use std::process::{Command, Output, Stdio};
+
+/// Counts only against a hang.
+const TIME_LIMIT_SECONDS: &str = "240";
+
+/// An `mpirun` with a time limit, which lacks only `-n` and the program.
+pub fn command() -> Command {
+    let mut command = Command::new("mpirun");
+    command.args(["--allow-run-as-root", "--oversubscribe", "--timeout", TIME_LIMIT_SECONDS]);
+    // Naming the layer saves 200 ms of probing for network cards.
+    command.args(["--mca", "pml", "ob1"]).stdin(Stdio::null());
+    command
+}
+
+/// Runs `command` to its end.
+pub fn output(command: &mut Command) -> Output {
+    command.output().expect("mpirun did not start: `cargo xtask test` installs it")
+}
+
+/// Runs the calling test again, as each rank of a job.
+pub fn rerun_this_test(ranks: usize) -> Output {
+    let this_thread = std::thread::current();
+    let test = this_thread.name().expect("a test's thread is named after it");
+    let program = std::env::current_exe().expect("the test program has a path");
+    let mut command = command();
+    command.args(["-n", &ranks.to_string()]).arg(program).args(["--exact", test, "--nocapture"]);
+    output(&mut command)
+}
+
+/// Asserts that the calling test ran, and passed, on each of `ranks` ranks.
+pub fn assert_this_test_passes(ranks: usize) {
+    let output = rerun_this_test(ranks);
+    let passes = String::from_utf8_lossy(&output.stdout).matches("1 passed").count();
+    assert!(output.status.success() && passes == ranks, "on {ranks} ranks: {output:?}");
+}
