@@ -1,0 +1,73 @@
+//! Memory for weights, on huge pages where the system has them.
+#![expect(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use memmap2::{MmapMut, MmapRaw};
+
+const MAPPING_BYTES: usize = 256 << 20;
+const ALIGNMENT: usize = 64;
+
+/// Lays matrices end to end, so that small ones share huge pages. Generating a token reads every
+/// weight once, and on small pages much of that time goes to translating addresses.
+///
+/// Untouched memory costs nothing. A mapping is freed with the last matrix in it.
+#[derive(Debug, Default)]
+pub struct Arena {
+    /// What is left of the latest mapping.
+    rest: Option<Region>,
+}
+
+/// Zeroed, aligned bytes that no other region overlaps.
+#[derive(Debug)]
+pub(crate) struct Region {
+    mapping: Arc<MmapRaw>,
+    range: Range<usize>,
+}
+
+impl Arena {
+    /// An arena that has mapped nothing yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn allocate(&mut self, len: usize) -> io::Result<Region> {
+        let len = len.checked_next_multiple_of(ALIGNMENT).ok_or(io::ErrorKind::OutOfMemory)?;
+        let rest = match &mut self.rest {
+            Some(rest) if rest.range.len() >= len => rest,
+            other => {
+                let fresh = Region::map(len.max(MAPPING_BYTES))?;
+                // Only a hint: small pages work too.
+                #[cfg(target_os = "linux")]
+                let _ = fresh.mapping.advise(memmap2::Advice::HugePage);
+                other.insert(fresh)
+            }
+        };
+        let start = rest.range.start;
+        rest.range.start += len;
+        Ok(Region { mapping: Arc::clone(&rest.mapping), range: start..start + len })
+    }
+}
+
+impl Region {
+    /// A mapping of its own, whose pages are only taken as they are written.
+    pub(crate) fn map(len: usize) -> io::Result<Self> {
+        Ok(Self { mapping: Arc::new(MmapMut::map_anon(len)?.into()), range: 0..len })
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the range lies in the mapping, which this region keeps alive, and is its alone.
+        unsafe { std::slice::from_raw_parts(self.start(), self.range.len()) }
+    }
+
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `bytes`.
+        unsafe { std::slice::from_raw_parts_mut(self.start(), self.range.len()) }
+    }
+
+    fn start(&self) -> *mut u8 {
+        self.mapping.as_mut_ptr().wrapping_add(self.range.start)
+    }
+}

@@ -1,0 +1,174 @@
+//! Attention over a cache of f16 keys and values.
+//!
+//! The cache is laid out as panels of weights, so both of attention's products run on the tiles of
+//! the matrix product. A panel of keys has 32 positions for its rows; a panel of values has 32
+//! dimensions for its rows, and the positions for its columns.
+
+use std::io;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::f16;
+
+use crate::Isa;
+use crate::arena::Region;
+use crate::blocks::{
+    BLOCK_COLUMNS, BlockRow, F16Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, WeightBlock,
+    for_each_block, pack_inputs,
+};
+use crate::product::PanelProduct;
+use crate::simd::{Kernel, LANES, Simd};
+
+type Block = FloatBlock<F16Column>;
+
+/// The keys and values of one head, for one sequence. Memory is taken as positions are stored.
+#[derive(Debug)]
+pub struct HeadCache {
+    head_dim: usize,
+    dim_blocks: usize,
+    position_blocks: usize,
+    keys: Region,
+    values: Region,
+}
+
+impl HeadCache {
+    /// Reserves room for `positions` keys and values of `head_dim` numbers each.
+    ///
+    /// # Panics
+    ///
+    /// If `head_dim` is zero.
+    pub fn new(head_dim: usize, positions: usize) -> io::Result<Self> {
+        assert!(head_dim > 0, "a head needs a dimension");
+        let dim_blocks = head_dim.div_ceil(BLOCK_COLUMNS);
+        let position_blocks = positions.div_ceil(PANEL_ROWS);
+        let bytes = position_blocks.saturating_mul(dim_blocks).saturating_mul(size_of::<Block>());
+        let (keys, values) = (Region::map(bytes)?, Region::map(bytes)?);
+        Ok(Self { head_dim, dim_blocks, position_blocks, keys, values })
+    }
+
+    /// Stores a position's key and value, in place of any earlier ones. Numbers beyond the range of
+    /// f16 are clamped.
+    ///
+    /// # Panics
+    ///
+    /// If the position is past the end, or a slice is not `head_dim` long.
+    pub fn store(&mut self, position: usize, key: &[f32], value: &[f32]) {
+        assert!(key.len() == self.head_dim && value.len() == self.head_dim);
+        let (block, within) = (position / PANEL_ROWS, position % PANEL_ROWS);
+        assert!(block < self.position_blocks, "position {position} is past the cache's end");
+
+        let keys: &mut [Block] = cast_slice_mut(self.keys.bytes_mut());
+        for_each_block(key, |dims, key| {
+            keys[block * self.dim_blocks + dims].set_row(within, &finite(key));
+        });
+        let values: &mut [Block] = cast_slice_mut(self.values.bytes_mut());
+        for_each_block(value, |dims, value| {
+            values[dims * self.position_blocks + block].0[within] = F16Column::new(&finite(value));
+        });
+    }
+
+    /// The length of the scratch that [`HeadCache::attend`] needs.
+    pub fn scratch_len(&self) -> usize {
+        (self.dim_blocks + self.position_blocks) * GROUP_ROWS * BLOCK_COLUMNS
+    }
+
+    /// Replaces each query in `rows` with `softmax(query · keys / √head_dim) · values`, over the
+    /// first `visible[row]` positions.
+    ///
+    /// # Panics
+    ///
+    /// If `rows` is not one query for each of `visible`, a count is zero or past the end, or
+    /// `scratch` is too short.
+    pub fn attend(&self, isa: Isa, rows: &mut [f32], visible: &[u32], scratch: &mut [f32]) {
+        assert_eq!(rows.len(), visible.len() * self.head_dim);
+        let positions = 1..=self.position_blocks * PANEL_ROWS;
+        assert!(visible.iter().all(|&count| positions.contains(&(count as usize))));
+        let scratch = scratch[..self.scratch_len()].as_chunks_mut().0;
+        let groups = rows.chunks_mut(GROUP_ROWS * self.head_dim).zip(visible.chunks(GROUP_ROWS));
+        for (rows, visible) in groups {
+            isa.run(Attend { cache: self, rows, visible, scratch });
+        }
+    }
+}
+
+/// A hidden position has the weight 0, which leaves a sum untouched only if its value is finite.
+/// So a NaN is clamped as well.
+fn finite(values: &BlockRow) -> BlockRow {
+    let (least, most) = (f16::MIN.to_f32_const(), f16::MAX.to_f32_const());
+    values.map(|value| if value < most { value.max(least) } else { most })
+}
+
+/// One group of queries.
+struct Attend<'a> {
+    cache: &'a HeadCache,
+    rows: &'a mut [f32],
+    visible: &'a [u32],
+    scratch: &'a mut [BlockRow],
+}
+
+impl Kernel for Attend<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { cache, rows, visible, scratch } = self;
+        let count = visible.len();
+        let blocks = visible.iter().max().map_or(0, |&most| (most as usize).div_ceil(PANEL_ROWS));
+        let (queries, rest) = scratch.split_at_mut(cache.dim_blocks * count);
+        // Block by block with the rows side by side, which makes them the second product's inputs.
+        let scores = &mut rest[..blocks * count];
+
+        pack_inputs(rows, cache.head_dim, queries);
+        let keys = cast_slice::<_, Block>(cache.keys.bytes()).chunks(cache.dim_blocks);
+        for (panel, sums) in keys.zip(scores.chunks_mut(count)) {
+            simd.enter(PanelProduct { panel, inputs: queries, sums });
+        }
+
+        let scale = 1.0 / (cache.head_dim as f32).sqrt();
+        let mut totals = [0.0; GROUP_ROWS];
+        for (row, &visible) in visible.iter().enumerate() {
+            totals[row] = exponentiate(simd, &mut scores[row..], count, visible as usize, scale);
+        }
+
+        let values = cast_slice::<_, Block>(cache.values.bytes()).chunks(cache.position_blocks);
+        for (dims, panel) in values.enumerate() {
+            let sums = &mut queries[..count];
+            simd.enter(PanelProduct { panel: &panel[..blocks], inputs: scores, sums });
+            for ((row, sums), total) in rows.chunks_mut(cache.head_dim).zip(sums).zip(totals) {
+                let share = 1.0 / total;
+                for (output, sum) in row[dims * PANEL_ROWS..].iter_mut().zip(sums) {
+                    *output = *sum * share;
+                }
+            }
+        }
+    }
+}
+
+/// Turns one row's scores, every `stride`th block, into weights that are not yet normalised, and
+/// returns their total. Hidden positions get exactly 0.
+#[inline(always)]
+fn exponentiate<S: Simd>(
+    simd: S,
+    scores: &mut [BlockRow],
+    stride: usize,
+    visible: usize,
+    scale: f32,
+) -> f32 {
+    let mut largest = simd.splat(f32::NEG_INFINITY);
+    for (index, block) in scores.iter_mut().step_by(stride).enumerate() {
+        if let Some(hidden) = block.get_mut(visible.saturating_sub(index * PANEL_ROWS)..) {
+            hidden.fill(f32::NEG_INFINITY);
+        }
+        let halves = block.as_chunks::<LANES>().0;
+        largest = simd.max(largest, simd.max(simd.load(&halves[0]), simd.load(&halves[1])));
+    }
+    let largest = simd.to_array(largest).into_iter().fold(f32::NEG_INFINITY, f32::max);
+
+    let mut total = simd.splat(0.0);
+    for block in scores.iter_mut().step_by(stride) {
+        for lanes in block.as_chunks_mut::<LANES>().0 {
+            let below_largest = simd.add(simd.load(lanes), simd.splat(-largest));
+            let weights = simd.exp(simd.mul(below_largest, simd.splat(scale)));
+            total = simd.add(total, weights);
+            *lanes = simd.to_array(weights);
+        }
+    }
+    simd.sum_lanes(total)
+}

@@ -1,0 +1,132 @@
+//! Q8_0: 32 signed bytes and an f16 scale, rounded as GGUF files have them.
+
+use bytemuck::{Pod, Zeroable};
+use half::f16;
+
+use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock};
+use crate::simd::{ROUNDING, Simd};
+
+const QUADS: usize = BLOCK_COLUMNS / 4;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Q8Block {
+    /// Four columns at a time, for each row. 128 is added, as x86 multiplies unsigned by signed.
+    quads: [[[u8; 4]; PANEL_ROWS]; QUADS],
+    scales: [f16; PANEL_ROWS],
+}
+
+const _: () = assert!(size_of::<Q8Block>() == PANEL_ROWS * 34);
+
+/// 32 input values, rounded to bytes.
+///
+/// The scale is chosen so that the *sum of each pair* fits a byte too. That costs about a third of
+/// a bit, and lets x86 without VNNI multiply whole bytes in three instructions in place of four:
+/// 255 × 128 fits the 16 bits in which it adds a pair. Every instruction set rounds this way.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Q8Input {
+    quads: [[i8; 4]; QUADS],
+    scale: f32,
+    /// See [`Simd::start_dots`].
+    offset: i32,
+}
+
+impl WeightBlock for Q8Block {
+    type Input = Q8Input;
+
+    fn tile_rows(registers: usize) -> usize {
+        if registers >= 32 { 6 } else { registers / 2 }
+    }
+
+    #[inline(always)]
+    fn set_row(&mut self, row: usize, values: &BlockRow) {
+        let scale = largest_magnitude(values) / 127.0;
+        let inverse = reciprocal(scale);
+        let mut bytes = [0; BLOCK_COLUMNS];
+        for (byte, value) in bytes.iter_mut().zip(values) {
+            *byte = nearest_byte((value * inverse).round()).cast_unsigned() ^ 128;
+        }
+        for (quads, quad) in self.quads.iter_mut().zip(bytes.as_chunks().0) {
+            quads[row] = *quad;
+        }
+        self.scales[row] = f16::from_f32(scale);
+    }
+
+    fn row(&self, row: usize) -> BlockRow {
+        let scale = self.scales[row].to_f32();
+        std::array::from_fn(|at| (f32::from(self.quads[at / 4][row][at % 4]) - 128.0) * scale)
+    }
+
+    #[inline(always)]
+    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
+        &self,
+        simd: S,
+        first_vector: usize,
+        inputs: &[Q8Input; ROWS],
+        sums: &mut Sums<S, VECTORS, ROWS>,
+    ) {
+        let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
+        for (dots, input) in dots.iter_mut().zip(inputs) {
+            *dots = [simd.start_dots(input.offset); VECTORS];
+        }
+        for (index, quads) in self.quads.iter().enumerate() {
+            for vector in 0..VECTORS {
+                let weights = simd.load_quads(&quads.as_chunks().0[first_vector + vector]);
+                for (dots, input) in dots.iter_mut().zip(inputs) {
+                    dots[vector] = simd.dot(dots[vector], weights, &input.quads[index]);
+                }
+            }
+        }
+        for vector in 0..VECTORS {
+            let scales = simd.load_f16(&self.scales.as_chunks().0[first_vector + vector]);
+            for row in 0..ROWS {
+                let scales = simd.mul(scales, simd.splat(inputs[row].scale));
+                let dots = simd.to_f32(dots[row][vector]);
+                sums[row][vector] = simd.mul_add(dots, scales, sums[row][vector]);
+            }
+        }
+    }
+}
+
+impl InputBlock for Q8Input {
+    #[inline(always)]
+    fn encode(values: &BlockRow) -> Self {
+        let mut pair_sums = [0.0; BLOCK_COLUMNS / 2];
+        for (sum, [first, second]) in pair_sums.iter_mut().zip(values.as_chunks().0) {
+            *sum = first + second;
+        }
+        let largest = [largest_magnitude(values), largest_magnitude(&pair_sums)];
+        let scale = largest_magnitude(&largest) / 127.0;
+        let inverse = reciprocal(scale);
+        let mut bytes = [0; BLOCK_COLUMNS];
+        let mut sum = 0;
+        for (byte, value) in bytes.iter_mut().zip(values) {
+            *byte = nearest_byte(value * inverse);
+            sum += i32::from(*byte);
+        }
+        Self { quads: bytemuck::cast(bytes), scale, offset: -128 * sum }
+    }
+}
+
+/// Compares bits, which vectorises, and keeps a NaN.
+#[inline(always)]
+fn largest_magnitude<const N: usize>(values: &[f32; N]) -> f32 {
+    let mut largest = 0;
+    for value in values {
+        largest = largest.max(value.abs().to_bits());
+    }
+    f32::from_bits(largest)
+}
+
+/// Zero where the true value would overflow, which rounds the block to zeros.
+#[inline(always)]
+fn reciprocal(scale: f32) -> f32 {
+    if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 }
+}
+
+/// For a value within ±127. Unlike `as`, this vectorises.
+#[inline(always)]
+fn nearest_byte(value: f32) -> i8 {
+    (value + ROUNDING).to_bits() as i8
+}

@@ -1,0 +1,124 @@
+//! Finds the processor's instruction sets, and runs kernels on one of them.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[cfg(target_arch = "aarch64")]
+use crate::simd::Neon;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Avx2, Avx512};
+use crate::simd::{Kernel, Portable};
+
+const VARIABLE: &str = "CONVOY_ISA";
+
+/// An instruction set that this processor is known to have.
+///
+/// The names are `scalar`, `avx2`, `avx512`, `avx512-vnni`, `neon` and `neon-dotprod`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Isa(Level);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Level {
+    Scalar,
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512<false>),
+    #[cfg(target_arch = "x86_64")]
+    Avx512Vnni(Avx512<true>),
+    #[cfg(target_arch = "aarch64")]
+    Neon(Neon<false>),
+    #[cfg(target_arch = "aarch64")]
+    NeonDotProd(Neon<true>),
+}
+
+/// A name that is no instruction set of this processor.
+#[derive(Debug, thiserror::Error)]
+#[error("{asked} is not an instruction set of this processor, which has {}", names())]
+pub struct IsaError {
+    asked: String,
+}
+
+fn names() -> String {
+    Vec::from_iter(Isa::available().map(Isa::name)).join(", ")
+}
+
+impl Isa {
+    /// All that this processor has, from the slowest to the fastest.
+    pub fn available() -> impl Iterator<Item = Self> {
+        [
+            Some(Level::Scalar),
+            #[cfg(target_arch = "x86_64")]
+            Avx2::detect().map(Level::Avx2),
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Level::Avx512),
+            #[cfg(target_arch = "x86_64")]
+            Avx512::detect().map(Level::Avx512Vnni),
+            #[cfg(target_arch = "aarch64")]
+            Neon::detect().map(Level::Neon),
+            #[cfg(target_arch = "aarch64")]
+            Neon::detect().map(Level::NeonDotProd),
+        ]
+        .into_iter()
+        .flatten()
+        .map(Self)
+    }
+
+    /// The one named by the environment variable `CONVOY_ISA`, or else the fastest.
+    pub fn from_env() -> Result<Self, IsaError> {
+        match std::env::var_os(VARIABLE).filter(|name| !name.is_empty()) {
+            None => Ok(Self::available().last().unwrap_or(Self(Level::Scalar))),
+            Some(name) => (name.to_string_lossy().parse())
+                .map_err(|_| IsaError { asked: format!("{VARIABLE}={}", name.display()) }),
+        }
+    }
+
+    /// The name that `CONVOY_ISA` takes.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            Level::Scalar => "scalar",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Vnni(_) => "avx512-vnni",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => "neon",
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonDotProd(_) => "neon-dotprod",
+        }
+    }
+
+    pub(crate) fn run(self, kernel: impl Kernel) {
+        use crate::simd::Simd as _;
+        match self.0 {
+            Level::Scalar => Portable.enter(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(simd) => simd.enter(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(simd) => simd.enter(kernel),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512Vnni(simd) => simd.enter(kernel),
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(simd) => simd.enter(kernel),
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonDotProd(simd) => simd.enter(kernel),
+        }
+    }
+}
+
+impl FromStr for Isa {
+    type Err = IsaError;
+
+    fn from_str(name: &str) -> Result<Self, IsaError> {
+        let found = Self::available().find(|isa| isa.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| IsaError { asked: name.to_owned() })
+    }
+}
+
+impl fmt::Display for Isa {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

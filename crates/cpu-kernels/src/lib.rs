@@ -1,0 +1,42 @@
+//! Vector arithmetic for neural networks, with the instruction set chosen at run time: matrix
+//! products over packed float or quantized weights, attention, and the functions around them.
+//!
+//! Every call runs on the calling thread, on a piece of work that is small enough to schedule.
+//! On one [`Isa`], **a row's result depends on that row alone**, bit for bit: not on how many rows
+//! share the call, nor on how the work is cut up. The vector lanes of a product span different
+//! outputs, so each output is one sum, taken in the order of its inputs.
+//!
+//! ```
+//! use convoy_cpu_kernels::{Arena, Isa, PANEL_ROWS, WeightFormat, Weights};
+//!
+//! let (isa, format) = (Isa::from_env()?, WeightFormat::F16);
+//! let mut weights = Weights::zeroed(&mut Arena::new(), format, 2, 3)?;
+//! for mut panel in weights.panels_mut() {
+//!     panel.fill(isa, &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+//! }
+//!
+//! let mut packed = vec![0; format.packed_input_len(3)];
+//! format.pack_inputs(isa, &[1.0, 0.0, -1.0], 3, &mut packed);
+//! let mut sums = [[0.0; PANEL_ROWS]];
+//! weights.multiply_panel(isa, 0, &packed, &mut sums);
+//! assert_eq!(sums[0][..2], [-2.0, -2.0]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod arena;
+mod attention;
+mod blocks;
+mod elementwise;
+mod format;
+mod isa;
+mod product;
+mod simd;
+mod weights;
+
+pub use arena::Arena;
+pub use attention::HeadCache;
+pub use blocks::{GROUP_ROWS, PANEL_ROWS};
+pub use elementwise::{rms_norm, rotate_halves, swiglu};
+pub use format::WeightFormat;
+pub use isa::{Isa, IsaError};
+pub use weights::{PanelMut, Weights};

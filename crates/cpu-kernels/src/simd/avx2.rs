@@ -1,0 +1,103 @@
+//! AVX2 with FMA and F16C: two registers for each vector.
+#![expect(unsafe_code)]
+
+use std::arch::x86_64::*;
+
+use half::f16;
+
+use super::{Kernel, LANES, Simd, intrinsics};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Avx2(());
+
+type Floats = [__m256; 2];
+type Ints = [__m256i; 2];
+
+/// Evaluates an expression for each of a vector's registers.
+macro_rules! each {
+    ($index:ident => $register:expr) => {
+        [
+            {
+                let $index = 0;
+                $register
+            },
+            {
+                let $index = 1;
+                $register
+            },
+        ]
+    };
+}
+
+impl Avx2 {
+    pub(crate) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma,f16c")]
+    fn enter_with_features(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+}
+
+impl Simd for Avx2 {
+    type F32 = Floats;
+    type I32 = Ints;
+    type Quads = Ints;
+
+    const REGISTERS: usize = 8;
+
+    #[inline(always)]
+    fn enter(self, kernel: impl Kernel) {
+        // SAFETY: `detect` found these features.
+        unsafe { self.enter_with_features(kernel) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> Floats { [_mm256_set1_ps(value); 2] }
+        fn load(values: &[f32; LANES]) -> Floats {
+            each!(i => _mm256_loadu_ps(values.as_ptr().add(8 * i)))
+        }
+        fn load_f16(values: &[f16; LANES]) -> Floats {
+            each!(i => _mm256_cvtph_ps(_mm_loadu_si128(values.as_ptr().add(8 * i).cast())))
+        }
+        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Floats {
+            let pairs = each!(i => _mm256_loadu_si256(pairs.as_ptr().add(8 * i).cast()));
+            each!(i => _mm256_castsi256_ps(match high {
+                true => _mm256_and_si256(pairs[i], _mm256_set1_epi32(-1 << 16)),
+                false => _mm256_slli_epi32::<16>(pairs[i]),
+            }))
+        }
+        fn to_array(vector: Floats) -> [f32; LANES] { std::mem::transmute(vector) }
+
+        fn add(a: Floats, b: Floats) -> Floats { each!(i => _mm256_add_ps(a[i], b[i])) }
+        fn mul(a: Floats, b: Floats) -> Floats { each!(i => _mm256_mul_ps(a[i], b[i])) }
+        fn div(a: Floats, b: Floats) -> Floats { each!(i => _mm256_div_ps(a[i], b[i])) }
+        fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats {
+            each!(i => _mm256_fmadd_ps(a[i], b[i], c[i]))
+        }
+        fn max(a: Floats, b: Floats) -> Floats { each!(i => _mm256_max_ps(a[i], b[i])) }
+        fn min(a: Floats, b: Floats) -> Floats { each!(i => _mm256_min_ps(a[i], b[i])) }
+        fn shift_into_exponent(vector: Floats) -> Floats {
+            each!(i => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(vector[i]))))
+        }
+
+        fn load_quads(weights: &[[u8; 4]; LANES]) -> Ints {
+            each!(i => _mm256_loadu_si256(weights.as_ptr().add(8 * i).cast()))
+        }
+        fn start_dots(offset: i32) -> Ints { [_mm256_set1_epi32(offset); 2] }
+        fn dot(sum: Ints, weights: Ints, inputs: &[i8; 4]) -> Ints {
+            let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
+            // The bound on the inputs' pairs keeps this from saturating.
+            let pairs = each!(i => _mm256_maddubs_epi16(weights[i], inputs));
+            each!(i => _mm256_add_epi32(sum[i], _mm256_madd_epi16(pairs[i], _mm256_set1_epi16(1))))
+        }
+        fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
+
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+}

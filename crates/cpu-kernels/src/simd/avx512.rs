@@ -1,0 +1,91 @@
+//! AVX-512, with or without VNNI's byte dot product.
+#![expect(unsafe_code)]
+
+use std::arch::x86_64::*;
+
+use half::f16;
+
+use super::{Kernel, LANES, Simd, intrinsics};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Avx512<const VNNI: bool>(());
+
+impl<const VNNI: bool> Avx512<VNNI> {
+    pub(crate) fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512dq")
+            && is_x86_feature_detected!("avx512vl")
+            && (!VNNI || is_x86_feature_detected!("avx512vnni"));
+        present.then_some(Self(()))
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+    fn enter_plain(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
+    fn enter_vnni(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+}
+
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
+    type F32 = __m512;
+    type I32 = __m512i;
+    type Quads = __m512i;
+
+    const REGISTERS: usize = 32;
+
+    #[inline(always)]
+    fn enter(self, kernel: impl Kernel) {
+        // SAFETY: `detect` found these features.
+        unsafe { if VNNI { self.enter_vnni(kernel) } else { self.enter_plain(kernel) } }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn load(values: &[f32; LANES]) -> __m512 { _mm512_loadu_ps(values.as_ptr()) }
+        fn load_f16(values: &[f16; LANES]) -> __m512 {
+            _mm512_cvtph_ps(_mm256_loadu_si256(values.as_ptr().cast()))
+        }
+        fn load_bf16(pairs: &[u32; LANES], high: bool) -> __m512 {
+            let pairs = _mm512_loadu_si512(pairs.as_ptr().cast());
+            _mm512_castsi512_ps(match high {
+                true => _mm512_and_si512(pairs, _mm512_set1_epi32(-1 << 16)),
+                false => _mm512_slli_epi32::<16>(pairs),
+            })
+        }
+        fn to_array(vector: __m512) -> [f32; LANES] { std::mem::transmute(vector) }
+
+        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
+        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
+        fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
+        fn shift_into_exponent(vector: __m512) -> __m512 {
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
+        }
+
+        fn load_quads(weights: &[[u8; 4]; LANES]) -> __m512i {
+            _mm512_loadu_si512(weights.as_ptr().cast())
+        }
+        fn start_dots(offset: i32) -> __m512i { _mm512_set1_epi32(offset) }
+        fn dot(sum: __m512i, weights: __m512i, inputs: &[i8; 4]) -> __m512i {
+            let inputs = _mm512_set1_epi32(bytemuck::cast(*inputs));
+            if VNNI {
+                return _mm512_dpbusd_epi32(sum, weights, inputs);
+            }
+            // The bound on the inputs' pairs keeps this from saturating.
+            let pairs = _mm512_maddubs_epi16(weights, inputs);
+            _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
+        }
+        fn to_f32(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
+
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+    }
+}

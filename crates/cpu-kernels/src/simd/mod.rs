@@ -1,0 +1,122 @@
+//! One vector of 16 lanes on every processor: one AVX-512 register, two of AVX2, or four of NEON.
+//! So kernels and memory layouts are written once.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+
+use half::f16;
+
+#[cfg(target_arch = "aarch64")]
+pub(crate) use self::neon::Neon;
+pub(crate) use self::portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::{avx2::Avx2, avx512::Avx512};
+
+pub(crate) const LANES: usize = 16;
+
+/// Work that is generic over the instruction set.
+///
+/// `run` and all that it calls must be `#[inline(always)]`, closures included: only code that ends
+/// up inside [`Simd::enter`] is compiled with the instruction set's features.
+pub(crate) trait Kernel {
+    fn run<S: Simd>(self, simd: S);
+}
+
+/// A value of an implementing type proves that the processor has the instruction set.
+pub(crate) trait Simd: Copy {
+    type F32: Copy;
+    type I32: Copy;
+    /// Four weight bytes in each lane, in the form that [`Simd::dot`] wants.
+    type Quads: Copy;
+
+    /// How many 16-lane vectors the registers hold.
+    const REGISTERS: usize;
+
+    /// Runs `kernel` as a function of its own, compiled for this instruction set.
+    fn enter(self, kernel: impl Kernel);
+
+    fn splat(self, value: f32) -> Self::F32;
+    fn load(self, values: &[f32; LANES]) -> Self::F32;
+    fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
+    /// The low or the high halves of `pairs`, read as bfloat16.
+    fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32;
+    fn to_array(self, vector: Self::F32) -> [f32; LANES];
+
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// `a * b + c`.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
+    /// A NaN in `b` is kept.
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// A NaN in `b` is kept.
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
+    /// Moves each lane's lowest bits into the place of the exponent.
+    fn shift_into_exponent(self, vector: Self::F32) -> Self::F32;
+
+    /// Loads weights that are stored with 128 added.
+    fn load_quads(self, weights: &[[u8; 4]; LANES]) -> Self::Quads;
+    /// Begins a sum of [`Simd::dot`]s. `offset` is -128 times the sum of all their inputs, which
+    /// cancels the 128 where the instruction multiplies the weights as they are stored.
+    fn start_dots(self, offset: i32) -> Self::I32;
+    /// Adds to each lane the product of its four weights with `inputs`. Neither the first two
+    /// inputs nor the last two may add up to more than 128 in size.
+    fn dot(self, sum: Self::I32, weights: Self::Quads, inputs: &[i8; 4]) -> Self::I32;
+    fn to_f32(self, vector: Self::I32) -> Self::F32;
+
+    /// Hints that a cache line will be read soon. The address need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    #[inline(always)]
+    fn sum_lanes(self, vector: Self::F32) -> f32 {
+        let mut lanes = self.to_array(vector);
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                lanes[lane] += lanes[lane + half];
+            }
+        }
+        lanes[0]
+    }
+
+    /// `eˣ` to a few units in the last place. Exactly 0 from -88 down, and `e⁸⁸` from 88 up.
+    #[inline(always)]
+    fn exp(self, x: Self::F32) -> Self::F32 {
+        // ln 2 in two parts, the first so short that its multiples are exact.
+        const LN_2_HIGH: f32 = 355.0 / 512.0;
+        const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+        const BIASED: f32 = ROUNDING + 127.0;
+
+        // eˣ = 2ⁿ·eʳ, where n is the integer nearest to x / ln 2.
+        let x = self.min(self.splat(88.0), self.max(self.splat(-88.0), x));
+        let biased_n = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
+        let n = self.add(biased_n, self.splat(-BIASED));
+        let r = self.mul_add(n, self.splat(-LN_2_HIGH), x);
+        let r = self.mul_add(n, self.splat(-LN_2_LOW), r);
+        let mut series = self.splat(1.0 / 720.0);
+        for factorial in [120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = self.mul_add(series, r, self.splat(1.0 / factorial));
+        }
+        self.mul(series, self.shift_into_exponent(biased_n))
+    }
+}
+
+/// Adding this to a small float leaves the nearest integer in the sum's lowest bits.
+pub(crate) const ROUNDING: f32 = (3 << 22) as f32;
+
+/// Defines methods of [`Simd`] whose bodies are made of the instruction set's intrinsics.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($argument: $type),*) $(-> $result)? {
+            // SAFETY: `self` proves that the processor has these instructions, and each load
+            // stays within the array that is passed in.
+            unsafe { $body }
+        }
+    )*};
+}
+use intrinsics;

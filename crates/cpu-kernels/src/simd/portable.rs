@@ -1,0 +1,98 @@
+//! Plain Rust, for any processor.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Kernel, LANES, Simd};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable;
+
+#[inline(always)]
+fn zip(a: [f32; LANES], b: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
+    from_fn(|lane| combine(a[lane], b[lane]))
+}
+
+impl Simd for Portable {
+    type F32 = [f32; LANES];
+    type I32 = [i32; LANES];
+    type Quads = [[u8; 4]; LANES];
+
+    const REGISTERS: usize = 4;
+
+    #[inline(never)]
+    fn enter(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+
+    fn splat(self, value: f32) -> Self::F32 {
+        [value; LANES]
+    }
+
+    fn load(self, values: &[f32; LANES]) -> Self::F32 {
+        *values
+    }
+
+    fn load_f16(self, values: &[f16; LANES]) -> Self::F32 {
+        values.map(f16::to_f32_const)
+    }
+
+    fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32 {
+        pairs.map(|pair| f32::from_bits(if high { pair & 0xffff_0000 } else { pair << 16 }))
+    }
+
+    fn to_array(self, vector: Self::F32) -> [f32; LANES] {
+        vector
+    }
+
+    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        zip(a, b, |a, b| a + b)
+    }
+
+    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        zip(a, b, |a, b| a * b)
+    }
+
+    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        zip(a, b, |a, b| a / b)
+    }
+
+    /// Rounds twice: without the instruction, a fused operation is a slow library call.
+    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
+        self.add(self.mul(a, b), c)
+    }
+
+    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        zip(a, b, |a, b| if a > b { a } else { b })
+    }
+
+    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32 {
+        zip(a, b, |a, b| if a < b { a } else { b })
+    }
+
+    fn shift_into_exponent(self, vector: Self::F32) -> Self::F32 {
+        vector.map(|lane| f32::from_bits(lane.to_bits() << 23))
+    }
+
+    fn load_quads(self, weights: &[[u8; 4]; LANES]) -> Self::Quads {
+        *weights
+    }
+
+    fn start_dots(self, offset: i32) -> Self::I32 {
+        [offset; LANES]
+    }
+
+    fn dot(self, sum: Self::I32, weights: Self::Quads, inputs: &[i8; 4]) -> Self::I32 {
+        from_fn(|lane| {
+            let products = weights[lane].iter().zip(inputs);
+            sum[lane] + products.map(|(&w, &x)| i32::from(w) * i32::from(x)).sum::<i32>()
+        })
+    }
+
+    fn to_f32(self, vector: Self::I32) -> Self::F32 {
+        vector.map(|lane| lane as f32)
+    }
+
+    fn prefetch(self, _address: *const u8) {}
+}

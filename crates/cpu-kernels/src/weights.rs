@@ -1,0 +1,154 @@
+//! A matrix of weights, packed for products.
+
+use std::io;
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use crate::arena::Region;
+use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, WeightBlock, for_each_block};
+use crate::format::with_block_type;
+use crate::product::PanelProduct;
+use crate::simd::{Kernel, Simd};
+use crate::{Arena, Isa, WeightFormat};
+
+/// The weights of a linear layer: a row for each output, and a column for each input.
+///
+/// It is filled and multiplied in panels of [`PANEL_ROWS`] rows, which threads can share out.
+#[derive(Debug)]
+pub struct Weights {
+    format: WeightFormat,
+    rows: usize,
+    columns: usize,
+    panel_bytes: usize,
+    memory: Region,
+}
+
+impl Weights {
+    /// Reserves a matrix of zeros. Fails if the system refuses the memory.
+    ///
+    /// # Panics
+    ///
+    /// If `columns` is zero.
+    pub fn zeroed(
+        arena: &mut Arena,
+        format: WeightFormat,
+        rows: usize,
+        columns: usize,
+    ) -> io::Result<Self> {
+        assert!(columns > 0, "a matrix needs a column");
+        let panel_bytes = format.panel_bytes(columns);
+        let memory = arena.allocate(rows.div_ceil(PANEL_ROWS).saturating_mul(panel_bytes))?;
+        Ok(Self { format, rows, columns, panel_bytes, memory })
+    }
+
+    /// How the weights are stored.
+    pub fn format(&self) -> WeightFormat {
+        self.format
+    }
+
+    /// The number of outputs.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of inputs.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The panels, in order, for filling.
+    pub fn panels_mut(&mut self) -> impl ExactSizeIterator<Item = PanelMut<'_>> {
+        let Self { format, rows, columns, panel_bytes, .. } = *self;
+        self.memory.bytes_mut().chunks_exact_mut(panel_bytes).enumerate().map(move |(at, bytes)| {
+            let rows = at * PANEL_ROWS..rows.min((at + 1) * PANEL_ROWS);
+            PanelMut { format, rows, columns, bytes }
+        })
+    }
+
+    /// Unpacks one row, as the products see it.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such row, or `values` is not as long as one.
+    pub fn copy_row(&self, row: usize, values: &mut [f32]) {
+        assert!(row < self.rows, "there is no row {row} among {}", self.rows);
+        assert_eq!(values.len(), self.columns);
+        with_block_type!(self.format, B => {
+            let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
+            for (block, values) in blocks.iter().zip(values.chunks_mut(BLOCK_COLUMNS)) {
+                values.copy_from_slice(&block.row(row % PANEL_ROWS)[..values.len()]);
+            }
+        });
+    }
+
+    /// Sets `sums[i][j]` to the product of input row `i` with row `j` of a panel. The inputs come
+    /// from [`WeightFormat::pack_inputs`].
+    ///
+    /// # Panics
+    ///
+    /// If there is no such panel, or `packed_inputs` does not hold `sums.len()` rows.
+    pub fn multiply_panel(
+        &self,
+        isa: Isa,
+        panel: usize,
+        packed_inputs: &[u32],
+        sums: &mut [[f32; PANEL_ROWS]],
+    ) {
+        with_block_type!(self.format, B => {
+            let (panel, inputs) = (cast_slice(self.panel(panel)), cast_slice(packed_inputs));
+            isa.run(PanelProduct::<B> { panel, inputs, sums });
+        });
+    }
+
+    fn panel(&self, panel: usize) -> &[u8] {
+        &self.memory.bytes()[panel * self.panel_bytes..][..self.panel_bytes]
+    }
+}
+
+/// Up to [`PANEL_ROWS`] rows of a matrix that is being filled.
+#[derive(Debug)]
+pub struct PanelMut<'a> {
+    format: WeightFormat,
+    rows: Range<usize>,
+    columns: usize,
+    bytes: &'a mut [u8],
+}
+
+impl PanelMut<'_> {
+    /// Which of the matrix's rows these are.
+    pub fn rows(&self) -> Range<usize> {
+        self.rows.clone()
+    }
+
+    /// Rounds `values`, given row by row, to the matrix's format and stores them.
+    ///
+    /// # Panics
+    ///
+    /// If `values` is not as long as the panel's rows together.
+    pub fn fill(&mut self, isa: Isa, values: &[f32]) {
+        assert_eq!(values.len(), self.rows.len() * self.columns);
+        with_block_type!(self.format, B => {
+            isa.run(Fill::<B> { blocks: cast_slice_mut(self.bytes), values, columns: self.columns });
+        });
+    }
+}
+
+struct Fill<'a, B> {
+    blocks: &'a mut [B],
+    values: &'a [f32],
+    columns: usize,
+}
+
+impl<B: WeightBlock> Kernel for Fill<'_, B> {
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        for (row, values) in self.values.chunks(self.columns).enumerate() {
+            for_each_block(
+                values,
+                #[inline(always)]
+                |block, values| self.blocks[block].set_row(row, values),
+            );
+        }
+    }
+}

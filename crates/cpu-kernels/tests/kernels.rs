@@ -1,0 +1,225 @@
+//! Every kernel, on every instruction set of this processor, against plain f64 arithmetic.
+
+use convoy_cpu_kernels::{
+    Arena, HeadCache, Isa, PANEL_ROWS, WeightFormat, Weights, rms_norm, rotate_halves, swiglu,
+};
+use half::{bf16, f16};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+const FORMATS: [WeightFormat; 4] =
+    [WeightFormat::F32, WeightFormat::F16, WeightFormat::Bf16, WeightFormat::Q8_0];
+
+fn random(seed: u64, len: usize) -> Vec<f32> {
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+    (0..len).map(|_| rng.random_range(-2.0..2.0)).collect()
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+fn bits(values: &[f32]) -> Vec<u32> {
+    values.iter().map(|value| value.to_bits()).collect()
+}
+
+fn largest(values: impl Iterator<Item = f32>) -> f32 {
+    values.map(f32::abs).fold(0.0, f32::max)
+}
+
+fn rounded_weights(format: WeightFormat, row: &[f32]) -> Vec<f32> {
+    let round_block = |block: &[f32]| {
+        let scale = largest(block.iter().copied()) / 127.0;
+        Vec::from_iter(block.iter().map(|&value| match format {
+            WeightFormat::F16 => f16::from_f32(value).to_f32(),
+            WeightFormat::Bf16 => bf16::from_f32(value).to_f32(),
+            WeightFormat::Q8_0 => (value * scale.recip()).round() * f16::from_f32(scale).to_f32(),
+            _ => value,
+        }))
+    };
+    row.chunks(32).flat_map(round_block).collect()
+}
+
+fn rounded_inputs(format: WeightFormat, row: &[f32]) -> Vec<f32> {
+    let round_block = |block: &[f32]| {
+        let pair_sums = block.chunks(2).map(|pair| pair.iter().sum());
+        let scale = largest(block.iter().copied().chain(pair_sums)) / 127.0;
+        Vec::from_iter(block.iter().map(|value| (value * scale.recip()).round_ties_even() * scale))
+    };
+    match format {
+        WeightFormat::Q8_0 => row.chunks(32).flat_map(round_block).collect(),
+        _ => row.to_vec(),
+    }
+}
+
+fn pack(isa: Isa, format: WeightFormat, values: &[f32], columns: usize) -> Weights {
+    let rows = values.len() / columns;
+    let mut weights = Weights::zeroed(&mut Arena::new(), format, rows, columns).unwrap();
+    for mut panel in weights.panels_mut() {
+        panel.fill(isa, &values[panel.rows().start * columns..panel.rows().end * columns]);
+    }
+    weights
+}
+
+/// The outputs for each row of `inputs`.
+fn multiply(isa: Isa, weights: &Weights, inputs: &[f32]) -> Vec<Vec<f32>> {
+    let (format, columns) = (weights.format(), weights.columns());
+    let rows = inputs.len() / columns;
+    let mut packed = vec![u32::MAX; rows * format.packed_input_len(columns)];
+    format.pack_inputs(isa, inputs, columns, &mut packed);
+    let mut outputs = vec![Vec::new(); rows];
+    for panel in 0..weights.rows().div_ceil(PANEL_ROWS) {
+        let mut sums = vec![[f32::NAN; PANEL_ROWS]; rows];
+        weights.multiply_panel(isa, panel, &packed, &mut sums);
+        outputs.iter_mut().zip(sums).for_each(|(outputs, sums)| outputs.extend(sums));
+    }
+    outputs.iter_mut().for_each(|outputs| outputs.truncate(weights.rows()));
+    outputs
+}
+
+fn plain_attention(query: &[f32], keys: &[f32], values: &[f32], visible: usize) -> Vec<f64> {
+    let dim = query.len();
+    let (keys, values) = [keys, values].map(|all| rounded_weights(WeightFormat::F16, all)).into();
+    let weight = |key| (dot(query, key) / (dim as f64).sqrt()).exp();
+    let weights: Vec<_> = keys.chunks(dim).take(visible).map(weight).collect();
+    let total: f64 = weights.iter().sum();
+    let mix =
+        |d| weights.iter().zip(values.chunks(dim)).map(|(w, v)| w * f64::from(v[d])).sum::<f64>();
+    (0..dim).map(|d| mix(d) / total).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 40,
+        rng_seed: RngSeed::Fixed(1),
+        ..Default::default()
+    })]
+
+    #[test]
+    fn products_are_right_and_blind_to_their_batch(
+        outputs in 1..70usize, columns in 1..140usize, rows in 1..30usize, seed: u64,
+    ) {
+        let (values, inputs) = (random(seed, outputs * columns), random(!seed, rows * columns));
+        for format in FORMATS {
+            let rounded: Vec<_> = values.chunks(columns).map(|row| rounded_weights(format, row)).collect();
+            for isa in Isa::available() {
+                let weights = pack(isa, format, &values, columns);
+                let mut unpacked = vec![0.0; columns];
+                for (index, expected) in rounded.iter().enumerate() {
+                    weights.copy_row(index, &mut unpacked);
+                    prop_assert_eq!(&unpacked, expected, "{} on {}", format, isa);
+                }
+                for (input, actual) in inputs.chunks(columns).zip(multiply(isa, &weights, &inputs)) {
+                    prop_assert_eq!(bits(&actual), bits(&multiply(isa, &weights, input)[0]));
+                    let input = rounded_inputs(format, input);
+                    for (&actual, row) in actual.iter().zip(&rounded) {
+                        let error = (f64::from(actual) - dot(&input, row)).abs();
+                        prop_assert!(error < 5e-5, "{format} on {isa} is off by {error}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn attention_is_right_and_blind_to_its_batch_and_to_later_positions(
+        dim in 1..100usize, visible in prop::collection::vec(1..100u32, 1..30), seed: u64,
+    ) {
+        let (keys, values) = (random(seed, 100 * dim), random(seed ^ 1, 100 * dim));
+        let queries = random(!seed, visible.len() * dim);
+        let cache_of = |stored: usize| {
+            let mut cache = HeadCache::new(dim, 100).unwrap();
+            let junk = [f32::INFINITY, f32::NAN, -1e9].repeat(dim);
+            (0..100).for_each(|position| cache.store(position, &junk[..dim], &junk[1..=dim]));
+            for position in 0..stored {
+                cache.store(position, &keys[position * dim..][..dim], &values[position * dim..][..dim]);
+            }
+            cache
+        };
+        let full = cache_of(100);
+        let mut scratch = vec![f32::NAN; full.scratch_len()];
+        let first_only = cache_of(visible[0] as usize);
+        for isa in Isa::available() {
+            let mut together = queries.clone();
+            full.attend(isa, &mut together, &visible, &mut scratch);
+            for (row, (query, actual)) in queries.chunks(dim).zip(together.chunks(dim)).enumerate() {
+                let mut alone = query.to_vec();
+                let cache = if row == 0 { &first_only } else { &full };
+                cache.attend(isa, &mut alone, &visible[row..=row], &mut scratch);
+                prop_assert_eq!(bits(actual), bits(&alone));
+                let expected = plain_attention(query, &keys, &values, visible[row] as usize);
+                for (&actual, expected) in actual.iter().zip(expected) {
+                    prop_assert!((f64::from(actual) - expected).abs() < 1e-5, "on {isa}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn rms_norm_is_right(len in 1..200usize, seed: u64) {
+        let (input, gains) = (random(seed, len), random(!seed, len));
+        let rms = (dot(&input, &input) / len as f64 + 0.01).sqrt();
+        for isa in Isa::available() {
+            let mut output = vec![f32::NAN; len];
+            rms_norm(isa, &input, &gains, 0.01, &mut output);
+            for ((&output, input), gain) in output.iter().zip(&input).zip(&gains) {
+                prop_assert!((f64::from(output) - f64::from(input * gain) / rms).abs() < 1e-5);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_largest_bytes_do_not_saturate() {
+    let signs = [[1.0, 1.0], [-1.0, -1.0], [1.0, -1.0], [1.0, 0.0]];
+    let values = Vec::from_iter(signs.iter().flat_map(|pair| pair.repeat(32)));
+    for isa in Isa::available() {
+        let weights = pack(isa, WeightFormat::Q8_0, &values, 64);
+        for (input, outputs) in values.chunks(64).zip(multiply(isa, &weights, &values)) {
+            let input = rounded_inputs(WeightFormat::Q8_0, input);
+            for (row, output) in values.chunks(64).zip(outputs) {
+                assert!((f64::from(output) - dot(&input, row)).abs() < 0.01, "on {isa}");
+            }
+        }
+    }
+}
+
+#[test]
+fn zeros_stay_zero_and_a_nan_spreads_to_its_row_alone() {
+    let mut inputs = vec![0.0; 80];
+    inputs[45] = f32::NAN;
+    for (isa, format) in Isa::available().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
+        let outputs = multiply(isa, &pack(isa, format, &random(0, 40), 40), &inputs);
+        assert!(outputs[0][0] == 0.0 && outputs[1][0].is_nan(), "{format} on {isa}");
+    }
+}
+
+#[test]
+fn swiglu_is_right_over_the_whole_range() {
+    for isa in Isa::available() {
+        for gate in (-2000..2000).map(|step| step as f32 * 0.0713).chain([-1e30, 1e30]) {
+            let mut rows = [std::array::from_fn(|lane| if lane < 16 { gate } else { 3.0 })];
+            swiglu(isa, &mut rows);
+            let expected = 3.0 * f64::from(gate) / (1.0 + f64::from(-gate).exp());
+            let allowed = 1e-6 * expected.abs() + 1e-37 * f64::from(gate.abs());
+            assert!((f64::from(rows[0][7]) - expected).abs() <= allowed, "at {gate} on {isa}");
+        }
+    }
+}
+
+#[test]
+fn halves_are_rotated_in_pairs() {
+    let mut head = [1.0, 2.0, 3.0, 4.0];
+    rotate_halves(&mut head, &[1.0, 0.0, 0.0, 1.0]);
+    assert_eq!(head, [1.0, -4.0, 3.0, 2.0]);
+}
+
+#[test]
+fn instruction_sets_go_by_name() {
+    for isa in Isa::available() {
+        assert_eq!(isa.name().to_uppercase().parse::<Isa>().unwrap(), isa);
+    }
+    assert!("mmx".parse::<Isa>().unwrap_err().to_string().contains("which has scalar"));
+}
