@@ -1,0 +1,24 @@
+//! A model's files, from a folder or through the standard Hugging Face cache.
+//!
+//! A file in the cache is used without asking the network. A missing one is downloaded under a
+//! lock, so processes that share a cache fetch it once; a broken download is resumed, and checked
+//! before it counts.
+//!
+//! ```no_run
+//! use convoy_hub::Hub;
+//!
+//! let hub = Hub::from_env().on_progress(|p| eprintln!("{}: {} of {}", p.file, p.done, p.total));
+//! let model = hub.model("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let config = std::fs::read_to_string(model.require("config.json")?)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod cache;
+mod client;
+mod error;
+mod files;
+mod hub;
+
+pub use error::Error;
+pub use files::ModelFiles;
+pub use hub::{Hub, Progress};
