@@ -1,0 +1,46 @@
+//! A model's text files, however an editor saved them.
+
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+/// Reads UTF-8, or what a byte-order mark says.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
+    if let Some(impostor) = recognise_impostor(&bytes) {
+        return Err(Error::file(path, impostor));
+    }
+    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| {
+        String::from_utf16(&Vec::from_iter(units.as_chunks().0.iter().copied().map(read))).ok()
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
+        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    text.ok_or_else(|| Error::file(path, "the text is not UTF-8"))
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    serde_json::from_str(&read_text(path)?).map_err(|error| Error::file(path, error))
+}
+
+/// Names what a failed download leaves in a file's place, from its first bytes.
+pub(super) fn recognise_impostor(start: &[u8]) -> Option<&'static str> {
+    let begins = |text: &str| {
+        let head = start.trim_ascii_start().get(..text.len());
+        head.is_some_and(|head| head.eq_ignore_ascii_case(text.as_bytes()))
+    };
+    if start.is_empty() {
+        Some("the file is empty")
+    } else if begins("version https://git-lfs") {
+        Some("this is a Git LFS pointer, not the file itself: run `git lfs pull`")
+    } else if begins("<!doctype html") || begins("<html") {
+        Some("this is a web page, not the file itself")
+    } else {
+        None
+    }
+}

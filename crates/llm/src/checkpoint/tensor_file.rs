@@ -1,0 +1,151 @@
+//! Safetensors files. They are read, not mapped: the weights are repacked anyway, and mapped pages
+//! would count against the rank's memory a second time.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytemuck::cast_slice_mut;
+use cpu_kernels::WeightFormat;
+use half::slice::HalfFloatSliceExt;
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::small_file::recognise_impostor;
+use crate::Error;
+
+/// The format's own limit.
+const MOST_HEADER_BYTES: u64 = 100_000_000;
+const SAMPLE_BYTES: usize = 256;
+
+const _: () = assert!(cfg!(target_endian = "little"), "tensors are read as they are stored");
+
+#[derive(Debug)]
+struct TensorFile {
+    path: PathBuf,
+    file: File,
+    data_start: u64,
+}
+
+/// A tensor that lies wholly within its file.
+#[derive(Debug)]
+pub(crate) struct StoredTensor {
+    file: Arc<TensorFile>,
+    name: String,
+    info: TensorInfo,
+}
+
+pub(super) fn open(path: &Path) -> Result<BTreeMap<String, StoredTensor>, Error> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    let (data_start, metadata) = read_header(&file).map_err(|error| Error::file(path, error))?;
+    let file = Arc::new(TensorFile { path: path.to_owned(), file, data_start });
+    let tensors = metadata.tensors().into_iter().map(|(name, info)| {
+        (name.clone(), StoredTensor { file: Arc::clone(&file), name, info: info.clone() })
+    });
+    Ok(tensors.collect())
+}
+
+fn read_header(file: &File) -> io::Result<(u64, Metadata)> {
+    let len = file.metadata()?.len();
+    let require = |needed: u64| match len >= needed {
+        true => Ok(()),
+        false => Err(io::Error::other(format!(
+            "the file is cut off: it has {len} bytes of at least {needed}"
+        ))),
+    };
+    let mut start = Vec::new();
+    file.take(64).read_to_end(&mut start)?;
+    if let Some(impostor) = recognise_impostor(&start) {
+        return Err(io::Error::other(impostor));
+    } else if start.starts_with(b"GGUF") {
+        return Err(io::Error::other("this is a GGUF file; only safetensors models can be run"));
+    }
+    require(8)?;
+    let header_len = start.first_chunk().copied().map_or(0, u64::from_le_bytes);
+    if header_len > MOST_HEADER_BYTES {
+        return Err(io::Error::other("this is not a safetensors file"));
+    }
+    let data_start = 8 + header_len;
+    require(data_start)?;
+    let mut header = vec![0; header_len as usize];
+    file.read_exact_at(&mut header, 8)?;
+    let metadata: Metadata = serde_json::from_slice(&header)
+        .map_err(|error| io::Error::other(format!("the safetensors header is damaged: {error}")))?;
+    require(data_start.saturating_add(metadata.data_len() as u64))?;
+    Ok((data_start, metadata))
+}
+
+impl StoredTensor {
+    pub(super) fn check(&self, shape: &[usize]) -> Result<(), Error> {
+        let TensorInfo { dtype, shape: actual, .. } = &self.info;
+        if actual != shape {
+            Err(self.error(format!("has the shape {actual:?}, but config.json implies {shape:?}")))
+        } else if !matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
+            Err(self.error(format!("has the unsupported type {dtype}: use F32, F16 or BF16")))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn format(&self) -> WeightFormat {
+        match self.info.dtype {
+            Dtype::F16 => WeightFormat::F16,
+            Dtype::BF16 => WeightFormat::Bf16,
+            _ => WeightFormat::F32,
+        }
+    }
+
+    pub(crate) fn shape(&self) -> &[usize] {
+        &self.info.shape
+    }
+
+    /// Fills `values` from the element `first` on. `halves` is scratch.
+    pub(crate) fn read(
+        &self,
+        first: usize,
+        values: &mut [f32],
+        halves: &mut Vec<u16>,
+    ) -> Result<(), Error> {
+        if self.format() == WeightFormat::F32 {
+            self.read_bytes(first * size_of::<f32>(), cast_slice_mut(values))?;
+        } else {
+            halves.resize(values.len(), 0);
+            self.read_bytes(first * size_of::<u16>(), cast_slice_mut(halves))?;
+            if self.format() == WeightFormat::F16 {
+                bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(values);
+            } else {
+                let widen = |(value, &half): (&mut f32, &u16)| {
+                    *value = f32::from_bits(u32::from(half) << 16)
+                };
+                values.iter_mut().zip(halves.iter()).for_each(widen);
+            }
+        }
+        // `fold`, unlike `all`, vectorises.
+        let finite = values.iter().fold(true, |finite, value| finite & value.is_finite());
+        if finite { Ok(()) } else { Err(self.error("holds a NaN or an infinity")) }
+    }
+
+    pub(super) fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
+        let len = self.info.data_offsets.1 - self.info.data_offsets.0;
+        let sample = &mut [0; SAMPLE_BYTES][..len.min(SAMPLE_BYTES)];
+        let last = len - sample.len();
+        self.format().hash(hasher);
+        [0, last / 2, last]
+            .into_iter()
+            .try_for_each(|offset| self.read_bytes(offset, sample).map(|()| hasher.write(sample)))
+    }
+
+    fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+        let position = self.file.data_start + (self.info.data_offsets.0 + offset) as u64;
+        let outcome = self.file.file.read_exact_at(bytes, position);
+        outcome.map_err(|error| self.error(format!("cannot be read: {error}")))
+    }
+
+    fn error(&self, problem: impl std::fmt::Display) -> Error {
+        Error::file(&self.file.path, format!("the tensor {} {problem}", self.name))
+    }
+}

@@ -1,0 +1,39 @@
+//! Language models split by layers over ranks.
+//!
+//! Every rank opens the same [`Checkpoint`], agrees on a [`Plan`] and loads its own layers. Rank 0
+//! then drives the [`Model`] through a [`Session`], while the others serve it. On one instruction
+//! set the logits are the same, bit for bit, for any number of ranks and threads.
+//!
+//! ```no_run
+//! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan};
+//!
+//! type Failure = Box<dyn std::error::Error>;
+//!
+//! comm::threads::Job::new(2.try_into()?).run(|comm| {
+//!     let hub = hub::Hub::from_env();
+//!     let checkpoint = Checkpoint::open(&hub, "HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//!     let mut pool = sched::Pool::new(comm.core_share()?.threads)?;
+//!     let model = Plan::new(comm, &checkpoint, &LoadOptions::default())?.load(&mut pool)?;
+//!     model.run(|session| {
+//!         let tokenizer = checkpoint.tokenizer()?;
+//!         let prompt = tokenizer.encode_chat(&[Message::user("Why is the sky blue?")])?;
+//!         let mut generator = Generator::new(&tokenizer, &GenerateOptions::default())?;
+//!         generator.complete(session, &prompt, |text| Ok::<_, Failure>(print!("{text}")))
+//!     })
+//! })?;
+//! # Ok::<(), Failure>(())
+//! ```
+
+mod checkpoint;
+mod error;
+mod generator;
+mod llama;
+mod pipeline;
+mod sampler;
+mod text;
+
+pub use checkpoint::Checkpoint;
+pub use error::Error;
+pub use generator::{Completion, FinishReason, GenerateOptions, Generator};
+pub use pipeline::{LoadOptions, Model, Plan, Session};
+pub use text::{Message, Tokenizer};

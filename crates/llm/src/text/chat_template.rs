@@ -1,0 +1,107 @@
+//! Lays a conversation out as the model saw them in training.
+
+use std::path::PathBuf;
+
+use hub::ModelFiles;
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{Environment, ErrorKind, Value, context};
+
+use crate::Error;
+use crate::checkpoint::small_file::read_text;
+
+const OWN_FILE: &str = "chat_template.jinja";
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    role: &'static str,
+    content: String,
+}
+
+impl Message {
+    /// Instructions that come before the conversation.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self { role: "system", content: content.into() }
+    }
+
+    /// What the user said.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self { role: "user", content: content.into() }
+    }
+
+    /// What the model said.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self { role: "assistant", content: content.into() }
+    }
+
+    /// The text.
+    pub fn content(&self) -> &str {
+        &self.content
+    }
+
+    pub(crate) fn is_system(&self) -> bool {
+        self.role == "system"
+    }
+}
+
+/// It is compiled only when used, so that a raw prompt works whatever the template holds.
+pub(super) struct ChatTemplate {
+    source: String,
+    path: PathBuf,
+    /// Such as `bos_token`.
+    special_tokens: Vec<(String, String)>,
+}
+
+impl ChatTemplate {
+    /// `settings` is `tokenizer_config.json`. A template in a file of its own goes before it.
+    pub(super) fn read(
+        files: &ModelFiles,
+        settings: &serde_json::Value,
+        settings_path: PathBuf,
+    ) -> Result<Option<Self>, Error> {
+        let entry = &settings["chat_template"];
+        let default =
+            entry.as_array().into_iter().flatten().find(|named| named["name"] == "default");
+        let embedded = default.map_or(entry, |named| &named["template"]).as_str();
+        let own_file =
+            if embedded.is_some() { files.local(OWN_FILE) } else { files.find(OWN_FILE)? };
+        let (source, path) = match (own_file, embedded) {
+            (Some(path), _) => (read_text(&path)?, path),
+            (None, Some(source)) => (source.to_owned(), settings_path),
+            (None, None) => return Ok(None),
+        };
+        let entries = settings.as_object().into_iter().flatten();
+        let special_tokens = entries
+            .filter(|(name, _)| name.ends_with("_token"))
+            .filter_map(|(name, token)| Some((name.clone(), special_token(token)?.to_owned())));
+        // Python's Jinja reads every kind of line end as a newline.
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        Ok(Some(Self { source, path, special_tokens: special_tokens.collect() }))
+    }
+
+    pub(super) fn render(&self, messages: &[Message]) -> Result<String, Error> {
+        self.try_render(messages)
+            .map_err(|error| Error::file(&self.path, format!("the chat template fails: {error}")))
+    }
+
+    /// With the settings and helpers that transformers gives a template.
+    fn try_render(&self, messages: &[Message]) -> Result<String, minijinja::Error> {
+        let mut jinja = Environment::new();
+        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        jinja.add_function("raise_exception", |text: String| {
+            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, text))
+        });
+        for (name, token) in &self.special_tokens {
+            jinja.add_global(name.as_str(), token.as_str());
+        }
+        let turn = |message: &Message| context!(role => message.role, content => message.content());
+        let messages = Value::from_iter(messages.iter().map(turn));
+        jinja.render_str(&self.source, context!(messages, add_generation_prompt => true))
+    }
+}
+
+/// A special token is given as its text, or as an object that holds the text.
+pub(super) fn special_token(entry: &serde_json::Value) -> Option<&str> {
+    entry.as_str().or(entry["content"].as_str())
+}

@@ -1,0 +1,9 @@
+//! Between text and tokens.
+
+mod chat_template;
+mod stream;
+mod tokenizer;
+
+pub use chat_template::Message;
+pub(crate) use stream::TextStream;
+pub use tokenizer::Tokenizer;
