@@ -1,0 +1,36 @@
+//! Results go to standard output, and all else to standard error. Neither write can panic.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+/// Whoever read the output has gone, which ends the job without being a failure.
+#[derive(Debug)]
+pub struct ClosedPipe;
+
+impl Display for ClosedPipe {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for ClosedPipe {}
+
+pub fn print(text: impl Display) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(serde_json::to_string(value)? + "\n")
+}
+
+/// One write, so that the lines of several ranks do not mix.
+pub fn log(text: impl Display) {
+    let _ = io::stderr().write_all(text.to_string().as_bytes());
+}
