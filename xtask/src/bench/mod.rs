@@ -1,0 +1,63 @@
+//! Convoy beside its peers. They take turns, so that a noisy machine slows both alike.
+
+mod comm;
+mod llama_cpp;
+mod llm;
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use crate::process::Run;
+use crate::{build, target};
+
+type Job = fn() -> Result<()>;
+
+pub const JOBS: &[(&str, Job)] = &[("sched", sched), ("comm", comm::run), ("llm", llm::run)];
+
+const THREADS: &str = "2";
+
+/// Its peer is rayon, which the command runs itself.
+fn sched() -> Result<()> {
+    Command::new(build()?).args(["bench", "sched", "--threads", THREADS]).run()
+}
+
+/// Where peers are built, and kept for the next run.
+fn peers_folder() -> Result<PathBuf> {
+    let folder = target()?.join("peers");
+    fs::create_dir_all(&folder)?;
+    Ok(folder)
+}
+
+/// What one program printed in each round.
+struct Reports(Vec<Value>);
+
+/// Runs each command once in every round. Each prints JSON.
+fn take_turns<const N: usize>(rounds: usize, mut commands: [Command; N]) -> Result<[Reports; N]> {
+    let mut reports = [(); N].map(|()| Reports(Vec::new()));
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        for (command, reports) in commands.iter_mut().zip(&mut reports) {
+            reports.0.push(command.json()?);
+        }
+    }
+    Ok(reports)
+}
+
+impl Reports {
+    /// Of the number at a JSON pointer, over an odd number of rounds.
+    fn median(&self, pointer: &str) -> Result<f64> {
+        let number = |report: &Value| {
+            report
+                .pointer(pointer)
+                .and_then(Value::as_f64)
+                .with_context(|| format!("no {pointer} in {report}"))
+        };
+        let mut numbers = self.0.iter().map(number).collect::<Result<Vec<_>>>()?;
+        numbers.sort_by(f64::total_cmp);
+        Ok(numbers[numbers.len() / 2])
+    }
+}

@@ -1,0 +1,93 @@
+//! Convoy's development commands: `cargo xtask help`.
+#![expect(clippy::print_stdout, clippy::print_stderr)]
+
+mod bench;
+mod crate_graph;
+mod lint;
+mod process;
+mod python;
+mod setup;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use crate::process::{Run, cargo, mpirun};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  demo         set up, build, and answer a prompt on two ranks under mpirun
+  test         set up, and run every test; further arguments go to `cargo test`
+  build        set up, and build the release binary
+  lint         check formatting, clippy, rustdoc, the crate graph and the Python scripts
+  bench [JOB]  run Convoy and its peers in turn; JOB is llm, comm or sched
+";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
+        ["demo"] => demo(),
+        ["test", rest @ ..] => test(rest),
+        ["build"] => build().map(drop),
+        ["lint"] => lint::run(),
+        ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
+        ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
+            Some((_, run)) => run(),
+            None => return wrong_usage(),
+        },
+        ["help" | "--help" | "-h"] => {
+            print!("{USAGE}");
+            Ok(())
+        }
+        _ => return wrong_usage(),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn wrong_usage() -> ExitCode {
+    eprint!("{USAGE}");
+    ExitCode::from(2)
+}
+
+fn demo() -> Result<()> {
+    let convoy = build()?;
+    let model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+    mpirun(2)
+        .args(["--bind-to", "none"])
+        .arg(convoy)
+        .args(["generate", "--model", model, "--prompt", "Why is the sky blue?"])
+        .run()
+}
+
+fn test(arguments: &[&str]) -> Result<()> {
+    setup::ensure(setup::BUILDING)?;
+    cargo("test --locked --workspace").args(arguments).run()
+}
+
+/// Returns the binary.
+fn build() -> Result<PathBuf> {
+    setup::ensure(setup::BUILDING)?;
+    cargo("build --locked --release --package app").run()?;
+    Ok(target()?.join("release/convoy"))
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+fn metadata() -> Result<serde_json::Value> {
+    cargo("metadata --format-version 1 --no-deps").json()
+}
+
+/// Wherever cargo has been told to build.
+fn target() -> Result<PathBuf> {
+    Ok(serde_json::from_value(metadata()?["target_directory"].take())?)
+}

@@ -1,0 +1,109 @@
+//! Finds the system packages that are missing, and installs them.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+
+use crate::process::{Run, is_on_path, is_root, spell};
+
+/// Something needed. It is looked for by what it does, so a cluster's own modules count too.
+pub struct Need {
+    is_met: fn() -> bool,
+    /// Its packages on Debian, Fedora and Arch.
+    packages: [&'static str; 3],
+}
+
+pub const BUILDING: &[Need] = &[
+    Need { is_met: || is_on_path("cc"), packages: ["build-essential", "gcc", "gcc"] },
+    Need { is_met: || is_on_path("pkg-config"), packages: ["pkg-config", "pkgconf", "pkgconf"] },
+    Need { is_met: has_mpi_headers, packages: ["libopenmpi-dev", "openmpi-devel", "openmpi"] },
+    Need { is_met: || is_on_path("mpirun"), packages: ["openmpi-bin", "openmpi", "openmpi"] },
+    // mpirun does not start without ssh, even on one host.
+    Need {
+        is_met: || is_on_path("ssh"),
+        packages: ["openssh-client", "openssh-clients", "openssh"],
+    },
+    Need { is_met: has_libclang, packages: ["libclang-dev", "clang-devel", "clang"] },
+];
+
+pub const PYTHON: &[Need] = &[Need {
+    is_met: || Command::new("python3").args(["-c", "import ensurepip, venv"]).text().is_ok(),
+    packages: ["python3-venv", "python3", "python"],
+}];
+
+pub const CMAKE: &[Need] = &[
+    Need { is_met: || is_on_path("cmake"), packages: ["cmake"; 3] },
+    Need { is_met: || is_on_path("make"), packages: ["make"; 3] },
+    Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] },
+];
+
+pub fn ensure(needs: &[Need]) -> Result<()> {
+    let missing: Vec<_> = needs.iter().filter(|need| !(need.is_met)()).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let [debian, fedora, arch] = [0, 1, 2].map(|system| {
+        let mut packages = Vec::from_iter(missing.iter().map(|need| need.packages[system]));
+        packages.dedup();
+        packages
+    });
+    if !is_on_path("apt-get") {
+        bail!(
+            "system packages are missing. Install them, and run this again:\n  \
+             Debian, Ubuntu:  sudo apt-get install {}\n  \
+             Fedora:          sudo dnf install {}  (then: module load mpi)\n  \
+             Arch:            sudo pacman -S {}",
+            debian.join(" "),
+            fedora.join(" "),
+            arch.join(" "),
+        );
+    }
+    let mut install = apt_get("install");
+    install.args(["--yes", "--no-install-recommends"]).args(debian);
+    ensure!(
+        is_root() || user_agrees(&install)?,
+        "system packages are missing. Run: {}",
+        spell(&install)
+    );
+    // One broken source need not keep these packages from installing.
+    if let Err(error) = apt_get("update").run() {
+        eprintln!("warning: {error:#}");
+    }
+    install.run()
+}
+
+fn apt_get(action: &str) -> Command {
+    let mut command = Command::new(if is_root() { "apt-get" } else { "sudo" });
+    command
+        .args((!is_root()).then_some("apt-get"))
+        .arg(action)
+        .env("DEBIAN_FRONTEND", "noninteractive");
+    command
+}
+
+fn user_agrees(command: &Command) -> Result<bool> {
+    let mut answer = String::new();
+    if io::stdin().is_terminal() {
+        eprint!("System packages are missing. Run `{}`? [y/N] ", spell(command));
+        io::stdin().read_line(&mut answer)?;
+    }
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+}
+
+/// Debian ships `mpicc` with `mpirun`, and the headers apart from them.
+fn has_mpi_headers() -> bool {
+    Command::new("mpicc").args(["-E", "-include", "mpi.h", "-x", "c", "/dev/null"]).text().is_ok()
+}
+
+/// The `mpi` crate generates its bindings with it.
+fn has_libclang() -> bool {
+    let versioned = Path::new("/usr/lib").read_dir().into_iter().flatten().flatten();
+    let mut folders = (versioned.map(|entry| entry.path().join("lib")))
+        .chain(["/usr/lib", "/usr/lib64", "/usr/local/lib"].map(PathBuf::from));
+    // macOS has it with its compiler.
+    cfg!(target_os = "macos")
+        || std::env::var_os("LIBCLANG_PATH").is_some()
+        || folders.any(|folder| folder.join("libclang.so").exists())
+}
