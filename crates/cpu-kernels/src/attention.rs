@@ -93,8 +93,13 @@ impl HeadCache {
 /// A hidden position has the weight 0, which leaves a sum untouched only if its value is finite.
 /// So a NaN is clamped as well.
 fn finite(values: &BlockRow) -> BlockRow {
-    let (least, most) = (f16::MIN.to_f32_const(), f16::MAX.to_f32_const());
-    values.map(|value| if value < most { value.max(least) } else { most })
+    let (least, most) = const { (f16::MIN.to_f32_const(), f16::MAX.to_f32_const()) };
+    let mut values = *values;
+    for value in &mut values {
+        *value = if *value < most { *value } else { most };
+        *value = if *value > least { *value } else { least };
+    }
+    values
 }
 
 /// One group of queries.
@@ -153,8 +158,9 @@ fn exponentiate<S: Simd>(
 ) -> f32 {
     let mut largest = simd.splat(f32::NEG_INFINITY);
     for (index, block) in scores.iter_mut().step_by(stride).enumerate() {
-        if let Some(hidden) = block.get_mut(visible.saturating_sub(index * PANEL_ROWS)..) {
-            hidden.fill(f32::NEG_INFINITY);
+        let shown = visible.saturating_sub(index * PANEL_ROWS);
+        if shown < PANEL_ROWS {
+            block[shown..].fill(f32::NEG_INFINITY);
         }
         let halves = block.as_chunks::<LANES>().0;
         largest = simd.max(largest, simd.max(simd.load(&halves[0]), simd.load(&halves[1])));

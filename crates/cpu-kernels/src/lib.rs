@@ -29,6 +29,7 @@ mod blocks;
 mod elementwise;
 mod format;
 mod isa;
+mod prefetch;
 mod product;
 mod simd;
 mod weights;

@@ -45,7 +45,7 @@ fn rounded_weights(format: WeightFormat, row: &[f32]) -> Vec<f32> {
 fn rounded_inputs(format: WeightFormat, row: &[f32]) -> Vec<f32> {
     let round_block = |block: &[f32]| {
         let pair_sums = block.chunks(2).map(|pair| pair.iter().sum());
-        let scale = largest(block.iter().copied().chain(pair_sums)) / 127.0;
+        let scale = largest(block.iter().copied().chain(pair_sums)) * (1.0 / 127.0);
         Vec::from_iter(block.iter().map(|value| (value * scale.recip()).round_ties_even() * scale))
     };
     match format {

@@ -5,6 +5,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock};
+use crate::prefetch::{Prefetch, STEP_BYTES};
 use crate::simd::{LANES, Simd};
 
 /// The weights that a panel's rows give to one input value.
@@ -54,16 +55,23 @@ impl<C: Column> WeightBlock for FloatBlock<C> {
         first_vector: usize,
         inputs: &[BlockRow; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
+        prefetch: &mut impl Prefetch,
     ) {
-        for (index, column) in self.0.iter().enumerate() {
-            let mut weights = [simd.splat(0.0); VECTORS];
-            for (vector, weights) in weights.iter_mut().enumerate() {
-                *weights = column.load(simd, first_vector + vector);
-            }
-            for (input, sums) in inputs.iter().zip(sums.iter_mut()) {
-                let input = simd.splat(input[index]);
-                for (sum, &weights) in sums.iter_mut().zip(&weights) {
-                    *sum = simd.mul_add(weights, input, *sum);
+        for pair in 0..BLOCK_COLUMNS / 2 {
+            for index in [2 * pair, 2 * pair + 1] {
+                let column = &self.0[index];
+                if (index * size_of::<C>()).is_multiple_of(STEP_BYTES) {
+                    prefetch.step(simd, column);
+                }
+                let mut weights = [simd.splat(0.0); VECTORS];
+                for (vector, weights) in weights.iter_mut().enumerate() {
+                    *weights = column.load(simd, first_vector + vector);
+                }
+                for (input, sums) in inputs.iter().zip(sums.iter_mut()) {
+                    let input = simd.splat(input[index]);
+                    for (sum, &weights) in sums.iter_mut().zip(&weights) {
+                        *sum = simd.mul_add(weights, input, *sum);
+                    }
                 }
             }
         }

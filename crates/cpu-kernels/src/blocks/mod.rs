@@ -12,6 +12,7 @@ use bytemuck::Pod;
 
 pub(crate) use self::float::{Bf16Column, F16Column, F32Column, FloatBlock};
 pub(crate) use self::q8_0::Q8Block;
+use crate::prefetch::Prefetch;
 use crate::simd::{LANES, Simd};
 
 /// The rows of weights in a panel: the outputs that one product call computes for each input.
@@ -45,6 +46,7 @@ pub(crate) trait WeightBlock: Pod {
         first_vector: usize,
         inputs: &[Self::Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
+        prefetch: &mut impl Prefetch,
     );
 }
 

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock};
+use crate::prefetch::Prefetch;
 use crate::simd::{ROUNDING, Simd};
 
 const QUADS: usize = BLOCK_COLUMNS / 4;
@@ -65,12 +66,14 @@ impl WeightBlock for Q8Block {
         first_vector: usize,
         inputs: &[Q8Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
+        prefetch: &mut impl Prefetch,
     ) {
         let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
         for (dots, input) in dots.iter_mut().zip(inputs) {
             *dots = [simd.start_dots(input.offset); VECTORS];
         }
         for (index, quads) in self.quads.iter().enumerate() {
+            prefetch.step(simd, quads);
             for vector in 0..VECTORS {
                 let weights = simd.load_quads(&quads.as_chunks().0[first_vector + vector]);
                 for (dots, input) in dots.iter_mut().zip(inputs) {
@@ -78,6 +81,7 @@ impl WeightBlock for Q8Block {
                 }
             }
         }
+        prefetch.step(simd, &self.scales);
         for vector in 0..VECTORS {
             let scales = simd.load_f16(&self.scales.as_chunks().0[first_vector + vector]);
             for row in 0..ROWS {
@@ -92,12 +96,11 @@ impl WeightBlock for Q8Block {
 impl InputBlock for Q8Input {
     #[inline(always)]
     fn encode(values: &BlockRow) -> Self {
-        let mut pair_sums = [0.0; BLOCK_COLUMNS / 2];
-        for (sum, [first, second]) in pair_sums.iter_mut().zip(values.as_chunks().0) {
-            *sum = first + second;
+        let mut bounds = [0.0; BLOCK_COLUMNS / 2];
+        for (bound, &[first, second]) in bounds.iter_mut().zip(values.as_chunks().0) {
+            *bound = largest_magnitude(&[first, second, first + second]);
         }
-        let largest = [largest_magnitude(values), largest_magnitude(&pair_sums)];
-        let scale = largest_magnitude(&largest) / 127.0;
+        let scale = largest_magnitude(&bounds) * (1.0 / 127.0);
         let inverse = reciprocal(scale);
         let mut bytes = [0; BLOCK_COLUMNS];
         let mut sum = 0;

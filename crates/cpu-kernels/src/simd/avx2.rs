@@ -98,6 +98,7 @@ impl Simd for Avx2 {
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
 
-        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 }

@@ -86,6 +86,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         }
         fn to_f32(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
 
-        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+        fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 }

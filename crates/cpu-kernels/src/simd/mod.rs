@@ -70,7 +70,9 @@ pub(crate) trait Simd: Copy {
     fn to_f32(self, vector: Self::I32) -> Self::F32;
 
     /// Hints that a cache line will be read soon. The address need not be valid.
-    fn prefetch(self, address: *const u8);
+    fn prefetch_to_l1(self, address: *const u8);
+    /// Likewise, for a line that is needed later.
+    fn prefetch_to_l2(self, address: *const u8);
 
     #[inline(always)]
     fn sum_lanes(self, vector: Self::F32) -> f32 {

@@ -141,8 +141,11 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => vcvtq_f32_s32(vector[i])) }
 
-        fn prefetch(address: *const u8) {
-            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+        fn prefetch_to_l1(address: *const u8) {
+            asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack));
+        }
+        fn prefetch_to_l2(address: *const u8) {
+            asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack));
         }
     }
 }

@@ -94,5 +94,7 @@ impl Simd for Portable {
         vector.map(|lane| lane as f32)
     }
 
-    fn prefetch(self, _address: *const u8) {}
+    fn prefetch_to_l1(self, _address: *const u8) {}
+
+    fn prefetch_to_l2(self, _address: *const u8) {}
 }

@@ -1,0 +1,53 @@
+//! Keeps the memory bus busy while a product computes. Requests are spread finely through the
+//! inner loop: in a burst they fill the core's few miss buffers, and stall it.
+
+use crate::simd::Simd;
+
+/// A block calls [`Prefetch::step`] once for each so many of its bytes.
+pub(crate) const STEP_BYTES: usize = 128;
+const PAGE: usize = 4096;
+
+pub(crate) trait Prefetch {
+    /// `reading` is the piece of weights that is about to be used.
+    fn step<S: Simd, T>(&mut self, simd: S, reading: &T);
+}
+
+/// For a few rows, whose product waits for memory: fetches the two pages after the current two.
+///
+/// It takes a line of each in turn, which keeps two of the hardware's own streams going. That
+/// reads a tenth faster than one stream does.
+pub(crate) struct JustAhead;
+
+impl Prefetch for JustAhead {
+    #[inline(always)]
+    fn step<S: Simd, T>(&mut self, simd: S, reading: &T) {
+        let reading = std::ptr::from_ref(reading).cast::<u8>();
+        let offset = reading.addr() % (2 * PAGE);
+        let line = reading.wrapping_add(2 * PAGE - offset + offset / 2);
+        simd.prefetch_to_l1(line);
+        simd.prefetch_to_l1(line.wrapping_add(PAGE));
+    }
+}
+
+/// For many rows, which pass over a panel several times: fetches the next panel meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct NextPanel {
+    next: *const u8,
+    stride: usize,
+}
+
+impl NextPanel {
+    #[inline(always)]
+    pub(crate) fn new<B>(panel: &[B], passes: usize) -> Self {
+        let steps = size_of::<B>().div_ceil(STEP_BYTES) * passes.max(1);
+        Self { next: panel.as_ptr_range().end.cast(), stride: size_of::<B>().div_ceil(steps) }
+    }
+}
+
+impl Prefetch for NextPanel {
+    #[inline(always)]
+    fn step<S: Simd, T>(&mut self, simd: S, _: &T) {
+        simd.prefetch_to_l2(self.next);
+        self.next = self.next.wrapping_add(self.stride);
+    }
+}
