@@ -1,4 +1,5 @@
-/* The peer of `convoy bench comm`: the same ping-pong, with plain MPI calls. */
+/* The peer of `convoy bench comm`: the same ping-pong, with plain MPI calls.
+ * With an argument, it tells MPI that the process has other threads, as Convoy must. */
 
 #include <mpi.h>
 #include <stdio.h>
@@ -31,8 +32,8 @@ static double one_way_seconds(int rank, int bytes, int trips) {
 }
 
 int main(int argc, char **argv) {
-    int rank;
-    MPI_Init(&argc, &argv);
+    int rank, level;
+    MPI_Init_thread(&argc, &argv, argc > 1 ? MPI_THREAD_FUNNELED : MPI_THREAD_SINGLE, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     double latency_us = one_way_seconds(rank, SHORT_BYTES, 20000) * 1e6;
     double gb_per_s = LONG_BYTES / one_way_seconds(rank, LONG_BYTES, 20) / 1e9;

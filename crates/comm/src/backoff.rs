@@ -29,6 +29,7 @@ impl Backoff {
     pub(crate) fn pause(&mut self, bytes_in_motion: usize) -> Option<Duration> {
         if self.spins_left > 0 {
             self.spins_left -= 1;
+            std::hint::spin_loop();
             return None;
         }
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();

@@ -4,6 +4,7 @@
 
 mod collective;
 mod datatype;
+mod request;
 mod transport;
 
 use std::fmt::Display;
@@ -29,7 +30,8 @@ pub fn run<T, E: Display>(
     body: impl FnOnce(&Comm) -> Result<T, E>,
     report: Report,
 ) -> Result<T, Error> {
-    // Other threads may compute, but only this one calls MPI.
+    // Other threads may compute, but only this one calls MPI. Open MPI then takes locks, which
+    // lengthen each message a little; claiming a single thread would be quicker, and untrue.
     let (universe, _) = mpi::initialize_with_threading(Threading::Funneled)
         .ok_or(Error::MpiState("has been started before"))?;
     let comm = connect(&universe.world(), Some(report));
@@ -64,7 +66,7 @@ fn connect(parent: &SimpleCommunicator, report: Option<Report>) -> Comm {
 /// This returns only if rank 0 is too busy to listen; then the lowest failed rank speaks first.
 fn hand_to_root(comm: &Comm, failure: &Failure) {
     // A short message leaves without the receiver's help.
-    let cause = &failure.cause[..failure.cause.floor_char_boundary(transport::INLINE_BYTES)];
+    let cause = &failure.cause[..failure.cause.floor_char_boundary(request::INLINE_BYTES)];
     let _ = comm.exchange(TagId::FAILED, [(Rank::ROOT, cause.as_bytes())], []);
     std::thread::sleep(Duration::from_secs(2 + failure.rank.0.min(5) as u64));
 }

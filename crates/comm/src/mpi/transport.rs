@@ -9,28 +9,25 @@
 use std::mem::{self, ManuallyDrop};
 use std::time::Duration;
 
-use mpi::ffi::{self, MPI_Message, MPI_Request, MPI_Status};
+use mpi::ffi::{self, MPI_Message, MPI_Request};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator};
 use slab::Slab;
 
-use super::datatype::{byte, bytes_in, with_bytes};
+use super::datatype::{bytes_in, with_bytes};
+use super::request::{INLINE_BYTES, StandingReceive, started, test};
 use super::{Report, abort, collective};
 use crate::address::TagId;
 use crate::transport::{Arrival, Collective, Ticket, Transport};
 use crate::{Error, Failure, Rank};
 
-/// Within what Open MPI sends through shared memory without a handshake.
-pub(super) const INLINE_BYTES: usize = 4000;
 const NOTICE: i32 = 1;
 const MOST_SPARES: usize = 64;
 
 pub(super) struct MpiTransport {
     inline: ManuallyDrop<SimpleCommunicator>,
     bulk: ManuallyDrop<SimpleCommunicator>,
-    /// The standing receive and its buffer. It is renewed on the next poll, not at once, which
-    /// keeps that cost out of the time from a message to its reply.
-    standing: Option<(MPI_Request, Vec<u8>)>,
+    standing: StandingReceive,
     spares: Vec<Vec<u8>>,
     requests: Slab<MPI_Request>,
     probed: Slab<MPI_Message>,
@@ -46,30 +43,16 @@ impl MpiTransport {
             unsafe { ffi::MPI_Comm_set_errhandler(copy.as_raw(), ffi::RSMPI_ERRORS_ARE_FATAL) };
             ManuallyDrop::new(copy)
         };
+        let (inline, bulk) = (duplicate(), duplicate());
         Self {
-            inline: duplicate(),
-            bulk: duplicate(),
-            standing: None,
+            standing: StandingReceive::new(&inline),
+            inline,
+            bulk,
             spares: Vec::with_capacity(MOST_SPARES),
             requests: Slab::with_capacity(16),
             probed: Slab::with_capacity(16),
             report,
         }
-    }
-
-    fn poll_standing_receive(&mut self) -> Option<(MPI_Status, Vec<u8>)> {
-        let (request, _) = self.standing.get_or_insert_with(|| {
-            let mut buffer = self.spares.pop().unwrap_or_else(|| vec![0; INLINE_BYTES]);
-            let (into, comm) = (buffer.as_mut_ptr().cast(), self.inline.as_raw());
-            // SAFETY: the buffer is kept beside the request, and no message on `inline` is longer.
-            let request = started(|request| unsafe {
-                let (source, tag) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG);
-                ffi::MPI_Irecv(into, INLINE_BYTES as i32, byte(), source, tag, comm, request);
-            });
-            (request, buffer)
-        });
-        let status = test(request)?;
-        self.standing.take().map(|(_, buffer)| (status, buffer))
     }
 
     /// Takes the message that a notice announced. It was sent first, so this wait is short.
@@ -81,12 +64,6 @@ impl MpiTransport {
             (message, status)
         };
         (bytes_in(&status), Ticket(self.probed.insert(message)))
-    }
-
-    fn recycle(&mut self, buffer: Vec<u8>) {
-        if self.spares.len() < MOST_SPARES {
-            self.spares.push(buffer);
-        }
     }
 
     fn track(&mut self, request: MPI_Request) -> Option<Ticket> {
@@ -114,26 +91,30 @@ impl Transport for MpiTransport {
     }
 
     fn next_arrival(&mut self) -> Option<Arrival> {
-        let (status, buffer) = self.poll_standing_receive()?;
+        let (status, payload) = self.standing.poll()?;
         let (source, tag) = (Rank(status.MPI_SOURCE as usize), TagId((status.MPI_TAG >> 1) as u16));
         if status.MPI_TAG & NOTICE != 0 {
-            self.recycle(buffer);
             let (len, ticket) = self.probe_bulk(status.MPI_SOURCE, status.MPI_TAG & !NOTICE);
             return Some(Arrival { source, tag, len, inline: None, ticket: Some(ticket) });
         }
-        let len = bytes_in(&status);
         if let (TagId::FAILED, Some(report)) = (tag, self.report) {
-            let cause = String::from_utf8_lossy(&buffer[..len]).into_owned();
-            abort(report, &Failure { rank: source, cause });
+            abort(
+                report,
+                &Failure { rank: source, cause: String::from_utf8_lossy(payload).into() },
+            );
         }
-        Some(Arrival { source, tag, len, inline: Some(buffer), ticket: None })
+        let mut buffer = self.spares.pop().unwrap_or_default();
+        payload.clone_into(&mut buffer);
+        Some(Arrival { source, tag, len: buffer.len(), inline: Some(buffer), ticket: None })
     }
 
     unsafe fn start_fetch(&mut self, arrival: Arrival, into: *mut u8) -> Option<Ticket> {
         if let Some(buffer) = arrival.inline {
             // SAFETY: the caller provides room for the message, which the buffer holds.
             unsafe { into.copy_from_nonoverlapping(buffer.as_ptr(), arrival.len) };
-            self.recycle(buffer);
+            if self.spares.len() < MOST_SPARES {
+                self.spares.push(buffer);
+            }
         }
         let mut message = self.probed.remove(arrival.ticket?.0);
         self.track(with_bytes(arrival.len, |count, datatype| {
@@ -167,35 +148,12 @@ impl Transport for MpiTransport {
 
 impl Drop for MpiTransport {
     fn drop(&mut self) {
-        if mpi::is_finalized() {
-            return;
-        }
-        // SAFETY: MPI is running. The buffer outlives its request, and the communicators are not
-        // used again.
-        unsafe {
-            if let Some((request, _)) = &mut self.standing {
-                ffi::MPI_Cancel(request);
-                ffi::MPI_Wait(request, ffi::RSMPI_STATUS_IGNORE);
+        if !mpi::is_finalized() {
+            // SAFETY: neither is used again, and MPI keeps them for what is still under way.
+            unsafe {
+                ManuallyDrop::drop(&mut self.inline);
+                ManuallyDrop::drop(&mut self.bulk);
             }
-            ManuallyDrop::drop(&mut self.inline);
-            ManuallyDrop::drop(&mut self.bulk);
         }
-    }
-}
-
-fn started(start: impl FnOnce(&mut MPI_Request)) -> MPI_Request {
-    // SAFETY: a constant of the MPI library.
-    let mut request = unsafe { ffi::RSMPI_REQUEST_NULL };
-    start(&mut request);
-    request
-}
-
-fn test(request: &mut MPI_Request) -> Option<MPI_Status> {
-    let mut done = 0;
-    // SAFETY: the request is live, and all zeros is a valid status.
-    unsafe {
-        let mut status = mem::zeroed();
-        ffi::MPI_Test(request, &mut done, &mut status);
-        (done != 0).then_some(status)
     }
 }
