@@ -65,7 +65,9 @@ impl Graph {
         weights: Arc<Weights>,
     ) -> Result<Tensor<f32>, Error> {
         let operation = Operation::new(input.rows(), weights.rows());
-        self.product(operation, input, weights, PANEL_ROWS, |_, sums, tile| store(sums, tile))
+        self.product(operation, input, weights, PANEL_ROWS, |_, sums, tile| {
+            store::<PANEL_ROWS>(sums, tile)
+        })
     }
 
     /// `residual + input · weightsᵀ`.
@@ -106,7 +108,7 @@ impl Graph {
         let operation = Operation::new(input.rows(), outputs);
         self.product(operation, input, weights, PANEL_ROWS / 2, move |_, sums, tile| {
             cpu_kernels::swiglu(isa, sums);
-            store(sums, tile);
+            store::<{ PANEL_ROWS / 2 }>(sums, tile);
         })
     }
 
@@ -145,8 +147,12 @@ impl Graph {
     }
 }
 
-fn store(sums: &PanelSums, mut tile: Tile<f32>) {
+fn store<const COLUMNS: usize>(sums: &PanelSums, mut tile: Tile<f32>) {
     for ((_, outputs), sums) in tile.rows_mut().zip(sums) {
-        outputs.copy_from_slice(&sums[..outputs.len()]);
+        // A copy of known length is a few moves in place of a call.
+        match outputs.first_chunk_mut::<COLUMNS>() {
+            Some(whole) => whole.copy_from_slice(&sums[..COLUMNS]),
+            None => outputs.copy_from_slice(&sums[..outputs.len()]),
+        }
     }
 }

@@ -28,7 +28,7 @@ pub fn sched(rank: &RankContext) -> Result<()> {
         return Ok(());
     }
     let threads = pool.threads();
-    let (job_us, rayon_job_us) = empty_job_us(threads)?;
+    let [job_us, rayon_job_us, rayon_merged_job_us] = empty_job_us(threads)?;
     let stealing = time_over_ideal(&mut pool)?;
     // With one chunk for each thread, there is nothing left to steal.
     let fixed = time_over_ideal(&mut Pool::with_multiplier(threads.try_into()?, NonZeroU16::MIN)?)?;
@@ -37,6 +37,7 @@ pub fn sched(rank: &RankContext) -> Result<()> {
             "threads": threads,
             "job_us": job_us,
             "rayon_job_us": rayon_job_us,
+            "rayon_merged_job_us": rayon_merged_job_us,
             "stealing_over_ideal": stealing,
             "static_over_ideal": fixed,
         }));
@@ -44,15 +45,15 @@ pub fn sched(rank: &RankContext) -> Result<()> {
     console::print(format_args!(
         "an empty job of {CHUNKS} chunks on {threads} thread(s)\n  \
            convoy         {job_us:.2} µs\n  \
-           rayon          {rayon_job_us:.2} µs\n\
+           rayon          {rayon_job_us:.2} µs ({rayon_merged_job_us:.2} if it may merge them)\n\
          with one worker at half speed, time over the ideal\n  \
            work stealing  {stealing:.3}\n  \
            static split   {fixed:.3}\n"
     ))
 }
 
-/// Ours and rayon's, in turn.
-fn empty_job_us(threads: usize) -> Result<(f64, f64)> {
+/// In turn: ours, rayon's, and rayon's when it may merge the chunks into as few as it likes.
+fn empty_job_us(threads: usize) -> Result<[f64; 3]> {
     let multiplier = u16::try_from(CHUNKS.div_ceil(threads))?.try_into()?;
     let mut pool = Pool::with_multiplier(threads.try_into()?, multiplier)?;
     let peer = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
@@ -63,14 +64,15 @@ fn empty_job_us(threads: usize) -> Result<(f64, f64)> {
         (0..EMPTY_JOBS).for_each(|_| job());
         start.elapsed().as_secs_f64() * 1e6 / EMPTY_JOBS as f64
     };
-    let runs = (0..RUNS).map(|_| {
+    let rayon = |most_in_one| {
+        let chunks = || (0..CHUNKS).into_par_iter().with_max_len(most_in_one);
+        peer.install(|| time(&mut || chunks().for_each(|chunk| _ = black_box(chunk))))
+    };
+    let runs = Vec::from_iter((0..RUNS).map(|_| {
         let ours = time(&mut || pool.for_each_range(CHUNKS, |range| _ = black_box(range)));
-        let theirs =
-            || time(&mut || (0..CHUNKS).into_par_iter().for_each(|unit| _ = black_box(unit)));
-        (ours, peer.install(theirs))
-    });
-    let (ours, theirs) = runs.unzip();
-    Ok((median(ours), median(theirs)))
+        [ours, rayon(1), rayon(CHUNKS)]
+    }));
+    Ok([0, 1, 2].map(|which| median(runs.iter().map(|run| run[which]).collect())))
 }
 
 /// The ideal has all workers busy until the same instant.

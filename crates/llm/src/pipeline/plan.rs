@@ -14,7 +14,8 @@ use crate::{Checkpoint, Error, Model, llama};
 const DEFAULT_CONTEXT: usize = 8192;
 /// Below this, a micro-batch spends more time reading weights than multiplying them.
 const LEAST_MICRO_BATCH: usize = 2 * GROUP_ROWS;
-const MOST_MICRO_BATCH: usize = 16 * GROUP_ROWS;
+/// Above this, its activations fall out of the L2 cache.
+const MOST_MICRO_BATCH: usize = 8 * GROUP_ROWS;
 /// Filling the pipeline wastes one micro-batch's time for each further rank. With this many
 /// micro-batches for each, that stays a small share of a prompt.
 const MICRO_BATCHES_PER_RANK: usize = 12;
