@@ -27,6 +27,12 @@ pub(crate) struct Region {
     range: Range<usize>,
 }
 
+pub(crate) enum Pages {
+    Huge,
+    /// For memory that fills slowly, in many places at once.
+    Small,
+}
+
 impl Arena {
     /// An arena that has mapped nothing yet.
     pub fn new() -> Self {
@@ -37,13 +43,7 @@ impl Arena {
         let len = len.checked_next_multiple_of(ALIGNMENT).ok_or(io::ErrorKind::OutOfMemory)?;
         let rest = match &mut self.rest {
             Some(rest) if rest.range.len() >= len => rest,
-            other => {
-                let fresh = Region::map(len.max(MAPPING_BYTES))?;
-                // Only a hint: small pages work too.
-                #[cfg(target_os = "linux")]
-                let _ = fresh.mapping.advise(memmap2::Advice::HugePage);
-                other.insert(fresh)
-            }
+            other => other.insert(Region::map(len.max(MAPPING_BYTES), Pages::Huge)?),
         };
         let start = rest.range.start;
         rest.range.start += len;
@@ -53,8 +53,17 @@ impl Arena {
 
 impl Region {
     /// A mapping of its own, whose pages are only taken as they are written.
-    pub(crate) fn map(len: usize) -> io::Result<Self> {
-        Ok(Self { mapping: Arc::new(MmapMut::map_anon(len)?.into()), range: 0..len })
+    pub(crate) fn map(len: usize, pages: Pages) -> io::Result<Self> {
+        let mapping = MmapMut::map_anon(len)?;
+        // Only a hint: either size works.
+        #[cfg(target_os = "linux")]
+        let _ = mapping.advise(match pages {
+            Pages::Huge => memmap2::Advice::HugePage,
+            Pages::Small => memmap2::Advice::NoHugePage,
+        });
+        #[cfg(not(target_os = "linux"))]
+        let _ = pages;
+        Ok(Self { mapping: Arc::new(mapping.into()), range: 0..len })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

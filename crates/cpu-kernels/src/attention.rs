@@ -10,7 +10,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
 use crate::Isa;
-use crate::arena::Region;
+use crate::arena::{Pages, Region};
 use crate::blocks::{
     BLOCK_COLUMNS, BlockRow, F16Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, WeightBlock,
     for_each_block, pack_inputs,
@@ -41,7 +41,7 @@ impl HeadCache {
         let dim_blocks = head_dim.div_ceil(BLOCK_COLUMNS);
         let position_blocks = positions.div_ceil(PANEL_ROWS);
         let bytes = position_blocks.saturating_mul(dim_blocks).saturating_mul(size_of::<Block>());
-        let (keys, values) = (Region::map(bytes)?, Region::map(bytes)?);
+        let (keys, values) = (Region::map(bytes, Pages::Small)?, Region::map(bytes, Pages::Small)?);
         Ok(Self { head_dim, dim_blocks, position_blocks, keys, values })
     }
 

@@ -66,7 +66,7 @@ impl Graph {
     ) -> Result<Tensor<f32>, Error> {
         let operation = Operation::new(input.rows(), weights.rows());
         self.product(operation, input, weights, PANEL_ROWS, |_, sums, tile| {
-            store::<PANEL_ROWS>(sums, tile)
+            store::<PANEL_ROWS>(sums, tile);
         })
     }
 

@@ -77,7 +77,7 @@ fn many_ranks_download_once_into_the_standard_layout() {
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
-                assert_eq!(fs::read(server.model().require("weights").unwrap()).unwrap(), b"abc")
+                assert_eq!(fs::read(server.model().require("weights").unwrap()).unwrap(), b"abc");
             });
         }
     });

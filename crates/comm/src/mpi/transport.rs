@@ -120,7 +120,7 @@ impl Transport for MpiTransport {
         self.track(with_bytes(arrival.len, |count, datatype| {
             // SAFETY: the caller provides room for the message until the request is done.
             started(|r| unsafe {
-                _ = ffi::MPI_Imrecv(into.cast(), count, datatype, &mut message, r)
+                ffi::MPI_Imrecv(into.cast(), count, datatype, &mut message, r);
             })
         }))
     }

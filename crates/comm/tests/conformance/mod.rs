@@ -270,6 +270,8 @@ pub fn over_two_gib(comm: &Comm) -> Result<(), Error> {
         comm.send(Rank(1), BYTES, &marked())?;
         comm.broadcast(Rank::ROOT, &mut marked())?;
         comm.gather(Rank(1), &marked())?;
+        check(&comm.scatter(Rank(1), &Parts::default())?);
+        check(&comm.all_to_all(&Parts::from_iter([[8u8], [9]]))?[Rank(1)]);
     } else {
         let mut bytes = comm.receive(Rank::ROOT, BYTES)?.1;
         check(&bytes);
@@ -279,7 +281,13 @@ pub fn over_two_gib(comm: &Comm) -> Result<(), Error> {
         drop(bytes);
         let parts = comm.gather(Rank(1), &[7u8])?;
         check(&parts[Rank::ROOT]);
-        assert_eq!(parts[Rank(1)], [7]);
+        assert_eq!(comm.scatter(Rank(1), &parts)?, [7]);
+        assert_eq!(comm.all_to_all(&parts)?.into_values(), [9, 7]);
     }
+
+    // An all-reduce goes in pieces long before that size.
+    let mut values = Vec::from_iter(0..20_000_000u32);
+    comm.all_reduce(Reduction::Sum, &mut values)?;
+    assert!(values.into_iter().eq((0..40_000_000).step_by(2)));
     Ok(())
 }

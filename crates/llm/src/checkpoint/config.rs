@@ -125,6 +125,11 @@ impl Config {
             Err(format!("the heads' dimension ({head_dim}) must be even and positive"))
         } else if rope_base <= 0.0 {
             Err(format!("rope_theta ({rope_base}) must be positive"))
+        } else if let RopeScaling::Linear { factor } | RopeScaling::Llama3 { factor, .. } =
+            self.rope_scaling
+            && factor <= 0.0
+        {
+            Err(format!("the factor of the RoPE scaling ({factor}) must be positive"))
         } else if norm_epsilon < 0.0 {
             Err(format!("rms_norm_eps ({norm_epsilon}) cannot be negative"))
         } else {

@@ -25,7 +25,10 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
 }
 
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    serde_json::from_str(&read_text(path)?).map_err(|error| Error::file(path, error))
+    serde_json::from_str(&read_text(path)?).map_err(|error| match error.is_data() {
+        true => Error::file(path, error),
+        false => Error::file(path, format!("the JSON is damaged or cut off: {error}")),
+    })
 }
 
 /// Names what a failed download leaves in a file's place, from its first bytes.

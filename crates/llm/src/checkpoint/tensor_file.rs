@@ -119,7 +119,7 @@ impl StoredTensor {
                 bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(values);
             } else {
                 let widen = |(value, &half): (&mut f32, &u16)| {
-                    *value = f32::from_bits(u32::from(half) << 16)
+                    *value = f32::from_bits(u32::from(half) << 16);
                 };
                 values.iter_mut().zip(halves.iter()).for_each(widen);
             }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::chat_template::{ChatTemplate, special_token};
 use crate::checkpoint::Config;
-use crate::checkpoint::small_file::{read_json, read_text};
+use crate::checkpoint::small_file::read_json;
 use crate::{Error, Message};
 
 /// Turns text into a model's tokens. It comes from [`Checkpoint::tokenizer`].
@@ -24,8 +24,7 @@ pub struct Tokenizer {
 impl Tokenizer {
     pub(crate) fn read(files: &ModelFiles, config: &Config) -> Result<Self, Error> {
         let path = files.require("tokenizer.json")?;
-        let mut inner: tokenizers::Tokenizer =
-            read_text(&path)?.parse().map_err(|error| Error::file(&path, error))?;
+        let mut inner: tokenizers::Tokenizer = read_json(&path)?;
         // Some files keep these from training, and they would silently change a prompt.
         inner
             .with_padding(None)

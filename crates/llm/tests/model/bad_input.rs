@@ -26,6 +26,7 @@ fn a_configuration_that_cannot_be_run() {
         ("attention_bias", json!(true), "unsupported biases"),
         ("quantization_config", json!({}), "unsupported quantization_config"),
         ("rope_scaling", json!({ "rope_type": "yarn" }), "RoPE scaling: unknown variant `yarn`"),
+        ("rope_scaling", json!({ "type": "linear", "factor": 0 }), "(0) must be positive"),
         ("num_attention_heads", json!(0), "config.json: invalid value"),
         ("num_key_value_heads", json!(4), "num_key_value_heads (4) must divide"),
         ("head_dim", json!(7), "must be even"),
@@ -49,6 +50,15 @@ fn a_missing_file() {
         let model = MadeUpModel::new(Recipe { shards, ..Recipe::default() });
         fs::remove_file(model.file(file)).unwrap();
         assert_fails(&Setup::on(2), &model, &format!("has no {file}"));
+    }
+}
+
+#[test]
+fn a_cut_off_text_file() {
+    for file in ["config.json", "tokenizer.json", "tokenizer_config.json"] {
+        let model = MadeUpModel::new(Recipe::default());
+        fs::write(model.file(file), &fs::read(model.file(file)).unwrap()[..40]).unwrap();
+        assert_fails(&Setup::on(2), &model, &format!("{file}: the JSON is damaged or cut off"));
     }
 }
 

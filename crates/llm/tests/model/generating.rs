@@ -107,11 +107,11 @@ fn a_real_chat_remembers_and_keeps_its_cache() {
         let mut generator = Generator::new(tokenizer, &options(0.0, 40, 0))?;
         let mut history = Vec::new();
         let mut say = |text| generator.chat(session, &mut history, text, |_| Ok::<_, Error>(()));
-        Ok([say("What is the capital of France?")?, say("Which country did I ask about?")?])
+        Ok([say("What is the capital of France?")?, say("And of Italy?")?])
     });
     let [first, second] = outcome.unwrap();
     assert!(first.text.contains("Paris") && first.finish_reason == FinishReason::Stop, "{first:?}");
-    assert!(second.text.contains("France"), "{second:?}");
+    assert!(second.text.contains("capital of Italy is Rome"), "{second:?}");
     assert_eq!(
         (first.cached_tokens, second.cached_tokens),
         (0, first.prompt_tokens + first.tokens.len())
