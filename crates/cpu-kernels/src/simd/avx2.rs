@@ -44,6 +44,28 @@ impl Avx2 {
     }
 }
 
+/// In assembly, because the compiler would regroup a block's sums, and run out of registers. The
+/// bound on the inputs' pairs keeps the first instruction from saturating.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn dot_bytes(mut sum: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
+    // SAFETY: the instructions touch only their operands.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddubsw {products}, {weights}, {inputs}",
+            "vpmaddwd {products}, {products}, {ones}",
+            "vpaddd {sum}, {sum}, {products}",
+            sum = inout(ymm_reg) sum,
+            weights = in(ymm_reg) weights,
+            inputs = in(ymm_reg) inputs,
+            ones = in(ymm_reg) _mm256_set1_epi16(1),
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
 impl Simd for Avx2 {
     type F32 = Floats;
     type I32 = Ints;
@@ -92,9 +114,7 @@ impl Simd for Avx2 {
         fn start_dots(offset: i32) -> Ints { [_mm256_set1_epi32(offset); 2] }
         fn dot(sum: Ints, weights: Ints, inputs: &[i8; 4]) -> Ints {
             let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
-            // The bound on the inputs' pairs keeps this from saturating.
-            let pairs = each!(i => _mm256_maddubs_epi16(weights[i], inputs));
-            each!(i => _mm256_add_epi32(sum[i], _mm256_madd_epi16(pairs[i], _mm256_set1_epi16(1))))
+            each!(i => dot_bytes(sum[i], weights[i], inputs))
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
 
