@@ -10,7 +10,7 @@ const YIELDING: Duration = Duration::from_micros(200);
 const SLEEP_SHARE: u32 = 32;
 const LONGEST_SLEEP: Duration = Duration::from_millis(2);
 /// MPI moves a piece of a long message on each poll, so polls come in bursts.
-const POLLS_AFTER_SLEEP: u32 = 4;
+const BURST: u32 = 8;
 
 /// Spins, then yields, then sleeps for longer and longer.
 pub(crate) struct Backoff {
@@ -32,13 +32,13 @@ impl Backoff {
             std::hint::spin_loop();
             return None;
         }
+        self.spins_left = BURST;
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
         let awake = YIELDING + Duration::from_nanos(bytes_in_motion as u64);
         if waited < awake {
             std::thread::yield_now();
             return None;
         }
-        self.spins_left = POLLS_AFTER_SLEEP;
         Some((waited / SLEEP_SHARE).min(LONGEST_SLEEP))
     }
 }
