@@ -47,6 +47,16 @@ pub enum Command {
     Bench(Bench),
 }
 
+impl Command {
+    /// How many ranks a plain process runs, unless `--ranks` says otherwise.
+    pub fn fewest_ranks(&self) -> NonZeroUsize {
+        match self {
+            Self::Bench(Bench::Comm) => const { NonZeroUsize::new(2).unwrap() },
+            _ => NonZeroUsize::MIN,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Bench {
     /// A language model's tokens a second, on a prompt and when generating

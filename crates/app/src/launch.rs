@@ -11,7 +11,7 @@ use clap::error::ErrorKind;
 use comm::{Comm, Failure, Launch, Rank, threads};
 use sched::Pool;
 
-use crate::cli::{Bench, Cli, Command, Common};
+use crate::cli::{Cli, Common};
 use crate::console::{self, ClosedPipe};
 
 const FAILURE: u8 = 1;
@@ -66,11 +66,7 @@ pub fn run(cli: &Cli, command: impl Fn(&RankContext) -> Result<()> + Sync) -> Ex
         (Some(_), Some(_)) => {
             refuse("--ranks runs ranks as threads, and cannot be used under a launcher")
         }
-        (None, ranks) => {
-            let fewest = NonZeroUsize::MIN
-                .saturating_add(matches!(cli.command, Command::Bench(Bench::Comm)).into());
-            run_on_threads(ranks.unwrap_or(fewest), body)
-        }
+        (None, ranks) => run_on_threads(ranks.unwrap_or(cli.command.fewest_ranks()), body),
     }
 }
 

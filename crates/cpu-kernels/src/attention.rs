@@ -71,8 +71,8 @@ impl HeadCache {
         (self.dim_blocks + self.position_blocks) * GROUP_ROWS * BLOCK_COLUMNS
     }
 
-    /// Replaces each query in `rows` with `softmax(query · keys / √head_dim) · values`, over the
-    /// first `visible[row]` positions.
+    /// Replaces each query in `rows` with `softmax(query · keys / √head_dim) · values`, over
+    /// the first `visible[row]` positions.
     ///
     /// # Panics
     ///

@@ -129,7 +129,8 @@ impl PanelMut<'_> {
     pub fn fill(&mut self, isa: Isa, values: &[f32]) {
         assert_eq!(values.len(), self.rows.len() * self.columns);
         with_block_type!(self.format, B => {
-            isa.run(Fill::<B> { blocks: cast_slice_mut(self.bytes), values, columns: self.columns });
+            let blocks = cast_slice_mut(self.bytes);
+            isa.run(Fill::<B> { blocks, values, columns: self.columns });
         });
     }
 }

@@ -103,7 +103,8 @@ proptest! {
     ) {
         let (values, inputs) = (random(seed, outputs * columns), random(!seed, rows * columns));
         for format in FORMATS {
-            let rounded: Vec<_> = values.chunks(columns).map(|row| rounded_weights(format, row)).collect();
+            let rounded = values.chunks(columns).map(|row| rounded_weights(format, row));
+            let rounded = Vec::from_iter(rounded);
             for isa in Isa::available() {
                 let weights = pack(isa, format, &values, columns);
                 let mut unpacked = vec![0.0; columns];
@@ -111,7 +112,8 @@ proptest! {
                     weights.copy_row(index, &mut unpacked);
                     prop_assert_eq!(&unpacked, expected, "{} on {}", format, isa);
                 }
-                for (input, actual) in inputs.chunks(columns).zip(multiply(isa, &weights, &inputs)) {
+                let together = multiply(isa, &weights, &inputs);
+                for (input, actual) in inputs.chunks(columns).zip(together) {
                     prop_assert_eq!(bits(&actual), bits(&multiply(isa, &weights, input)[0]));
                     let input = rounded_inputs(format, input);
                     for (&actual, row) in actual.iter().zip(&rounded) {
@@ -134,7 +136,8 @@ proptest! {
             let junk = [f32::INFINITY, f32::NAN, -1e9].repeat(dim);
             (0..100).for_each(|position| cache.store(position, &junk[..dim], &junk[1..=dim]));
             for position in 0..stored {
-                cache.store(position, &keys[position * dim..][..dim], &values[position * dim..][..dim]);
+                let own = position * dim..(position + 1) * dim;
+                cache.store(position, &keys[own.clone()], &values[own]);
             }
             cache
         };
@@ -144,7 +147,8 @@ proptest! {
         for isa in Isa::available() {
             let mut together = queries.clone();
             full.attend(isa, &mut together, &visible, &mut scratch);
-            for (row, (query, actual)) in queries.chunks(dim).zip(together.chunks(dim)).enumerate() {
+            let pairs = queries.chunks(dim).zip(together.chunks(dim));
+            for (row, (query, actual)) in pairs.enumerate() {
                 let mut alone = query.to_vec();
                 let cache = if row == 0 { &first_only } else { &full };
                 cache.attend(isa, &mut alone, &visible[row..=row], &mut scratch);

@@ -3,12 +3,14 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+const WHILE_OFFLINE: &str = " in the cache, and HF_HUB_OFFLINE is set";
+
 /// Why a model or one of its files cannot be had.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The model is neither on disk nor a name that could be on the hub.
-    #[error("{}: no such file or folder (a Hugging Face name has the form owner/name)", .0.display())]
+    #[error("{0}: no such file or folder (a Hugging Face name has the form owner/name)")]
     NoSuchModel(PathBuf),
     /// The hub does not show the model.
     #[error(
@@ -22,7 +24,7 @@ pub enum Error {
         status: u16,
     },
     /// The model lacks a file that is needed.
-    #[error("{model} has no {file}{}", if *.offline { " in the cache, and HF_HUB_OFFLINE is set" } else { "" })]
+    #[error("{model} has no {file}{}", if *.offline { WHILE_OFFLINE } else { "" })]
     NoSuchFile {
         /// The folder or the name.
         model: String,

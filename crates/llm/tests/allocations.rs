@@ -23,8 +23,8 @@ fn allocations_in_200_tokens(ranks: usize) -> usize {
 
 #[test]
 fn tokens_allocate_nothing() {
-    assert_eq!(ALLOCATOR.during(|| drop(std::hint::black_box(Box::new(0)))), 1);
     assert_eq!(allocations_in_200_tokens(1), 0);
     // The thread transport adds a spare buffer when more messages are under way than ever before.
     assert!(allocations_in_200_tokens(3) <= 8);
+    assert_eq!(ALLOCATOR.during(|| drop(std::hint::black_box(Box::new(0)))), 1);
 }

@@ -38,7 +38,9 @@ proptest! {
     }
 
     #[test]
-    fn chunks_are_those_of_chunks_mut(threads in 1..5usize, len in 0..200usize, step in 1..40usize) {
+    fn chunks_are_those_of_chunks_mut(
+        threads in 1..5usize, len in 0..200usize, step in 1..40usize,
+    ) {
         let mut data = vec![0; len];
         let mut pool = pool(threads, 3);
         let mut seen = pool.scratch(|| 0);

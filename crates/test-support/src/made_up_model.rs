@@ -58,9 +58,12 @@ impl MadeUpModel {
         let model = Self { folder: TempDir::new().unwrap(), tensors: random_tensors(recipe) };
         model.write_weights(recipe);
         model.write_json("tokenizer.json", &tokenizer());
-        let template = "{{ bos_token }}{% for m in messages %}\n{{ m.role.upper() }}: {{ m.content }}\
-                        {{ eos_token }}{% endfor %}ASSISTANT:";
-        let settings = json!({ "bos_token": "<s>", "eos_token": { "content": "</s>" }, "chat_template": template });
+        let settings = json!({
+            "bos_token": "<s>",
+            "eos_token": { "content": "</s>" },
+            "chat_template": "{{ bos_token }}{% for m in messages %}\n\
+                {{ m.role.upper() }}: {{ m.content }}{{ eos_token }}{% endfor %}ASSISTANT:",
+        });
         model.write_json("tokenizer_config.json", &settings);
         let config = json!({
             "architectures": ["LlamaForCausalLM"], "model_type": "llama",
@@ -179,7 +182,10 @@ fn tokenizer() -> Value {
     let start = json!({ "SpecialToken": { "id": "<s>", "type_id": 0 } });
     let text = json!({ "Sequence": { "id": "A", "type_id": 0 } });
     json!({
-        "model": { "type": "BPE", "vocab": BTreeMap::from_iter(tokens.zip(0..)), "merges": [], "byte_fallback": true },
+        "model": {
+            "type": "BPE", "vocab": BTreeMap::from_iter(tokens.zip(0..)), "merges": [],
+            "byte_fallback": true,
+        },
         "added_tokens": Vec::from_iter(added),
         "normalizer": { "type": "Replace", "pattern": { "String": " " }, "content": "▁" },
         "post_processor": {

@@ -16,7 +16,12 @@ pub fn command() -> Command {
 
 /// Runs `command` to its end.
 pub fn output(command: &mut Command) -> Output {
-    command.output().expect("mpirun did not start: `cargo xtask test` installs it")
+    // Jobs that start and end at the same time race for Open MPI's folder, if they share one.
+    let folder = tempfile::TempDir::new().expect("there is a temporary folder");
+    command
+        .env("TMPDIR", folder.path())
+        .output()
+        .expect("mpirun did not start: `cargo xtask test` installs it")
 }
 
 /// Runs the calling test again, as each rank of a job.

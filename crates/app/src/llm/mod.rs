@@ -61,14 +61,17 @@ pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
         let tokenizer = tokenizer.expect("rank 0 has read the tokenizer");
         let mut generator = Generator::new(&tokenizer, &options(&args.sampling))?;
         // A launcher puts a pipe between the keyboard and rank 0.
-        let interactive = io::stdin().is_terminal() || Launch::detect().is_some();
+        let typed = io::stdin().is_terminal() || Launch::detect().is_some();
+        let cue = |text| {
+            if typed && !rank.flags.quiet && !rank.flags.json {
+                console::log(text);
+            }
+        };
         let mut lines = lines::Lines::new(io::stdin().lock());
         let mut refused = 0;
         loop {
-            if interactive && !rank.flags.quiet && !rank.flags.json {
-                console::log("> ");
-            }
-            let Some(line) = lines.next_turn()? else { break };
+            cue("> ");
+            let Some(line) = lines.next_turn()? else { break cue("\n") };
             let expected_len = history.len() + 2;
             match answer(rank, |on_text| generator.chat(session, &mut history, &line, on_text)) {
                 Err(error)

@@ -12,7 +12,7 @@ use crate::Error;
 use crate::checkpoint::Config;
 
 pub(super) struct Cache {
-    /// The locks are never contended: one thread stores into each head, and reads come a node later.
+    /// Never contended: one thread stores into each head, and reads come a node later.
     heads: Arc<[RwLock<HeadCache>]>,
     head_dim: usize,
     group: usize,

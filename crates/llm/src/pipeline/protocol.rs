@@ -1,9 +1,9 @@
 //! The messages between ranks.
 //!
-//! For each micro-batch, rank 0 sends every other rank a [`Step`], and each rank then runs its graph
-//! once. The graphs pass [`ACTIVATIONS`] from rank to rank. They come back to rank 0 only in a step
-//! that has outputs; otherwise it goes straight on to the next step, and so all ranks work at once.
-//! [`Step::STOP`] ends the exchange.
+//! For each micro-batch, rank 0 sends every other rank a [`Step`], and each rank then runs its
+//! graph once. The graphs pass [`ACTIVATIONS`] from rank to rank. They come back to rank 0 only in
+//! a step that has outputs; otherwise it goes straight on to the next step, and so all ranks work
+//! at once. [`Step::STOP`] ends the exchange.
 
 use bytemuck::{Pod, Zeroable};
 use comm::Tag;

@@ -105,7 +105,8 @@ proptest! {
         isa in prop::sample::select(Vec::from_iter(Isa::available())),
     ) {
         let model = MadeUpModel::new(Recipe { dtype, ..Recipe::default() });
-        let plain = Setup::on(1).with(|options| (options.quantize, options.isa) = (quantize, Some(isa)));
+        let mut plain = Setup::on(1);
+        (plain.options.quantize, plain.options.isa) = (quantize, Some(isa));
         let divided = Setup { ranks, threads, ..plain.clone() }
             .with(|options| options.micro_batch = micro_batch.and_then(NonZeroUsize::new));
 
