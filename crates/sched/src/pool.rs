@@ -107,6 +107,18 @@ impl Pool {
         });
     }
 
+    /// Calls `work` on each item, and returns the results in order. Unlike the other calls, this
+    /// one allocates.
+    pub fn map<T: Send, R: Send>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        work: impl Fn(T) -> R + Sync,
+    ) -> Vec<R> {
+        let mut slots = Vec::from_iter(items.into_iter().map(|item| (Some(item), None)));
+        self.for_each_chunk(&mut slots, 1, |_, slot| slot[0].1 = slot[0].0.take().map(&work));
+        slots.into_iter().filter_map(|(_, result)| result).collect()
+    }
+
     /// Runs a series of nodes as one job, with a barrier between each two.
     ///
     /// `work(scratch, node, range)` covers `0..node_units[node]` exactly once, and sees all that

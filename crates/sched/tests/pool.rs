@@ -12,6 +12,13 @@ fn pool(threads: usize, multiplier: u16) -> Pool {
     Pool::with_multiplier(threads.try_into().unwrap(), multiplier.try_into().unwrap()).unwrap()
 }
 
+#[test]
+fn map_keeps_the_order_of_its_items() {
+    let mut pool = Pool::new(3.try_into().unwrap()).unwrap();
+    let items = (0..500).map(|number: u32| number.to_string());
+    assert_eq!(pool.map(items, |text| text.parse::<u32>().unwrap()), Vec::from_iter(0..500));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
