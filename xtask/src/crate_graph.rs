@@ -11,6 +11,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("hub", &[]),
     ("graph", &["comm", "sched", "cpu-kernels"]),
     ("llm", &["graph", "hub", "comm", "sched", "cpu-kernels"]),
+    ("w2v-pipeline", &["comm", "sched", "cpu-kernels"]),
     ("test-support", &[]),
     ("xtask", &[]),
 ];

@@ -2,9 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+
+/// Under `mpirun`, standard error is never a terminal, so progress comes as lines this far apart.
+pub const LINE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Whoever read the output has gone, which ends the job without being a failure.
 #[derive(Debug)]

@@ -2,15 +2,12 @@
 
 use std::io::{self, IsTerminal};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hub::{Hub, Progress};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
-use crate::console;
-
-/// Under `mpirun`, standard error is never a terminal, so progress comes as lines this far apart.
-const LINE_INTERVAL: Duration = Duration::from_secs(2);
+use crate::console::{self, LINE_INTERVAL};
 
 pub fn hub(quiet: bool) -> Hub {
     match (quiet, io::stderr().is_terminal()) {

@@ -6,16 +6,22 @@ mod console;
 mod downloads;
 mod launch;
 mod llm;
+mod open_mpi;
+mod output;
+mod w2v;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
-use crate::cli::{Bench, Cli, Command};
+use crate::cli::{Bench, Cli, Command, W2v};
 use crate::launch::RankContext;
 
+#[expect(unsafe_code)]
 fn main() -> ExitCode {
+    // SAFETY: no thread has been started yet.
+    unsafe { open_mpi::use_shared_memory_on_one_host() };
     match Cli::try_parse() {
         Ok(cli) => launch::run(&cli, |rank| run(&cli.command, rank)),
         Err(usage) => launch::explain_usage(&usage),
@@ -26,6 +32,8 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
     match command {
         Command::Generate(args) => llm::generate(args, rank),
         Command::Chat(args) => llm::chat(args, rank),
+        Command::W2v(W2v::Train(args)) => w2v::train(args, rank),
+        Command::W2v(W2v::Eval(args)) => w2v::eval(args, rank),
         Command::Bench(Bench::Llm(args)) => bench::llm(args, rank),
         Command::Bench(Bench::Comm) => bench::comm(rank),
         Command::Bench(Bench::Sched) => bench::sched(rank),

@@ -76,7 +76,7 @@ impl Region {
         unsafe { std::slice::from_raw_parts_mut(self.start(), self.range.len()) }
     }
 
-    fn start(&self) -> *mut u8 {
+    pub(crate) fn start(&self) -> *mut u8 {
         self.mapping.as_mut_ptr().wrapping_add(self.range.start)
     }
 }

@@ -1,8 +1,9 @@
 //! Vector arithmetic for neural networks, with the instruction set chosen at run time: matrix
-//! products over packed float or quantized weights, attention, and the functions around them.
+//! products over packed float or quantized weights, attention, the functions around them, and
+//! word2vec's training steps.
 //!
 //! Every call runs on the calling thread, on a piece of work that is small enough to schedule.
-//! On one [`Isa`], **a row's result depends on that row alone**, bit for bit: not on how many rows
+//! On one [`Isa`], **a product row's result depends on that row alone**, bit for bit: not on how many rows
 //! share the call, nor on how the work is cut up. The vector lanes of a product span different
 //! outputs, so each output is one sum, taken in the order of its inputs.
 //!
@@ -33,6 +34,7 @@ mod prefetch;
 mod product;
 mod simd;
 mod weights;
+mod word2vec;
 
 pub use arena::Arena;
 pub use attention::HeadCache;
@@ -41,3 +43,4 @@ pub use elementwise::{rms_norm, rotate_halves, swiglu};
 pub use format::WeightFormat;
 pub use isa::{Isa, IsaError};
 pub use weights::{PanelMut, Weights};
+pub use word2vec::{Predictor, Window, Windows, WordVectors};

@@ -2,7 +2,15 @@
 
 pub mod allocations;
 pub mod made_up_model;
+pub mod made_up_text;
 pub mod mpirun;
+
+use proptest::test_runner::{Config, RngSeed};
 
 /// The real model that tests run. It is downloaded on first use; without it they fail.
 pub const REAL_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// For property tests that try the same cases on every run.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), ..Config::default() }
+}

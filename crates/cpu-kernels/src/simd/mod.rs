@@ -8,12 +8,14 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod register;
 
 use half::f16;
 
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::Neon;
 pub(crate) use self::portable::Portable;
+pub(crate) use self::register::{Registers, TOTALS, Totals};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 
@@ -28,7 +30,7 @@ pub(crate) trait Kernel {
 }
 
 /// A value of an implementing type proves that the processor has the instruction set.
-pub(crate) trait Simd: Copy {
+pub(crate) trait Simd: Registers {
     type F32: Copy;
     type I32: Copy;
     /// Four weight bytes in each lane, in the form that [`Simd::dot`] wants.

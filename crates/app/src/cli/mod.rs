@@ -1,0 +1,79 @@
+//! The command line.
+
+mod llm;
+mod numbers;
+mod w2v;
+
+use std::num::NonZeroUsize;
+
+use clap::{Args, Parser, Subcommand};
+
+pub use self::llm::{BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, Quantization, SamplingArgs};
+use self::numbers::whole;
+pub use self::w2v::{EvalArgs, TrainArgs, W2v};
+
+/// Catches a slip of the finger before the system runs out of threads.
+const MOST_THREADS: u64 = 4096;
+
+/// Machine-learning jobs across the machines you have. Run it alone, or under mpirun.
+#[derive(Parser)]
+#[command(name = "convoy", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Common {
+    /// Threads for each rank [default: the rank's share of its host]
+    #[arg(long, global = true, value_name = "N")]
+    #[arg(value_parser = whole::<NonZeroUsize, MOST_THREADS>)]
+    pub threads: Option<NonZeroUsize>,
+    /// Run this many ranks as threads, with no launcher
+    #[arg(long, global = true, value_name = "N")]
+    #[arg(value_parser = whole::<NonZeroUsize, MOST_THREADS>)]
+    pub ranks: Option<NonZeroUsize>,
+    /// Print results as JSON, one line each
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show no progress and no notes
+    #[arg(long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Answer a prompt with a language model
+    Generate(GenerateArgs),
+    /// Talk with a language model: each line of standard input is a turn
+    Chat(ChatArgs),
+    /// Train and score word vectors
+    #[command(subcommand)]
+    W2v(W2v),
+    /// Measure speed
+    #[command(subcommand)]
+    Bench(Bench),
+}
+
+impl Command {
+    /// How many ranks a plain process runs, unless `--ranks` says otherwise.
+    pub fn fewest_ranks(&self) -> NonZeroUsize {
+        match self {
+            Self::Bench(Bench::Comm) => const { NonZeroUsize::new(2).unwrap() },
+            _ => NonZeroUsize::MIN,
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Bench {
+    /// A language model's tokens a second, on a prompt and when generating
+    Llm(BenchLlmArgs),
+    /// The latency and the bandwidth between ranks 0 and 1
+    Comm,
+    /// The thread pool's cost for each job, and its balance with one slow worker
+    Sched,
+}

@@ -1,0 +1,28 @@
+//! Parsers that say which numbers a flag takes.
+
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+pub fn whole<T: FromStr, const MOST: u64>(text: &str) -> Result<T, String> {
+    let fits = text.parse().is_ok_and(|number: u64| (1..=MOST).contains(&number));
+    text.parse().ok().filter(|_| fits).ok_or_else(|| match MOST {
+        u64::MAX => "expected a whole number from 1 up".to_owned(),
+        _ => format!("expected a whole number from 1 to {MOST}"),
+    })
+}
+
+pub fn positive<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'static str> {
+    within(text, f64::MIN_POSITIVE..=f64::MAX).ok_or("expected a positive number")
+}
+
+pub fn not_negative<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'static str> {
+    within(text, 0.0..=f64::MAX).ok_or("expected 0 or more")
+}
+
+pub fn fraction<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'static str> {
+    within(text, 0.0..=1.0).ok_or("expected 0 to 1")
+}
+
+fn within<T: FromStr + Copy + Into<f64>>(text: &str, range: RangeInclusive<f64>) -> Option<T> {
+    text.trim().parse().ok().filter(|&number: &T| range.contains(&number.into()))
+}

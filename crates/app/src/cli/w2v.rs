@@ -1,0 +1,168 @@
+//! The flags of `convoy w2v`.
+
+use std::num::{NonZeroU16, NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand, ValueEnum};
+use w2v_pipeline::{self as w2v, Options};
+
+use super::numbers::{fraction, not_negative, positive, whole};
+
+#[derive(Subcommand)]
+pub enum W2v {
+    /// Train word vectors on text files
+    Train(TrainArgs),
+    /// Score word vectors on files of analogies or of word pairs
+    Eval(EvalArgs),
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct TrainArgs {
+    /// Text, with a sentence or a paragraph on each line
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Where the vectors go: word2vec's binary format for .bin, and its text format otherwise
+    #[arg(long, value_name = "VECTORS")]
+    pub output: PathBuf,
+    /// What predicts a word
+    #[arg(long, ignore_case = true, default_value = "skipgram")]
+    mode: Mode,
+    /// The length of a vector
+    #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
+    #[arg(default_value_t = Options::default().dim)]
+    dim: NonZeroU16,
+    /// The most words on each side of the predicted one
+    #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
+    #[arg(default_value_t = Options::default().window)]
+    window: NonZeroU16,
+    /// Negative samples for each window
+    #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
+    #[arg(default_value_t = Options::default().negative)]
+    negative: NonZeroU16,
+    /// Drop words that occur less often
+    #[arg(long, value_name = "N", default_value_t = Options::default().min_count)]
+    min_count: u64,
+    /// Thin out words that make up more than this share of the text; 0 keeps all
+    #[arg(long, value_name = "X", value_parser = fraction::<f64>)]
+    #[arg(default_value_t = Options::default().sample)]
+    sample: f64,
+    /// Passes over the text
+    #[arg(long, value_name = "N", value_parser = whole::<NonZeroU32, 1_000_000_000>)]
+    #[arg(default_value_t = Options::default().epochs)]
+    epochs: NonZeroU32,
+    /// The first learning rate [default: 0.025 for skipgram, 0.05 for cbow]
+    #[arg(long, value_name = "X", value_parser = positive::<f32>)]
+    lr: Option<f32>,
+    /// Fixes every random choice
+    #[arg(long, value_name = "S", default_value_t = Options::default().seed)]
+    seed: u64,
+    /// How text is cut into words
+    #[arg(long, ignore_case = true, default_value = "words")]
+    tokenizer: Tokenizer,
+    /// Stop once the loss on held-out windows is this low
+    #[arg(long, value_name = "X", value_parser = not_negative::<f64>)]
+    target_loss: Option<f64>,
+
+    /// Which ranks play which roles
+    #[arg(long, ignore_case = true, default_value = "fused", help_heading = ACROSS_RANKS)]
+    layout: Layout,
+    /// How the learners' changes are combined
+    #[arg(long, ignore_case = true, default_value = "adasum", help_heading = ACROSS_RANKS)]
+    merge: Merge,
+    /// The share of the learners that train in a round; at least one does
+    #[arg(long, value_name = "X", value_parser = fraction::<f64>, help_heading = ACROSS_RANKS)]
+    #[arg(default_value_t = Options::default().learner_fraction)]
+    learner_fraction: f64,
+    /// Batches that each trains in a round [default: to suit the text and the learners]
+    #[arg(long, value_name = "N", help_heading = ACROSS_RANKS)]
+    #[arg(value_parser = whole::<NonZeroU64, { u64::MAX }>)]
+    round_batches: Option<NonZeroU64>,
+    /// Words in a batch, after subsampling
+    #[arg(long, value_name = "N", value_parser = whole::<NonZeroU32, 1_000_000_000>)]
+    #[arg(default_value_t = Options::default().batch_size, help_heading = ACROSS_RANKS)]
+    batch_size: NonZeroU32,
+}
+
+const ACROSS_RANKS: &str = "Training across ranks";
+
+#[derive(Args)]
+pub struct EvalArgs {
+    /// Word vectors, in word2vec's binary or text format
+    pub vectors: PathBuf,
+    /// Lines of four words, or of two words and a similarity
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    /// Use only this many of the most frequent words
+    #[arg(long, value_name = "N", default_value = "300000")]
+    #[arg(value_parser = whole::<NonZeroUsize, { u64::MAX }>)]
+    pub restrict_vocab: NonZeroUsize,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// Each neighbour alone: slower, and better for rare words
+    #[value(alias = "skip-gram")]
+    Skipgram,
+    /// The mean of the neighbours
+    Cbow,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Tokenizer {
+    /// Unicode's words, in lower case
+    Words,
+    /// Whatever stands between spaces, as it is
+    Whitespace,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Layout {
+    /// Every rank reads and learns a share of the text
+    Fused,
+    /// Three ranks read each file, one dispatches, and the rest learn
+    Staged,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Merge {
+    /// Average like changes, and add unrelated ones
+    Adasum,
+    /// Average the models, which ruins the vectors on many learners
+    Mean,
+}
+
+impl TrainArgs {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.mode = match self.mode {
+            Mode::Skipgram => w2v::Mode::SkipGram,
+            Mode::Cbow => w2v::Mode::Cbow,
+        };
+        options.dim = self.dim;
+        options.window = self.window;
+        options.negative = self.negative;
+        options.min_count = self.min_count;
+        options.sample = self.sample;
+        options.epochs = self.epochs;
+        options.learning_rate = self.lr;
+        options.seed = self.seed;
+        options.tokenizer = match self.tokenizer {
+            Tokenizer::Words => w2v::Tokenizer::Words,
+            Tokenizer::Whitespace => w2v::Tokenizer::Whitespace,
+        };
+        options.target_loss = self.target_loss;
+        options.layout = match self.layout {
+            Layout::Fused => w2v::Layout::Fused,
+            Layout::Staged => w2v::Layout::Staged,
+        };
+        options.merge = match self.merge {
+            Merge::Adasum => w2v::Merge::Adasum,
+            Merge::Mean => w2v::Merge::Mean,
+        };
+        options.learner_fraction = self.learner_fraction;
+        options.round_batches = self.round_batches;
+        options.batch_size = self.batch_size;
+        options
+    }
+}

@@ -1,0 +1,129 @@
+//! `convoy w2v`, as a plain process and under a real `mpirun`.
+
+mod common;
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use common::{CONVOY, assert_fails, json_lines, stderr};
+use tempfile::TempDir;
+use test_support::made_up_text::{lines, topic_accuracy};
+use test_support::mpirun;
+use w2v_pipeline::Vectors;
+
+const PLAIN: usize = 0;
+const INPUTS: [&str; 4] = ["blank.txt", "large.txt", "small.txt", "tiny.txt"];
+
+fn folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let texts = ["\n".into(), lines(1, 20_000, 40), lines(2, 20, 40), "one two\nthree one".into()];
+    for (name, text) in INPUTS.iter().zip(texts) {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    folder
+}
+
+fn w2v(folder: &Path, ranks: usize, arguments: &str) -> Output {
+    let mut command = if ranks == PLAIN { Command::new(CONVOY) } else { mpirun::command() };
+    if ranks != PLAIN {
+        command.args(["-n", &ranks.to_string(), CONVOY]);
+    }
+    mpirun::output(command.current_dir(folder).arg("w2v").args(arguments.split(' ')))
+}
+
+fn train(folder: &Path, ranks: usize, arguments: &str) -> Output {
+    w2v(folder, ranks, &format!("train --dim 16 --threads 1 {arguments}"))
+}
+
+fn listing(folder: &Path) -> Vec<String> {
+    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
+    let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
+    names.sort();
+    names
+}
+
+#[test]
+fn both_transports_train_the_same_good_vectors() {
+    let folder = folder();
+    let path = |name| folder.path().join(name);
+    let summary = &json_lines(&train(folder.path(), 3, "large.txt --output a.bin --json"))[0];
+    assert!(summary["words_per_s"].as_f64() > Some(0.0) && summary["rounds"].as_u64() > Some(1));
+    assert!(summary["validation_loss"].as_f64().unwrap() < summary["first_loss"].as_f64().unwrap());
+
+    let output = train(folder.path(), PLAIN, "large.txt --output b.txt --ranks 3");
+    assert!(stderr(&output).contains("words a second, loss") && stderr(&output).contains(" left"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("320 × 16, in b.txt"));
+    assert!(
+        fs::read_to_string(path("b.txt")).is_ok() && fs::read_to_string(path("a.bin")).is_err()
+    );
+
+    let [a, b] = ["a.bin", "b.txt"].map(|name| Vectors::read(&path(name), usize::MAX).unwrap());
+    assert!(a == b);
+    let words = a.words().iter().enumerate().map(|(at, word)| (word.as_str(), a.vector(at)));
+    assert!(topic_accuracy(&Vec::from_iter(words)) > 0.97);
+
+    fs::write(path("pairs"), "a0 a1 9\nb0 b1 9\na0 b0 1\nc0 d0 1\nc0 zebra 1\n").unwrap();
+    fs::write(path("questions"), ": all\na0 a1 b0 b1\n").unwrap();
+    let scores = json_lines(&w2v(folder.path(), 2, "eval a.bin pairs questions --json"));
+    assert!(scores[0]["pearson"].as_f64() > Some(0.9) && scores[0]["unknown"] == 1);
+    assert!(scores[1]["kind"] == "analogies" && scores[1]["scored"] == 1);
+}
+
+#[test]
+fn every_run_ends_under_mpirun() {
+    let folder = folder();
+    for (layout, ranks) in [("fused", 5), ("staged", 10)] {
+        for (arguments, reached_target) in [
+            ("large.txt small.txt --epochs 2", false),
+            ("tiny.txt blank.txt --min-count 1", false),
+            ("large.txt large.txt --epochs 1000000 --target-loss 100", true),
+            ("small.txt large.txt --epochs 1 --target-loss 0 --learner-fraction 0.4", false),
+        ] {
+            let arguments = format!("{arguments} --layout {layout} --output v.bin --json");
+            let output = train(folder.path(), ranks, &arguments);
+            let summary = &json_lines(&output)[0];
+            assert_eq!(summary["reached_target"], reached_target, "{arguments}");
+            assert!(summary["rounds"] == 1 || !reached_target, "{arguments}");
+            assert_eq!(stderr(&output).contains("rank 9: learner of "), layout == "staged");
+            fs::remove_file(folder.path().join("v.bin")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_failure_gives_one_message_and_no_file() {
+    let folder = folder();
+    for ranks in [PLAIN, 3] {
+        for (arguments, code, expected) in [
+            ("small.txt --output v --layout staged", 1, "need at least 5 ranks"),
+            ("blank.txt --output v", 1, "the vocabulary is empty"),
+            ("tiny.txt --output v", 1, "occurs 5 times; lower --min-count"),
+            ("large.txt --output v --lr 1e20", 1, "no longer finite; lower --lr"),
+            ("missing.txt --output v", 1, "missing.txt: No such file"),
+            ("large.txt --output no/v --epochs 1000000", 1, "cannot write no/v: No such file"),
+            ("large.txt --output .", 1, "cannot write .: this is a folder"),
+            ("large.txt --output ./large.txt", 1, "it is one of the input files"),
+            ("large.txt --output /dev/full --epochs 1", 1, "cannot write /dev/full: No space"),
+            ("large.txt --output v --window 0", 2, "--window"),
+            ("large.txt --output v --learner-fraction 2", 2, "--learner-fraction"),
+        ] {
+            assert_fails(&train(folder.path(), ranks, arguments), code, expected);
+            assert_eq!(listing(folder.path()), INPUTS);
+        }
+    }
+}
+
+#[test]
+fn an_earlier_file_is_kept_by_a_failure_and_replaced_through_its_link() {
+    let folder = folder();
+    let (earlier, link) = (folder.path().join("earlier"), folder.path().join("link"));
+    fs::write(&earlier, "precious").unwrap();
+    symlink(&earlier, &link).unwrap();
+    assert_fails(&train(folder.path(), PLAIN, "large.txt --output link --lr 1e20"), 1, "diverged");
+    assert_eq!(fs::read_to_string(&earlier).unwrap(), "precious");
+
+    assert!(train(folder.path(), PLAIN, "tiny.txt --output link --min-count 2").status.success());
+    assert!(link.is_symlink() && fs::read_to_string(&earlier).unwrap().starts_with("1 16\none "));
+}

@@ -1,0 +1,55 @@
+//! Four lanes in plain Rust, over Rust's own atomics.
+
+use std::array::from_fn;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::{Registers, TOTALS, Totals};
+use crate::simd::Portable;
+
+type Lanes = [f32; 4];
+
+/// # Safety
+///
+/// As for [`Registers::load_shared`], for as long as the result lives.
+unsafe fn cells<'a>(row: *mut f32, offset: usize) -> &'a [AtomicU32; 4] {
+    // SAFETY: an `AtomicU32` is laid out as a float is.
+    unsafe { &*row.byte_add(offset).cast() }
+}
+
+impl Registers for Portable {
+    type Register = Lanes;
+
+    fn fill(self, value: f32) -> Lanes {
+        [value; 4]
+    }
+
+    fn plus(self, a: Lanes, b: Lanes) -> Lanes {
+        from_fn(|lane| a[lane] + b[lane])
+    }
+
+    fn times(self, a: Lanes, b: Lanes) -> Lanes {
+        from_fn(|lane| a[lane] * b[lane])
+    }
+
+    fn times_plus(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes {
+        from_fn(|lane| a[lane] * b[lane] + c[lane])
+    }
+
+    fn totals(self, registers: [Lanes; TOTALS]) -> Totals {
+        from_fn(|at| registers.get(at).map_or(0.0, |[a, b, c, d]| (a + b) + (c + d)))
+    }
+
+    unsafe fn load_shared(self, row: *mut f32, offset: usize) -> Lanes {
+        // SAFETY: the caller's duties are the same.
+        unsafe { cells(row, offset) }.each_ref().map(|cell| f32::from_bits(cell.load(Relaxed)))
+    }
+
+    unsafe fn store_shared(self, row: *mut f32, offset: usize, value: Lanes) {
+        // SAFETY: the caller's duties are the same.
+        for (cell, lane) in unsafe { cells(row, offset) }.iter().zip(value) {
+            cell.store(lane.to_bits(), Relaxed);
+        }
+    }
+
+    fn prefetch_to_write(self, _row: *mut f32, _offset: usize) {}
+}

@@ -1,0 +1,110 @@
+//! The 8 lanes of AVX2, and the 16 of AVX-512.
+
+use std::arch::asm;
+use std::arch::x86_64::*;
+
+use super::{Registers, TOTALS, Totals};
+use crate::simd::{Avx2, Avx512, intrinsics};
+
+/// The methods that differ between the two in their kind of register alone.
+macro_rules! shared_memory {
+    ($feature:literal, $class:ident, $register:ty) => {
+        #[inline(always)]
+        unsafe fn load_shared(self, row: *mut f32, offset: usize) -> $register {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn load(row: *mut f32, offset: usize) -> $register {
+                let value;
+                // SAFETY: the caller vouches for the memory.
+                unsafe {
+                    asm!(
+                        "vmovups {}, [{} + {}]", out($class) value, in(reg) row, in(reg) offset,
+                        options(readonly, nostack, preserves_flags),
+                    );
+                }
+                value
+            }
+            // SAFETY: `self` proves the feature, and the caller vouches for the memory.
+            unsafe { load(row, offset) }
+        }
+
+        #[inline(always)]
+        unsafe fn store_shared(self, row: *mut f32, offset: usize, value: $register) {
+            #[inline]
+            #[target_feature(enable = $feature)]
+            unsafe fn store(row: *mut f32, offset: usize, value: $register) {
+                // SAFETY: the caller vouches for the memory.
+                unsafe {
+                    asm!(
+                        "vmovups [{} + {}], {}", in(reg) row, in(reg) offset, in($class) value,
+                        options(nostack, preserves_flags),
+                    );
+                }
+            }
+            // SAFETY: `self` proves the feature, and the caller vouches for the memory.
+            unsafe { store(row, offset, value) }
+        }
+
+        #[inline(always)]
+        fn prefetch_to_write(self, row: *mut f32, offset: usize) {
+            // SAFETY: a prefetch never faults, and processors without this one skip it.
+            unsafe {
+                asm!(
+                    "prefetchw [{} + {}]", in(reg) row, in(reg) offset,
+                    options(readonly, nostack, preserves_flags),
+                );
+            }
+        }
+    };
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn totals([a, b, c, d, e, f]: [__m256; TOTALS]) -> Totals {
+    // Two shuffles and an addition, because `vhaddps` is slower on most processors.
+    let add_pairs =
+        |x, y| _mm256_add_ps(_mm256_shuffle_ps::<0x88>(x, y), _mm256_shuffle_ps::<0xdd>(x, y));
+    let first = add_pairs(add_pairs(a, b), add_pairs(c, d));
+    let last = add_pairs(add_pairs(e, f), add_pairs(e, f));
+    let crossed = _mm256_permute2f128_ps::<0x21>(first, last);
+    // SAFETY: both types are eight floats.
+    unsafe { std::mem::transmute(_mm256_add_ps(crossed, _mm256_blend_ps::<0xf0>(first, last))) }
+}
+
+#[inline]
+#[target_feature(enable = "avx512f,avx512dq")]
+fn add_halves(register: __m512) -> __m256 {
+    _mm256_add_ps(_mm512_castps512_ps256(register), _mm512_extractf32x8_ps::<1>(register))
+}
+
+impl Registers for Avx2 {
+    type Register = __m256;
+
+    intrinsics! {
+        fn fill(value: f32) -> __m256 { _mm256_set1_ps(value) }
+        fn plus(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn times(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+        fn times_plus(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
+        fn totals(registers: [__m256; TOTALS]) -> Totals { totals(registers) }
+    }
+    shared_memory!("avx2", ymm_reg, __m256);
+}
+
+impl<const VNNI: bool> Registers for Avx512<VNNI> {
+    type Register = __m512;
+
+    intrinsics! {
+        fn fill(value: f32) -> __m512 { _mm512_set1_ps(value) }
+        fn plus(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn times(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
+        fn times_plus(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
+        fn totals(registers: [__m512; TOTALS]) -> Totals {
+            let mut halved = [_mm256_setzero_ps(); TOTALS];
+            for (halved, register) in halved.iter_mut().zip(registers) {
+                *halved = add_halves(register);
+            }
+            totals(halved)
+        }
+    }
+    shared_memory!("avx512f", zmm_reg, __m512);
+}

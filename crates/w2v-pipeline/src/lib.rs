@@ -1,0 +1,53 @@
+//! word2vec across ranks: skip-gram and CBOW with negative sampling, vector files, and their scores.
+//!
+//! A chain of a tokenizer, a filterer and a batcher turns text into batches. Learners train on
+//! those, each on its own copy of the model, and merge their changes in rounds that a dispatcher
+//! runs. The [`Layout`] says which ranks play which of these roles.
+//!
+//! ```
+//! use convoy_w2v_pipeline::{Options, train};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let corpus = folder.path().join("corpus.txt");
+//! std::fs::write(&corpus, "The cat sat on the mat.\nThe dog sat on the rug.\n".repeat(100))?;
+//!
+//! let mut options = Options::default();
+//! options.dim = 16.try_into()?;
+//! let results = comm::threads::Job::new(2.try_into()?).run(|comm| {
+//!     let mut pool = sched::Pool::new(std::num::NonZeroUsize::MIN).expect("it starts no thread");
+//!     train(comm, &mut pool, &[&corpus], &options, |_event| ())
+//! })?;
+//!
+//! let trained = results[0].as_ref().expect("rank 0 gets the result");
+//! assert_eq!(trained.vectors.words()[0], "the");
+//! assert_eq!(trained.vectors.vector(0).len(), 16);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod agreement;
+mod chain;
+mod dispatcher;
+mod error;
+mod eval;
+mod held_out;
+mod layout;
+mod learning;
+mod merge;
+mod options;
+mod plan;
+mod protocol;
+mod report;
+mod seed;
+mod text;
+mod training;
+mod vectors;
+mod vocabulary;
+
+pub use error::Error;
+pub use eval::{AnalogyScore, Evaluator, PairScore, Score, Section, TestSet};
+pub use layout::{Layout, Role};
+pub use options::{Merge, Mode, Options, Tokenizer};
+pub use plan::Plan;
+pub use report::{Event, Progress, Summary, Trained};
+pub use training::train;
+pub use vectors::{Format, Vectors};

@@ -1,0 +1,84 @@
+//! A rough picture of how the loss curves around a row, which tells when a sum would overshoot.
+//!
+//! Every step pushes an input along the direction that all outputs share, and an output along that
+//! of the inputs. So the loss is far steeper there than anywhere else. How steep goes with the
+//! square of those vectors' length: at the start it is flat, and later a few steps reach its floor.
+
+use super::TILE_WORDS;
+use super::rule::{Slope, dot};
+use super::schedule::Schedule;
+use crate::learning::Model;
+use crate::{Mode, Options, Plan};
+
+/// The mean of so many words' vectors is near enough to that of the text.
+const SAMPLE_WORDS: usize = 128;
+/// The logistic function's greatest slope, times about a quarter of a vector's squared length,
+/// which is what lies along the shared direction.
+const CURVATURE_OF_A_PAIR: f32 = 0.25 * 0.25;
+
+pub(super) struct Curvature {
+    /// Spread evenly over the text, so a frequent word may be here twice.
+    sample: Vec<usize>,
+    /// For each tile, the pairs that one learner trains a row in, from one merge to the next.
+    pairs: Vec<f32>,
+    /// For an input row, and for an output row.
+    sides: [Side; 2],
+}
+
+#[derive(Clone)]
+struct Side {
+    axis: Vec<f32>,
+    /// The share of the way to the floor that one pair's step goes.
+    reach: f32,
+}
+
+impl Curvature {
+    pub(super) fn new(
+        kept_counts: &[f64],
+        schedule: &Schedule,
+        options: &Options,
+        plan: &Plan,
+    ) -> Self {
+        let spacing = kept_counts.iter().sum::<f64>() / SAMPLE_WORDS as f64;
+        let (mut sample, mut passed) = (Vec::new(), spacing / 2.0);
+        for (word, count) in kept_counts.iter().enumerate() {
+            passed += count;
+            sample.resize((passed / spacing) as usize, word);
+        }
+
+        let outputs = f64::from(options.negative.get()) + 1.0;
+        let pairs_an_occurrence = match options.mode {
+            Mode::SkipGram => outputs * (f64::from(options.window.get()) + 1.0),
+            Mode::Cbow => outputs,
+        };
+        let pairs = kept_counts.iter().step_by(TILE_WORDS).enumerate().map(|(tile, count)| {
+            let epochs = schedule.period(tile) as f64 / plan.rounds_an_epoch;
+            ((count * epochs / plan.trainers as f64).max(1.0) * pairs_an_occurrence) as f32
+        });
+        let side = Side { axis: vec![0.0; options.dim.get().into()], reach: 0.0 };
+        Self { sample, pairs: pairs.collect(), sides: [side.clone(), side] }
+    }
+
+    pub(super) fn update(&mut self, model: &mut Model, rate: f32) {
+        let (row_len, dim) = (model.vectors.stride(), model.dim);
+        let values = model.vectors.values_mut();
+        for (Side { axis, reach }, other_side) in self.sides.iter_mut().zip([1, 0]) {
+            let mut squares = 0.0;
+            axis.fill(0.0);
+            for word in &self.sample {
+                let row = &values[(2 * word + other_side) * row_len..][..dim];
+                axis.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+                squares += dot(row, row);
+            }
+            *reach = rate * CURVATURE_OF_A_PAIR * squares / self.sample.len() as f32;
+            let square = dot(axis, axis);
+            let factor = if square.is_normal() { square.sqrt().recip() } else { 0.0 };
+            axis.iter_mut().for_each(|value| *value *= factor);
+        }
+    }
+
+    pub(super) fn slope(&self, tile: usize, row: usize) -> Slope<'_> {
+        let Side { axis, reach } = &self.sides[row % 2];
+        Slope { axis, descended: (reach * self.pairs[tile]).min(1.0) }
+    }
+}

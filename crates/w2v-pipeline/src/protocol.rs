@@ -1,0 +1,79 @@
+//! Every message of a run, after the collectives that count the vocabulary.
+//!
+//! **Along a chain**, a stage sends [`MORE`] upstream for each item that it has room for, and gets
+//! exactly one answer to each: an item, or an empty message if none is left. When it wants no more,
+//! for whatever reason, it sends [`ENOUGH`], and takes the answers that it is still owed. A stage
+//! ends once all of its consumers have had enough. So nothing is ever sent unasked or left unread.
+//!
+//! **In the rounds**, each learner first sends a [`Report`]. From then on the dispatcher sends every
+//! learner an [`Order`], and each answers with a report, until the order is to stop. In the staged
+//! layout, the first learner then sends the vectors.
+//!
+//! **In a merge**, every learner sends each owner its changes to that owner's rows, and each owner
+//! sends every learner the merged changes. All learners know the owners from the round's number.
+
+use bytemuck::{Pod, Zeroable};
+use comm::Tag;
+
+pub(crate) const DEMAND: Tag<u8> = Tag::new(200);
+pub(crate) const WORDS: Tag<u8> = Tag::new(201);
+pub(crate) const IDS: Tag<u32> = Tag::new(202);
+pub(crate) const BATCH: Tag<u32> = Tag::new(203);
+pub(crate) const ORDER: Tag<Order> = Tag::new(204);
+pub(crate) const REPORT: Tag<Report> = Tag::new(205);
+pub(crate) const VECTORS: Tag<f32> = Tag::new(206);
+/// Of a merge that the learners wait for.
+pub(crate) const AT_ONCE: MergeTags = MergeTags { changes: Tag::new(207), merged: Tag::new(208) };
+/// Of a merge that goes on while they train.
+pub(crate) const MEANWHILE: MergeTags = MergeTags { changes: Tag::new(209), merged: Tag::new(210) };
+
+pub(crate) const MORE: u8 = 0;
+pub(crate) const ENOUGH: u8 = 1;
+
+#[derive(Clone, Copy)]
+pub(crate) struct MergeTags {
+    pub changes: Tag<u16>,
+    pub merged: Tag<u16>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Task(u32);
+
+impl Task {
+    /// Train a round's batches, and merge.
+    pub(crate) const TRAIN: Self = Self(0);
+    /// Only merge.
+    pub(crate) const SIT_OUT: Self = Self(1);
+    /// Merge all that is outstanding, so that every learner has the same model, and check it.
+    pub(crate) const SETTLE: Self = Self(2);
+    pub(crate) const STOP: Self = Self(3);
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Order {
+    pub task: Task,
+    /// How many learners train in this round.
+    pub trainers: u32,
+    /// By all learners, before this round.
+    pub words_trained: u64,
+}
+
+/// The counts are a learner's own, since the start.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Report {
+    /// Of the text, before any was dropped.
+    pub words_read: u64,
+    pub words_trained: u64,
+    /// The trained words that had a neighbour.
+    pub windows: u64,
+    pub bytes_sent: u64,
+    /// The sum over this learner's share of the held-out windows.
+    pub loss: f64,
+    /// 1 or 0.
+    pub has_input: u32,
+    /// 1 if settling found a weight that is not finite.
+    pub has_diverged: u32,
+}

@@ -1,0 +1,61 @@
+//! Words with their vectors, and word2vec's two file formats.
+
+mod read;
+mod write;
+
+use std::path::Path;
+
+/// Words with their vectors, most frequent first.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Vectors {
+    words: Vec<String>,
+    dim: usize,
+    values: Vec<f32>,
+}
+
+/// Both formats start with a line that holds the number of words and the length of a vector. Each
+/// word then has its UTF-8, a space, its vector and a line feed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A vector is little-endian 32-bit floats.
+    Binary,
+    /// A vector is decimal numbers between spaces, each of which reads back exactly.
+    Text,
+}
+
+impl Format {
+    /// Binary for the extension `.bin`, and text for any other.
+    pub fn for_path(path: &Path) -> Self {
+        match path.extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("bin") => Self::Binary,
+            _ => Self::Text,
+        }
+    }
+}
+
+impl Vectors {
+    pub(crate) fn new(words: Vec<String>, dim: usize, values: Vec<f32>) -> Self {
+        assert_eq!(words.len() * dim, values.len());
+        Self { words, dim, values }
+    }
+
+    /// The words, in the order of their vectors.
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// The length of a vector.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// The vector of the word at `index`.
+    ///
+    /// # Panics
+    ///
+    /// If there are not so many words.
+    pub fn vector(&self, index: usize) -> &[f32] {
+        &self.values[index * self.dim..][..self.dim]
+    }
+}

@@ -1,0 +1,151 @@
+//! Reads vector files. The contents tell the format, and no count in them is trusted with memory.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8};
+
+use super::Vectors;
+use crate::Error;
+use crate::text::{decode, refuse_packed};
+
+/// Enough for the header and the first line of the longest vectors.
+const HEAD_BYTES: u64 = 2 << 20;
+const LONGEST_WORD: u64 = 1 << 16;
+
+#[derive(Clone, Copy)]
+struct Header {
+    words: usize,
+    dim: usize,
+}
+
+impl Vectors {
+    /// Reads the first `most_words` of a file in either [`Format`](super::Format), whatever its
+    /// name. A text file may lack its first line, as GloVe's do.
+    pub fn read(path: &Path, most_words: usize) -> Result<Self, Error> {
+        File::open(path).and_then(|file| read(file, most_words)).map_err(|e| Error::file(path, e))
+    }
+}
+
+fn read(mut file: File, most_words: usize) -> io::Result<Vectors> {
+    let mut head = Vec::new();
+    file.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    refuse_packed(&head).map_err(io::Error::other)?;
+    match Encoding::for_bom(&head) {
+        Some((encoding, mark)) if encoding == UTF_8 => _ = head.drain(..mark),
+        Some((encoding, _)) => {
+            file.read_to_end(&mut head)?;
+            head = encoding.decode(&head).0.into_owned().into_bytes();
+        }
+        None => {}
+    }
+    let mut lines = head.split(is_line_end).filter(|line| !line.trim_ascii().is_empty());
+    let header = Header::parse(lines.next().ok_or(io::Error::other("the file is empty"))?);
+    let is_text = header.zip(lines.next()).is_some_and(|(header, line)| {
+        parse_line(&decode(line), &mut Vec::new()).is_ok_and(|(_, dim)| dim == header.dim)
+    });
+    let looks_binary =
+        head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
+            || str::from_utf8(&head).is_err_and(|error| error.error_len().is_some());
+
+    let input = BufReader::new(head.as_slice().chain(file));
+    let vectors = match header {
+        Some(header) if looks_binary && !is_text => read_binary(input, header, most_words)?,
+        _ => read_text(input, header, most_words)?,
+    };
+    if let Some(at) = vectors.values.iter().position(|value| !value.is_finite()) {
+        let word = &vectors.words[at / vectors.dim];
+        return Err(io::Error::other(format!("the vector of {word:?} is not finite")));
+    }
+    match header.map(|header| header.words) {
+        Some(words) if vectors.words.len() < words.min(most_words) => Err(io::Error::other(
+            format!("the file is cut off: it holds {} of its {words} words", vectors.words.len()),
+        )),
+        _ => Ok(vectors),
+    }
+}
+
+impl Header {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut numbers = str::from_utf8(line).ok()?.split_whitespace().map(|n| n.parse().ok());
+        match (numbers.next()??, numbers.next()??, numbers.next()) {
+            (words, dim @ 1.., None) => Some(Self { words, dim }),
+            _ => None,
+        }
+    }
+}
+
+/// Stops quietly at a cut, which the caller finds from the number of words.
+fn read_binary(mut input: impl BufRead, header: Header, most_words: usize) -> io::Result<Vectors> {
+    let mut vectors = Vectors { words: Vec::new(), dim: header.dim, values: Vec::new() };
+    let vector_bytes = (header.dim as u64).saturating_mul(4);
+    let (mut word, mut vector) = (Vec::new(), Vec::new());
+    input.skip_until(b'\n')?;
+    while vectors.words.len() < header.words.min(most_words) {
+        word.clear();
+        vector.clear();
+        input.by_ref().take(LONGEST_WORD).read_until(b' ', &mut word)?;
+        if input.by_ref().take(vector_bytes).read_to_end(&mut vector)? as u64 != vector_bytes {
+            break;
+        }
+        // gensim leaves out the line feed after a vector, and word2vec writes it.
+        vectors.words.push(decode(word.trim_ascii()).into_owned());
+        vectors.values.extend(vector.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+    }
+    Ok(vectors)
+}
+
+fn read_text(
+    mut input: impl BufRead,
+    header: Option<Header>,
+    most_words: usize,
+) -> io::Result<Vectors> {
+    let (mut words, mut values, mut line) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut dim, mut header_is_next) = (header.map(|header| header.dim), header.is_some());
+    while words.len() < most_words && next_line(&mut input, &mut line)? {
+        if line.trim_ascii().is_empty() || std::mem::take(&mut header_is_next) {
+            continue;
+        }
+        let damaged = |cause| match (header, words.len()) {
+            (None, 0) => io::Error::other("this is no file of word vectors"),
+            (_, before) => io::Error::other(format!("vector {}: {cause}", before + 1)),
+        };
+        let line = decode(&line);
+        let (word, len) = parse_line(&line, &mut values).map_err(damaged)?;
+        match *dim.get_or_insert(len) {
+            dim if dim == len && len > 0 => words.push(word.to_owned()),
+            dim => return Err(damaged(format!("it has {len} numbers, and should have {dim}"))),
+        }
+    }
+    Ok(Vectors { words, dim: dim.unwrap_or(1), values })
+}
+
+/// Appends the line's numbers to `values`, and returns its word and their count.
+fn parse_line<'a>(line: &'a str, values: &mut Vec<f32>) -> Result<(&'a str, usize), String> {
+    let (mut fields, before) = (line.split_ascii_whitespace(), values.len());
+    let word = fields.next().unwrap_or_default();
+    for field in fields {
+        values.push(field.parse().map_err(|_| format!("\"{:.20}\" is no number", field))?);
+    }
+    Ok((word, values.len() - before))
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+/// False at the end of the input.
+fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
+    line.clear();
+    while (line.len() as u64) < HEAD_BYTES {
+        let buffer = input.fill_buf()?;
+        let (len, end) = (buffer.len(), buffer.iter().position(is_line_end));
+        line.extend_from_slice(&buffer[..end.unwrap_or(len)]);
+        input.consume(end.map_or(len, |end| end + 1));
+        if end.is_some() || len == 0 {
+            return Ok(len > 0 || !line.is_empty());
+        }
+    }
+    Err(io::Error::other("this is no file of word vectors: it has a line of over 2 MB"))
+}

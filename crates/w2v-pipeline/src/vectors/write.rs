@@ -1,0 +1,50 @@
+//! Writes vector files.
+
+use std::io::{self, Write};
+
+use sched::Pool;
+
+use super::{Format, Vectors};
+
+/// The values that one thread spells at a time.
+const PIECE_VALUES: usize = 16 << 10;
+const PIECES_FOR_A_THREAD: usize = 8;
+
+impl Vectors {
+    /// Writes a file that gensim's `load_word2vec_format` reads. `output` needs no buffer.
+    pub fn write(&self, mut output: impl Write, format: Format, pool: &mut Pool) -> io::Result<()> {
+        output.write_all(format!("{} {}\n", self.words.len(), self.dim).as_bytes())?;
+        let piece_words = PIECE_VALUES.div_ceil(self.dim);
+        let firsts = Vec::from_iter((0..self.words.len()).step_by(piece_words));
+        for firsts in firsts.chunks(PIECES_FOR_A_THREAD * pool.threads()) {
+            let pieces = pool.map(firsts, |&first| {
+                let mut bytes = Vec::new();
+                for index in first..self.words.len().min(first + piece_words) {
+                    self.spell(index, format, &mut bytes);
+                }
+                bytes
+            });
+            pieces.iter().try_for_each(|piece| output.write_all(piece))?;
+        }
+        output.flush()
+    }
+
+    fn spell(&self, index: usize, format: Format, bytes: &mut Vec<u8>) {
+        bytes.extend_from_slice(self.words[index].as_bytes());
+        let vector = self.vector(index).iter();
+        match format {
+            Format::Binary => {
+                bytes.push(b' ');
+                bytes.extend(vector.flat_map(|value| value.to_le_bytes()));
+            }
+            Format::Text => {
+                let mut digits = zmij::Buffer::new();
+                for &value in vector {
+                    bytes.push(b' ');
+                    bytes.extend_from_slice(digits.format(value).as_bytes());
+                }
+            }
+        }
+        bytes.push(b'\n');
+    }
+}
