@@ -2,6 +2,7 @@
 #![expect(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod corpus;
 mod crate_graph;
 mod lint;
 mod process;
@@ -18,11 +19,11 @@ use crate::process::{Run, cargo, mpirun};
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  demo         set up, build, and answer a prompt on two ranks under mpirun
+  demo         set up, build, and on two ranks answer a prompt and train word vectors
   test         set up, and run every test; further arguments go to `cargo test`
   build        set up, and build the release binary
   lint         check formatting, clippy, rustdoc, the crate graph and the Python scripts
-  bench [JOB]  run Convoy and its peers in turn; JOB is llm, comm or sched
+  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -59,12 +60,23 @@ fn wrong_usage() -> ExitCode {
 
 fn demo() -> Result<()> {
     let convoy = build()?;
-    let model = "HuggingFaceTB/SmolLM2-135M-Instruct";
-    mpirun(2)
-        .args(["--bind-to", "none"])
-        .arg(convoy)
-        .args(["generate", "--model", model, "--prompt", "Why is the sky blue?"])
-        .run()
+    let on_two_ranks = |arguments: &str| {
+        let mut command = mpirun(2);
+        command.args(["--bind-to", "none"]).arg(&convoy).args(arguments.split(' '));
+        command
+    };
+    on_two_ranks("generate --model HuggingFaceTB/SmolLM2-135M-Instruct")
+        .args(["--prompt", "Why is the sky blue?"])
+        .run()?;
+    if !corpus::can_be_made() {
+        eprintln!(
+            "word vectors are NOT shown: their text comes from Debian's packages, by apt-get"
+        );
+        return Ok(());
+    }
+    let text = corpus::corpus()?.shuffled;
+    let vectors = target()?.join("vectors.bin");
+    on_two_ranks("w2v train --sample 1e-4 --lr 0.05").arg(text).arg("--output").arg(vectors).run()
 }
 
 fn test(arguments: &[&str]) -> Result<()> {

@@ -3,6 +3,7 @@
 mod comm;
 mod llama_cpp;
 mod llm;
+mod w2v;
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +17,8 @@ use crate::{build, target};
 
 type Job = fn() -> Result<()>;
 
-pub const JOBS: &[(&str, Job)] = &[("sched", sched), ("comm", comm::run), ("llm", llm::run)];
+pub const JOBS: &[(&str, Job)] =
+    &[("sched", sched), ("comm", comm::run), ("llm", llm::run), ("w2v", w2v::run)];
 
 const THREADS: &str = "2";
 

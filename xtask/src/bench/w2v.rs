@@ -1,0 +1,114 @@
+//! `convoy w2v train` beside gensim, and on several ranks beside one. Whole processes are timed,
+//! and gensim loads and scores every file.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Reports, THREADS, peers_folder};
+use crate::build;
+use crate::corpus::corpus;
+use crate::process::{Run, mpirun};
+use crate::python::python;
+
+const ROUNDS: usize = 3;
+const SETTINGS: &str = "--dim 100 --window 5 --negative 5 --sample 1e-4 --epochs 5 --lr 0.05";
+const GENSIM: &str = "xtask/peers/gensim_w2v.py";
+
+#[derive(Clone, Copy)]
+enum Program {
+    Gensim,
+    Convoy,
+    /// Of one thread each.
+    ConvoyOnRanks(usize),
+}
+
+struct Job {
+    program: Program,
+    mode: &'static str,
+    min_count: &'static str,
+}
+
+pub fn run() -> Result<()> {
+    let bench = Bench { convoy: build()?, vectors: peers_folder()?.join("vectors.bin") };
+    let corpus = corpus()?;
+    let job = |program, mode| Job { program, mode, min_count: "5" };
+    for mode in ["skipgram", "cbow"] {
+        let jobs = [job(Program::Gensim, mode), job(Program::Convoy, mode)];
+        bench.compare(&format!("{mode}, {THREADS} threads"), &corpus.shuffled, ROUNDS, &jobs)?;
+    }
+    let jobs = [1, 2, 8].map(|ranks| job(Program::ConvoyOnRanks(ranks), "skipgram"));
+    bench.compare("skipgram under mpirun", &corpus.shuffled, ROUNDS, &jobs)?;
+    bench.compare("the same, unshuffled", &corpus.ordered, 1, &jobs)?;
+
+    let tenfold = peers_folder()?.join("tenfold.txt");
+    fs::write(&tenfold, fs::read(&corpus.shuffled)?.repeat(10))?;
+    let jobs = [Job { min_count: "50", ..job(Program::Convoy, "cbow") }];
+    bench.compare("cbow, ten times the text", &tenfold, 1, &jobs)?;
+    Ok(fs::remove_file(tenfold)?)
+}
+
+struct Bench {
+    convoy: PathBuf,
+    vectors: PathBuf,
+}
+
+impl Bench {
+    /// The jobs take turns, with a new seed in each round. Speeds are over the first job's.
+    fn compare(&self, title: &str, text: &Path, rounds: usize, jobs: &[Job]) -> Result<()> {
+        let mut all = Vec::from_iter(jobs.iter().map(|_| Reports(Vec::new())));
+        for round in 1..=rounds {
+            eprintln!("round {round} of {rounds}");
+            for (job, reports) in jobs.iter().zip(&mut all) {
+                reports.0.push(self.measure(job, text, round)?);
+            }
+        }
+        println!("{title:<24} seconds   speed  peak MB  analogies  WordSim-353  SimLex-999");
+        for (job, reports) in jobs.iter().zip(&all) {
+            let name = match job.program {
+                Program::Gensim => "gensim".to_owned(),
+                Program::Convoy => "Convoy".to_owned(),
+                Program::ConvoyOnRanks(ranks) => format!("{ranks} rank(s)"),
+            };
+            let seconds = reports.median("/0/seconds")?;
+            println!(
+                "  {name:<22}{seconds:>8.2}{:>7.2}×{:>9.0}{:>11.3}{:>13.3}{:>12.3}",
+                all[0].median("/0/seconds")? / seconds,
+                reports.median("/0/megabytes")?,
+                reports.median("/1/analogies")?,
+                reports.median("/1/wordsim")?,
+                reports.median("/1/simlex")?,
+            );
+        }
+        Ok(())
+    }
+
+    /// The cost of training, and the scores.
+    fn measure(&self, job: &Job, text: &Path, seed: usize) -> Result<Value> {
+        let mut training = match job.program {
+            Program::Gensim => python()?,
+            Program::Convoy => Command::new(&self.convoy),
+            Program::ConvoyOnRanks(ranks) => mpirun(ranks),
+        };
+        match job.program {
+            Program::Gensim => training.args([GENSIM, "train", "--threads", THREADS]),
+            Program::Convoy => training.args(["w2v", "train", "--threads", THREADS]),
+            Program::ConvoyOnRanks(_) => {
+                training.arg(&self.convoy).args(["w2v", "train", "--threads", "1"])
+            }
+        };
+        training.arg(text).arg("--output").arg(&self.vectors).args(SETTINGS.split(' '));
+        training.args(["--mode", job.mode, "--min-count", job.min_count]);
+        training.args(["--seed", &seed.to_string()]);
+
+        let mut measure = python()?;
+        measure.arg("xtask/peers/measure.py").arg(training.get_program()).args(training.get_args());
+        // Where these are set, they keep OpenBLAS from choosing its best kernels.
+        let cost = measure.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE").json()?;
+        let scores = python()?.args([GENSIM, "score"]).arg(&self.vectors).json()?;
+        Ok(Value::Array(vec![cost, scores]))
+    }
+}
