@@ -8,7 +8,7 @@ use crate::text::read_whole;
 /// A file of analogies or of word pairs.
 ///
 /// An analogy is a line of four words, and a line that starts with `:` names a section. A pair is
-/// two words and a number. Tabs, semicolons, commas or spaces part the fields, and a line that
+/// two words, a number, and maybe more. Tabs, semicolons, commas or spaces part the fields, and a line that
 /// starts with `#` is a comment.
 #[derive(Clone, Debug)]
 pub struct TestSet {
@@ -22,7 +22,7 @@ pub(super) enum Items {
     Pairs(Vec<Pair>),
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(super) struct Questions {
     pub section: String,
     pub questions: Vec<[String; 4]>,
@@ -34,45 +34,41 @@ pub(super) struct Pair {
     pub similarity: f64,
 }
 
-enum Line {
-    Section(String),
-    Analogy([String; 4]),
-    Pair(Pair),
-    Other,
-}
+/// A line's number from 1, and its fields, which are not none.
+struct Line<'a>(usize, Vec<&'a str>);
 
 impl TestSet {
     /// The file is of whichever kind most of its lines are.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = read_whole(path)?;
-        let lines = (1..).zip(text.lines());
-        let lines = Vec::from_iter(lines.filter_map(|(number, line)| Some((number, parse(line)?))));
-        let count = |test: fn(&Line) -> bool| lines.iter().filter(|(_, line)| test(line)).count();
-        let analogies = count(|line| matches!(line, Line::Analogy(_)));
-        let pairs = count(|line| matches!(line, Line::Pair(_)));
-        if analogies.max(pairs) < count(|line| matches!(line, Line::Other)).max(1) {
+        let lines = Vec::from_iter((1..).zip(text.lines()).filter_map(Line::split));
+        let most_are = |test: fn(&Line) -> bool| {
+            let fitting = lines.iter().filter(|line| test(line)).count();
+            fitting > 0
+                && 2 * fitting >= lines.iter().filter(|line| line.section().is_none()).count()
+        };
+        let mut skipped_lines = Vec::new();
+        let items = if most_are(|line| line.pair().is_some()) {
+            skipped_lines
+                .extend(lines.iter().filter(|line| line.pair().is_none()).map(|line| line.0));
+            Items::Pairs(lines.iter().filter_map(Line::pair).collect())
+        } else if most_are(|line| line.analogy().is_some()) {
+            let mut sections = Vec::new();
+            for line in &lines {
+                match (line.section(), line.analogy(), sections.last_mut()) {
+                    (Some(section), ..) => sections.push(Questions { section, questions: vec![] }),
+                    (_, Some(words), Some(section)) => section.questions.push(words),
+                    (_, Some(words), None) => {
+                        sections.push(Questions { section: String::new(), questions: vec![words] });
+                    }
+                    (_, None, _) => skipped_lines.push(line.0),
+                }
+            }
+            Items::Analogies(sections)
+        } else {
             let cause = "expected lines of four words, or of two words and a similarity";
             return Err(Error::file(path, cause));
-        }
-
-        let mut items =
-            if analogies > pairs { Items::Analogies(Vec::new()) } else { Items::Pairs(Vec::new()) };
-        let mut skipped_lines = Vec::new();
-        for (number, line) in lines {
-            match (&mut items, line) {
-                (Items::Pairs(pairs), Line::Pair(pair)) => pairs.push(pair),
-                (Items::Analogies(sections), Line::Section(section)) => {
-                    sections.push(Questions { section, questions: Vec::new() });
-                }
-                (Items::Analogies(sections), Line::Analogy(words)) => match sections.last_mut() {
-                    Some(section) => section.questions.push(words),
-                    None => {
-                        sections.push(Questions { questions: vec![words], ..Default::default() });
-                    }
-                },
-                _ => skipped_lines.push(number),
-            }
-        }
+        };
         Ok(Self { items, skipped_lines })
     }
 
@@ -82,22 +78,27 @@ impl TestSet {
     }
 }
 
-/// `None` for a comment or an empty row.
-fn parse(line: &str) -> Option<Line> {
-    let separator = ['\t', ';', ','].into_iter().find(|&separator| line.contains(separator));
-    let fields = line.split(|c: char| separator.map_or(c.is_whitespace(), |it| it == c));
-    let fields = fields.map(|field| field.trim().trim_matches('"').trim());
-    let fields = Vec::from_iter(fields.filter(|field| !field.is_empty()));
-    let first = fields.first().filter(|first| !first.starts_with('#'))?;
-    if first.starts_with(':') {
-        return Some(Line::Section(fields.join(" ").trim_start_matches([':', ' ']).to_owned()));
+impl<'a> Line<'a> {
+    /// `None` for a comment or an empty row.
+    fn split((number, line): (usize, &'a str)) -> Option<Self> {
+        let separator = ['\t', ';', ','].into_iter().find(|&separator| line.contains(separator));
+        let fields = line.split(|c: char| separator.map_or(c.is_whitespace(), |it| it == c));
+        let fields = fields.map(|field| field.trim().trim_matches('"').trim());
+        let fields = Vec::from_iter(fields.filter(|field| !field.is_empty()));
+        (!fields.first()?.starts_with('#')).then_some(Self(number, fields))
     }
-    let number = |field: &str| field.replace(',', ".").parse().ok().filter(|n: &f64| n.is_finite());
-    Some(match fields[..] {
-        [a, b, last] => number(last).map_or(Line::Other, |similarity| {
-            Line::Pair(Pair { words: [a, b].map(String::from), similarity })
-        }),
-        [a, b, c, d] => Line::Analogy([a, b, c, d].map(String::from)),
-        _ => Line::Other,
-    })
+
+    fn section(&self) -> Option<String> {
+        Some(self.1.join(" ").strip_prefix(':')?.trim_start().to_owned())
+    }
+
+    fn analogy(&self) -> Option<[String; 4]> {
+        Some(<[&str; 4]>::try_from(self.1.as_slice()).ok()?.map(String::from))
+    }
+
+    fn pair(&self) -> Option<Pair> {
+        let [a, b, number] = *self.1.first_chunk()?;
+        let similarity = number.replace(',', ".").parse().ok().filter(|n: &f64| n.is_finite())?;
+        Some(Pair { words: [a, b].map(String::from), similarity })
+    }
 }

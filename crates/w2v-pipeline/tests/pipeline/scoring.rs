@@ -38,6 +38,7 @@ fn pairs_are_scored_however_a_spreadsheet_saved_them() {
     for text in [
         tabs.to_owned(),
         tabs.replace('\t', " "),
+        tabs.replace('\n', "\tanother column\n"),
         tabs.replace('\t', ",").replace("man,k", "\"man\",k") + ",,\n",
         tabs.replace('\t', ";").replace('.', ",").replace("# a comment", "Word 1;Word 2;Mean"),
     ] {
