@@ -6,12 +6,17 @@ use cpu_kernels::{Window, Windows};
 use rand::Rng;
 
 use super::negatives::Negatives;
-use crate::Options;
 use crate::chain::Occurrence;
 use crate::seed::Seed;
+use crate::{Mode, Options};
 
 /// The words that one thread takes at a time: some tens of microseconds of work.
 pub(super) const PIECE_WORDS: usize = 256;
+/// CBOW does little with each negative, and would wait for their rows to come from memory. So one
+/// draw serves up to so many windows. Skip-gram is bound by arithmetic, and would gain nothing.
+const CBOW_USES_OF_A_DRAW: usize = 3;
+/// Those windows are so far apart that they share few words, and yet the row stays in the cache.
+const REUSE_LAG: usize = 8;
 
 pub(super) fn pieces(centres: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     let end = centres.end;
@@ -21,14 +26,20 @@ pub(super) fn pieces(centres: Range<usize>) -> impl Iterator<Item = Range<usize>
 pub(super) struct WindowMaker {
     negatives: Negatives,
     negatives_each: usize,
+    fresh_negatives: usize,
     most_reach: usize,
 }
 
 impl WindowMaker {
     pub(super) fn new(counts: &[u64], options: &Options) -> Self {
+        let negatives_each = usize::from(options.negative.get());
         Self {
             negatives: Negatives::new(counts),
-            negatives_each: options.negative.get().into(),
+            negatives_each,
+            fresh_negatives: match options.mode {
+                Mode::SkipGram => negatives_each,
+                Mode::Cbow => negatives_each.div_ceil(CBOW_USES_OF_A_DRAW),
+            },
             most_reach: options.window.get().into(),
         }
     }
@@ -65,8 +76,79 @@ impl WindowMaker {
                 }
             }));
         }
-        made.negatives.clear();
-        let draws = 0..made.windows.len() * self.negatives_each;
-        made.negatives.extend(draws.map(|_| self.negatives.pick(random.next_u64()).0));
+        self.draw_negatives(made, &mut random);
+    }
+
+    /// What a window does not draw, it takes from the first negatives of an earlier window.
+    fn draw_negatives(&self, made: &mut Windows, random: &mut impl Rng) {
+        let (each, fresh) = (self.negatives_each, self.fresh_negatives);
+        let (negatives, lag) = (&mut made.negatives, REUSE_LAG * each);
+        negatives.resize(made.windows.len() * each, 0);
+        for start in (0..negatives.len()).step_by(each) {
+            let drawn = if start < lag { each } else { fresh };
+            negatives[start..start + drawn].fill_with(|| self.negatives.pick(random.next_u64()).0);
+            for at in start + drawn..start + each {
+                negatives[at] = negatives[at - lag - fresh];
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use test_support::seeded;
+
+    use super::*;
+    use crate::seed::Purpose;
+    use crate::vocabulary::WordId;
+
+    /// Word `n` stands at place `n`, so a window's words tell where it lies.
+    fn make(line_starts: &[bool], centres: Range<usize>, options: &Options) -> Windows {
+        let text = (0..).zip(line_starts).map(|(at, &starts)| Occurrence::new(WordId(at), starts));
+        let (seed, mut made) = (Seed::new(1, Purpose::Windows), Windows::default());
+        let maker = WindowMaker::new(&vec![1; 1 << 16], options);
+        maker.make(&Vec::from_iter(text), centres, seed, &mut made);
+        made
+    }
+
+    proptest! {
+        #![proptest_config(seeded(100))]
+
+        #[test]
+        fn windows_reach_equally_far_both_ways_up_to_their_lines_ends(
+            line_starts in prop::collection::vec(prop::bool::weighted(0.2), 60),
+            first in 0..30_usize,
+            len in 0..30_usize,
+            most_reach in 1..7_u16,
+        ) {
+            let options = Options { window: most_reach.try_into().unwrap(), ..Options::default() };
+            let made = make(&line_starts, first..first + len, &options);
+            let line_of = |at: usize| {
+                let start = (0..=at).rfind(|&at| line_starts[at]).unwrap_or(0);
+                start..(at + 1..60).find(|&at| line_starts[at]).unwrap_or(60)
+            };
+            let centres = Vec::from_iter((first..first + len).filter(|&at| line_of(at).len() > 1));
+            prop_assert_eq!(made.windows.len(), centres.len());
+            for (window, centre) in made.windows.iter().zip(centres) {
+                let place = |at: u32| made.text[at as usize] as usize;
+                let (found, line) = (place(window.start)..place(window.end - 1) + 1, line_of(centre));
+                let with = |reach: usize| {
+                    centre.saturating_sub(reach).max(line.start)..line.end.min(centre + reach + 1)
+                };
+                prop_assert_eq!(place(window.centre), centre);
+                prop_assert!((1..=most_reach.into()).any(|reach| with(reach) == found));
+            }
+        }
+    }
+
+    #[test]
+    fn only_cbow_uses_a_drawn_negative_again() {
+        for (mode, most_uses) in [(Mode::SkipGram, 1), (Mode::Cbow, 3)] {
+            let made = make(&[false; 30], 0..30, &Options { mode, ..Options::default() });
+            let uses = |word| made.negatives.iter().filter(|&other| other == word).count();
+            assert_eq!(made.negatives.len(), 30 * 5);
+            assert_eq!(made.negatives.iter().map(uses).max(), Some(most_uses));
+        }
     }
 }
