@@ -3,9 +3,9 @@
 //! word2vec's training steps.
 //!
 //! Every call runs on the calling thread, on a piece of work that is small enough to schedule.
-//! On one [`Isa`], **a product row's result depends on that row alone**, bit for bit: not on how many rows
-//! share the call, nor on how the work is cut up. The vector lanes of a product span different
-//! outputs, so each output is one sum, taken in the order of its inputs.
+//! On one [`Isa`], **a product row's result depends on that row alone**, bit for bit: not on how
+//! many rows share the call, nor on how the work is cut up. The vector lanes of a product span
+//! different outputs, so each output is one sum, taken in the order of its inputs.
 //!
 //! ```
 //! use convoy_cpu_kernels::{Arena, Isa, PANEL_ROWS, WeightFormat, Weights};

@@ -79,7 +79,8 @@ impl Plain {
     fn step(&mut self, predictor: Predictor, inputs: &[usize], outputs: &[(usize, f64)]) {
         let before = self.clone();
         for (at, (x, rows)) in before.predictors(predictor, inputs).into_iter().enumerate() {
-            // An input that comes twice has moved by the time that the outputs take its second step.
+            // An input that comes twice has moved by the time that the outputs take its second
+            // step.
             let moved = if predictor == Predictor::EachWord { &self.0[inputs[at]] } else { &x };
             let moved = moved.clone();
             for (lane, &(output, label)) in outputs.iter().enumerate() {
@@ -135,14 +136,17 @@ proptest! {
         end.train(predictor, &windows);
         for isa in Isa::available() {
             let mut vectors = packed(&start);
-            let (loss, expected) = (vectors.loss(isa, predictor, &windows), start.loss(predictor, &windows));
-            prop_assert!((loss - expected).abs() < 1e-4 * expected.max(1.0), "{isa}: {loss}, {expected}");
+            let loss = vectors.loss(isa, predictor, &windows);
+            let expected = start.loss(predictor, &windows);
+            let error = (loss - expected).abs() / expected.max(1.0);
+            prop_assert!(error < 1e-4, "{isa}: {loss}, {expected}");
 
             vectors.train(isa, predictor, &windows, RATE as f32);
             let stride = vectors.stride();
             for (row, expected) in vectors.values_mut().chunks(stride).zip(&end.0) {
                 for (&value, expected) in row.iter().zip(expected) {
-                    prop_assert!((f64::from(value) - expected).abs() < 3e-3, "{isa}: {value}, {expected}");
+                    let error = (f64::from(value) - expected).abs();
+                    prop_assert!(error < 3e-3, "{isa}: {value}, {expected}");
                 }
                 prop_assert!(row[dim..].iter().all(|&padding| padding == 0.0));
             }

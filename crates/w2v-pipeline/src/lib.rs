@@ -1,4 +1,4 @@
-//! word2vec across ranks: skip-gram and CBOW with negative sampling, vector files, and their scores.
+//! word2vec across ranks: skip-gram and CBOW with negative sampling, vector files and scores.
 //!
 //! A chain of a tokenizer, a filterer and a batcher turns text into batches. Learners train on
 //! those, each on its own copy of the model, and merge their changes in rounds that a dispatcher

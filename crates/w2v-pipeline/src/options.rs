@@ -14,7 +14,8 @@ pub struct Options {
     pub mode: Mode,
     /// The length of a vector.
     pub dim: NonZeroU16,
-    /// The most words on each side of a window's centre. Each window draws its own reach, from 1 up.
+    /// The most words on each side of a window's centre. Each window draws its own reach, from 1
+    /// up.
     pub window: NonZeroU16,
     /// The words drawn at random for each window, to be told from its centre.
     pub negative: NonZeroU16,
@@ -37,7 +38,8 @@ pub struct Options {
     pub merge: Merge,
     /// The share of the learners that train in a round. At least one does.
     pub learner_fraction: f64,
-    /// The batches that each of them trains. `None` suits the text, the vocabulary and the learners.
+    /// The batches that each of them trains. `None` suits the text, the vocabulary and the
+    /// learners.
     pub round_batches: Option<NonZeroU64>,
     /// The words in a batch, after subsampling.
     pub batch_size: NonZeroU32,

@@ -5,9 +5,9 @@
 //! for whatever reason, it sends [`ENOUGH`], and takes the answers that it is still owed. A stage
 //! ends once all of its consumers have had enough. So nothing is ever sent unasked or left unread.
 //!
-//! **In the rounds**, each learner first sends a [`Report`]. From then on the dispatcher sends every
-//! learner an [`Order`], and each answers with a report, until the order is to stop. In the staged
-//! layout, the first learner then sends the vectors.
+//! **In the rounds**, each learner first sends a [`Report`]. From then on the dispatcher sends
+//! every learner an [`Order`], and each answers with a report, until the order is to stop. In the
+//! staged layout, the first learner then sends the vectors.
 //!
 //! **In a merge**, every learner sends each owner its changes to that owner's rows, and each owner
 //! sends every learner the merged changes. All learners know the owners from the round's number.

@@ -8,8 +8,8 @@ use crate::text::read_whole;
 /// A file of analogies or of word pairs.
 ///
 /// An analogy is a line of four words, and a line that starts with `:` names a section. A pair is
-/// two words, a number, and maybe more. Tabs, semicolons, commas or spaces part the fields, and a line that
-/// starts with `#` is a comment.
+/// two words, a number, and maybe more. Tabs, semicolons, commas or spaces part the fields, and a
+/// line that starts with `#` is a comment.
 #[derive(Clone, Debug)]
 pub struct TestSet {
     pub(super) items: Items,

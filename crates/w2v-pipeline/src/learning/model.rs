@@ -27,7 +27,8 @@ impl Model {
             (Seed::new(options.seed, Purpose::FirstVectors), 2 * vectors.stride());
         let scale = match options.mode {
             Mode::SkipGram => 2.0 / dim as f32,
-            // From a start as small as that, CBOW is slow to get going, and ends with worse vectors.
+            // From a start as small as that, CBOW is slow to get going, and ends with worse
+            // vectors.
             Mode::Cbow => 2.0 / (dim as f32).sqrt(),
         };
         pool.for_each_chunk(vectors.values_mut(), CHUNK_WORDS * word_len, |index, chunk| {

@@ -79,7 +79,10 @@ mod tests {
 
         #[test]
         fn each_word_gets_its_share_of_the_random_numbers(
-            mut counts in prop::collection::vec(prop_oneof![1..5_u64, 100..120_u64, 1..999_u64], 1..30),
+            mut counts in prop::collection::vec(
+                prop_oneof![1..5_u64, 100..120_u64, 1..999_u64],
+                1..30,
+            ),
         ) {
             const DRAWS: u64 = 1 << 20;
             counts.sort_by(|a, b| b.cmp(a));

@@ -132,7 +132,8 @@ mod tests {
             prop_assert_eq!(made.windows.len(), centres.len());
             for (window, centre) in made.windows.iter().zip(centres) {
                 let place = |at: u32| made.text[at as usize] as usize;
-                let (found, line) = (place(window.start)..place(window.end - 1) + 1, line_of(centre));
+                let found = place(window.start)..place(window.end - 1) + 1;
+                let line = line_of(centre);
                 let with = |reach: usize| {
                     centre.saturating_sub(reach).max(line.start)..line.end.min(centre + reach + 1)
                 };

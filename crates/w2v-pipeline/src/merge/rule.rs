@@ -153,7 +153,8 @@ mod tests {
                 prop::collection::vec(prop::collection::vec(value, dim), 1..10)
             }),
         ) {
-            for (fast, plain) in combine(adasum_with(&vec![0.0; changes[0].len()]), &changes).into_iter().zip(plain_adasum(&changes)) {
+            let merged = combine(adasum_with(&vec![0.0; changes[0].len()]), &changes);
+            for (fast, plain) in merged.into_iter().zip(plain_adasum(&changes)) {
                 prop_assert!((f64::from(fast) - plain).abs() <= plain.abs() / 256.0 + 1e-3);
             }
         }

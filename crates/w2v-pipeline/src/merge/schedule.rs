@@ -8,8 +8,8 @@ use crate::{Merge, Plan};
 
 /// Two learners merge a word with so many occurrences once an epoch. No word is merged less often.
 const RAREST_OCCURRENCES: f64 = 10.0;
-/// A merge that goes on meanwhile takes two rounds. It must end before its tiles' next merge starts,
-/// and its delay should be small beside their period.
+/// A merge that goes on meanwhile takes two rounds. It must end before its tiles' next merge
+/// starts, and its delay should be small beside their period.
 const LEAST_PERIOD_MEANWHILE: u64 = 4;
 
 pub(super) struct Schedule {

@@ -77,7 +77,8 @@ proptest! {
         round_batches in prop::option::of(1..6_u64),
     ) {
         prop_assume!(line_counts.iter().any(|&count| count > 0));
-        let texts = Vec::from_iter((1..).zip(line_counts).map(|(seed, count)| lines(seed, count, 30)));
+        let texts = (1..).zip(line_counts).map(|(seed, count)| lines(seed, count, 30));
+        let texts = Vec::from_iter(texts);
         let words = texts.concat().split_whitespace().count() as u64;
         let mut options = options(if staged { Layout::Staged } else { Layout::Fused });
         options.merge = if mean { Merge::Mean } else { Merge::Adasum };
@@ -86,7 +87,8 @@ proptest! {
         options.round_batches = round_batches.map(|batches| batches.try_into().unwrap());
         let ranks = extra_ranks + if staged { 4 * texts.len() + 1 } else { 1 };
         let run = try_run(ranks, threads, &files(&texts).paths, &options).unwrap();
-        prop_assert_eq!((run.trained.summary.words, run.trained.summary.windows), (2 * words, 2 * words));
+        let summary = run.trained.summary;
+        prop_assert_eq!((summary.words, summary.windows), (2 * words, 2 * words));
     }
 }
 

@@ -77,11 +77,17 @@ proptest! {
     #![proptest_config(seeded(300))]
 
     #[test]
-    fn a_changed_byte_gives_an_error_or_whole_vectors(binary: bool, at: prop::sample::Index, byte: u8) {
+    fn a_changed_byte_gives_an_error_or_whole_vectors(
+        binary: bool,
+        at: prop::sample::Index,
+        byte: u8,
+    ) {
         let mut bytes = Vec::from(if binary { BINARY } else { TEXT.as_bytes() });
         *at.get_mut(&mut bytes) = byte;
         if let Ok(vectors) = read(&bytes, usize::MAX) {
-            prop_assert!((0..vectors.words().len()).all(|at| vectors.vector(at).len() == vectors.dim()));
+            for at in 0..vectors.words().len() {
+                prop_assert_eq!(vectors.vector(at).len(), vectors.dim());
+            }
         }
     }
 }

@@ -34,7 +34,8 @@ fn analogies_ignore_case_the_given_words_and_unknown_questions() {
 #[test]
 fn pairs_are_scored_however_a_spreadsheet_saved_them() {
     // The cosines are 0, ½, 1/√2 and 1/√3, and two of the similarities tie.
-    let tabs = "# a comment\nman\twoman\t1.5\nking\tqueen\t8.5\nman\tking\t8.5\nman\tstone\t2.5\nman\tx\t1\n";
+    let tabs = "# a comment\nman\twoman\t1.5\nking\tqueen\t8.5\nman\tking\t8.5\n\
+                man\tstone\t2.5\nman\tx\t1\n";
     for text in [
         tabs.to_owned(),
         tabs.replace('\t', " "),

@@ -30,7 +30,8 @@ pub(crate) trait Registers: Copy {
 
     /// # Safety
     ///
-    /// A register's worth of floats lies `offset` bytes after `row`, and no reference to them exists.
+    /// A register's worth of floats lies `offset` bytes after `row`, and no reference to them
+    /// exists.
     unsafe fn load_shared(self, row: *mut f32, offset: usize) -> Self::Register;
 
     /// # Safety
