@@ -21,13 +21,20 @@ RELATED_WORDS = re.compile(r"\[(?:syn|ant):[^\]]*\]")
 
 
 def read(folder: Path, dictionary: str) -> str:
-    return gzip.decompress((folder / f"{dictionary}.dict.dz").read_bytes()).decode("latin-1")
+    return gzip.decompress((folder / f"{dictionary}.dict.dz").read_bytes()).decode(
+        "latin-1"
+    )
 
 
 def gcide_paragraphs(text: str) -> Iterator[str]:
     for paragraph in re.split(r"\n\s*\n", text):
         # Etymologies and source tags stand in brackets, nested once.
-        for clutter in [PRONUNCIATION, INNERMOST_BRACKETS, INNERMOST_BRACKETS, ATTRIBUTION]:
+        for clutter in [
+            PRONUNCIATION,
+            INNERMOST_BRACKETS,
+            INNERMOST_BRACKETS,
+            ATTRIBUTION,
+        ]:
             paragraph = clutter.sub(" ", paragraph)
         yield paragraph
 
@@ -38,15 +45,24 @@ def wordnet_senses(text: str) -> Iterator[str]:
         for sense in SENSE_NUMBER.split(body)[1:]:
             sense = " ".join(sense.split())
             synonyms = re.search(r"\[syn:([^\]]*)\]", sense)
-            words = sorted(re.findall(r"\{([^}]*)\}", synonyms[1])) if synonyms else [headword]
+            words = (
+                sorted(re.findall(r"\{([^}]*)\}", synonyms[1]))
+                if synonyms
+                else [headword]
+            )
             yield " ".join([*words, RELATED_WORDS.sub(" ", sense)])
 
 
 def main() -> None:
     folder, ordered, shuffled = map(Path, sys.argv[1:])
-    texts = [*gcide_paragraphs(read(folder, "gcide")), *wordnet_senses(read(folder, "wn"))]
+    texts = [
+        *gcide_paragraphs(read(folder, "gcide")),
+        *wordnet_senses(read(folder, "wn")),
+    ]
     sentences = (re.findall(r"[a-z]+", text.lower()) for text in texts)
-    lines = list(dict.fromkeys(" ".join(words) for words in sentences if len(words) >= 3))
+    lines = list(
+        dict.fromkeys(" ".join(words) for words in sentences if len(words) >= 3)
+    )
     ordered.write_text("\n".join(lines) + "\n")
     lines.sort(key=lambda line: hashlib.sha256(line.encode()).digest())
     shuffled.write_text("\n".join(lines) + "\n")
