@@ -9,9 +9,12 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("sched", &[]),
     ("cpu-kernels", &[]),
     ("hub", &[]),
+    ("npy", &[]),
     ("graph", &["comm", "sched", "cpu-kernels"]),
     ("llm", &["graph", "hub", "comm", "sched", "cpu-kernels"]),
     ("w2v-pipeline", &["comm", "sched", "cpu-kernels"]),
+    ("conv", &["sched", "cpu-kernels"]),
+    ("conv-dist", &["conv", "comm", "sched"]),
     ("test-support", &[]),
     ("xtask", &[]),
 ];

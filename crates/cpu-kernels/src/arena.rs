@@ -1,13 +1,14 @@
-//! Memory for weights, on huge pages where the system has them.
+//! Memory for weights and tensors, on huge pages where the system has them.
 #![expect(unsafe_code)]
 
 use std::io;
-use std::ops::Range;
+use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapRaw};
 
 const MAPPING_BYTES: usize = 256 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 const ALIGNMENT: usize = 64;
 
 /// Lays matrices end to end, so that small ones share huge pages. Generating a token reads every
@@ -25,6 +26,35 @@ pub struct Arena {
 pub(crate) struct Region {
     mapping: Arc<MmapRaw>,
     range: Range<usize>,
+}
+
+/// Floats that start on a cache line, and lie on huge pages if they are many.
+#[derive(Debug)]
+pub struct Floats(Region);
+
+impl Floats {
+    /// Fails if the system has no room for `len` floats.
+    pub fn zeroed(len: usize) -> io::Result<Self> {
+        let bytes = len.checked_mul(size_of::<f32>()).ok_or(io::ErrorKind::OutOfMemory)?;
+        // Linux aligns a mapping to huge pages only if it is a whole number of them.
+        let whole = bytes.checked_next_multiple_of(HUGE_PAGE).filter(|_| bytes >= HUGE_PAGE / 8);
+        let mapping = Region::map(whole.unwrap_or(bytes), Pages::Huge)?.mapping;
+        Ok(Self(Region { mapping, range: 0..bytes }))
+    }
+}
+
+impl Deref for Floats {
+    type Target = [f32];
+
+    fn deref(&self) -> &[f32] {
+        bytemuck::cast_slice(self.0.bytes())
+    }
+}
+
+impl DerefMut for Floats {
+    fn deref_mut(&mut self) -> &mut [f32] {
+        bytemuck::cast_slice_mut(self.0.bytes_mut())
+    }
 }
 
 pub(crate) enum Pages {

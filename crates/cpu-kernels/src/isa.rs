@@ -90,6 +90,17 @@ impl Isa {
         }
     }
 
+    /// How many floats one vector instruction takes.
+    pub fn register_width(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => 8,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) | Level::Avx512Vnni(_) => 16,
+            _ => 4,
+        }
+    }
+
     pub(crate) fn run(self, kernel: impl Kernel) {
         use crate::simd::Simd as _;
         match self.0 {

@@ -1,6 +1,6 @@
 //! Vector arithmetic for neural networks, with the instruction set chosen at run time: matrix
-//! products over packed float or quantized weights, attention, the functions around them, and
-//! word2vec's training steps.
+//! products over packed float or quantized weights, attention, the functions around them,
+//! word2vec's training steps, and the steps of convolutions.
 //!
 //! Every call runs on the calling thread, on a piece of work that is small enough to schedule.
 //! On one [`Isa`], **a product row's result depends on that row alone**, bit for bit: not on how
@@ -27,6 +27,7 @@
 mod arena;
 mod attention;
 mod blocks;
+pub mod convolution;
 mod elementwise;
 mod format;
 mod isa;
@@ -36,7 +37,7 @@ mod simd;
 mod weights;
 mod word2vec;
 
-pub use arena::Arena;
+pub use arena::{Arena, Floats};
 pub use attention::HeadCache;
 pub use blocks::{GROUP_ROWS, PANEL_ROWS};
 pub use elementwise::{rms_norm, rotate_halves, swiglu};

@@ -4,7 +4,10 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-pub(crate) struct Disjoint<'a, T> {
+/// Lets the units of a job write parts of one slice that do not lie in a row, such as the tiles of
+/// an image. For parts that do, [`Pool::for_each_chunk`](crate::Pool::for_each_chunk) is safe.
+#[derive(Debug)]
+pub struct Disjoint<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
@@ -14,14 +17,17 @@ pub(crate) struct Disjoint<'a, T> {
 unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
-    pub(crate) fn new(slice: &'a mut [T]) -> Self {
+    /// Borrows `slice` for as long as any part of it is in use.
+    pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    /// Panics unless `range` lies within the slice.
+    ///
     /// # Safety
     ///
     /// No other part that overlaps `range` may be in use while the result is.
-    pub(crate) unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
+    pub unsafe fn part(&self, range: Range<usize>) -> &'a mut [T] {
         assert!(range.start <= range.end && range.end <= self.len);
         // SAFETY: the range was just checked, and the caller vouches that it is not shared.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }

@@ -27,4 +27,5 @@ mod pool;
 mod sync;
 mod team;
 
+pub use disjoint::Disjoint;
 pub use pool::{Pool, Scratch};

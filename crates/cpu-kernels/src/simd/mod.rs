@@ -15,7 +15,7 @@ use half::f16;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::Neon;
 pub(crate) use self::portable::Portable;
-pub(crate) use self::register::{Registers, TOTALS, Totals};
+pub(crate) use self::register::{Registers, SIDE, TOTALS, Totals};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
 

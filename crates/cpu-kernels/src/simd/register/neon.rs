@@ -3,7 +3,7 @@
 use std::arch::aarch64::*;
 use std::arch::asm;
 
-use super::{Registers, TOTALS, Totals};
+use super::{Registers, SIDE, TOTALS, Totals};
 use crate::simd::{Neon, intrinsics};
 
 impl<const DOTPROD: bool> Registers for Neon<DOTPROD> {
@@ -12,6 +12,7 @@ impl<const DOTPROD: bool> Registers for Neon<DOTPROD> {
     intrinsics! {
         fn fill(value: f32) -> float32x4_t { vdupq_n_f32(value) }
         fn plus(a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
+        fn minus(a: float32x4_t, b: float32x4_t) -> float32x4_t { vsubq_f32(a, b) }
         fn times(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmulq_f32(a, b) }
         fn times_plus(a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
             vfmaq_f32(c, a, b)
@@ -20,6 +21,18 @@ impl<const DOTPROD: bool> Registers for Neon<DOTPROD> {
             let [a, b, c, d, e, f] = registers;
             let first = vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));
             std::mem::transmute([first, vpaddq_f32(vpaddq_f32(e, f), vdupq_n_f32(0.0))])
+        }
+        fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
+            let mut columns = [[0.0; SIDE]; SIDE];
+            for (top, left) in [(0, 0), (0, 4), (4, 0), (4, 4)] {
+                let row = |at: usize| vld1q_f32(rows[top + at].as_ptr().add(left));
+                let (even, odd) = (vzipq_f32(row(0), row(2)), vzipq_f32(row(1), row(3)));
+                let (first, last) = (vzipq_f32(even.0, odd.0), vzipq_f32(even.1, odd.1));
+                for (at, column) in [first.0, first.1, last.0, last.1].into_iter().enumerate() {
+                    vst1q_f32(columns[left + at].as_mut_ptr().add(top), column);
+                }
+            }
+            columns
         }
         fn prefetch_to_write(row: *mut f32, offset: usize) {
             asm!(

@@ -3,7 +3,7 @@
 use std::array::from_fn;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::{Registers, TOTALS, Totals};
+use super::{Registers, SIDE, TOTALS, Totals};
 use crate::simd::Portable;
 
 type Lanes = [f32; 4];
@@ -27,6 +27,10 @@ impl Registers for Portable {
         from_fn(|lane| a[lane] + b[lane])
     }
 
+    fn minus(self, a: Lanes, b: Lanes) -> Lanes {
+        from_fn(|lane| a[lane] - b[lane])
+    }
+
     fn times(self, a: Lanes, b: Lanes) -> Lanes {
         from_fn(|lane| a[lane] * b[lane])
     }
@@ -37,6 +41,10 @@ impl Registers for Portable {
 
     fn totals(self, registers: [Lanes; TOTALS]) -> Totals {
         from_fn(|at| registers.get(at).map_or(0.0, |[a, b, c, d]| (a + b) + (c + d)))
+    }
+
+    fn transpose(self, rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
+        from_fn(|column| from_fn(|row| rows[row][column]))
     }
 
     unsafe fn load_shared(self, row: *mut f32, offset: usize) -> Lanes {

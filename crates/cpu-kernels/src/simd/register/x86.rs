@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Registers, TOTALS, Totals};
+use super::{Registers, SIDE, TOTALS, Totals};
 use crate::simd::{Avx2, Avx512, intrinsics};
 
 /// The methods that differ between the two in their kind of register alone.
@@ -77,15 +77,43 @@ fn add_halves(register: __m512) -> __m256 {
     _mm256_add_ps(_mm512_castps512_ps256(register), _mm512_extractf32x8_ps::<1>(register))
 }
 
+/// The loads do the step that crosses the registers' halves, which leaves 16 shuffles of 24.
+///
+/// # Safety
+///
+/// The processor has AVX2.
+#[inline(always)]
+unsafe fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
+    // SAFETY: the caller vouches for the instructions, and each load reads half of a row.
+    unsafe {
+        let mut columns = [_mm256_setzero_ps(); SIDE];
+        for left in [0, 4] {
+            let a = _mm256_loadu2_m128(rows[4].as_ptr().add(left), rows[0].as_ptr().add(left));
+            let b = _mm256_loadu2_m128(rows[5].as_ptr().add(left), rows[1].as_ptr().add(left));
+            let c = _mm256_loadu2_m128(rows[6].as_ptr().add(left), rows[2].as_ptr().add(left));
+            let d = _mm256_loadu2_m128(rows[7].as_ptr().add(left), rows[3].as_ptr().add(left));
+            let (low_ab, low_cd) = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
+            let (high_ab, high_cd) = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
+            columns[left] = _mm256_shuffle_ps::<0x44>(low_ab, low_cd);
+            columns[left + 1] = _mm256_shuffle_ps::<0xee>(low_ab, low_cd);
+            columns[left + 2] = _mm256_shuffle_ps::<0x44>(high_ab, high_cd);
+            columns[left + 3] = _mm256_shuffle_ps::<0xee>(high_ab, high_cd);
+        }
+        std::mem::transmute(columns)
+    }
+}
+
 impl Registers for Avx2 {
     type Register = __m256;
 
     intrinsics! {
         fn fill(value: f32) -> __m256 { _mm256_set1_ps(value) }
         fn plus(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn minus(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
         fn times(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn times_plus(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn totals(registers: [__m256; TOTALS]) -> Totals { totals(registers) }
+        fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] { transpose(rows) }
     }
     shared_memory!("avx2", ymm_reg, __m256);
 }
@@ -96,6 +124,7 @@ impl<const VNNI: bool> Registers for Avx512<VNNI> {
     intrinsics! {
         fn fill(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn plus(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn minus(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
         fn times(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn times_plus(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn totals(registers: [__m512; TOTALS]) -> Totals {
@@ -105,6 +134,7 @@ impl<const VNNI: bool> Registers for Avx512<VNNI> {
             }
             totals(halved)
         }
+        fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] { transpose(rows) }
     }
     shared_memory!("avx512f", zmm_reg, __m512);
 }

@@ -1,0 +1,86 @@
+//! What a block costs, in processor cycles.
+//!
+//! The estimates only have to put the candidates in order. They come from counting instructions
+//! and cache lines, and nothing is timed, so a plan is the same on every run.
+
+use cpu_kernels::Isa;
+use cpu_kernels::convolution::{LANES, strip_vectors};
+
+/// A core's share of the last cache is about this many bytes, on the whole.
+const LAST_CACHE: f64 = 8e6;
+/// Cycles for each line that comes from the last cache, and from memory.
+const LINE_FROM_LAST_CACHE: f64 = 4.0;
+const LINE_FROM_MEMORY: f64 = 11.0;
+/// Starting on a run of a tensor's values, which the hardware has not seen coming.
+const NEW_RUN: f64 = 25.0;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Machine {
+    pub isa: Isa,
+    pub threads: usize,
+    /// The bytes of a core's second cache.
+    cache: usize,
+}
+
+/// The cycles that one group of one block takes.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Estimate {
+    pub stage: f64,
+    /// For all of the group's filters.
+    pub compute: f64,
+}
+
+impl Machine {
+    pub fn new(isa: Isa, threads: usize) -> Self {
+        let listed = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok();
+        let kibibytes = listed.and_then(|size| size.trim().strip_suffix('K')?.parse().ok());
+        Self { isa, threads, cache: kibibytes.unwrap_or(512_usize).clamp(256, 2048) << 10 }
+    }
+
+    /// `count` operations on 16 lanes, at two instructions a cycle.
+    pub fn arithmetic(&self, count: f64) -> f64 {
+        count * (LANES / 2) as f64 / self.isa.register_width() as f64
+    }
+
+    /// `count` vectors that are loaded and stored.
+    pub fn copies(&self, count: f64) -> f64 {
+        2.0 * self.arithmetic(count)
+    }
+
+    /// `count` pixels of 16 channels that are turned from planes or into them.
+    pub fn transposes(&self, count: f64) -> f64 {
+        4.0 * count
+    }
+
+    /// The multiply-adds of a matrix product of `rows` by `depth` by `vectors`.
+    pub fn product(&self, rows: usize, depth: usize, vectors: usize) -> f64 {
+        let strips = vectors.div_ceil(strip_vectors(self.isa)) as f64;
+        let tiles = rows.div_ceil(cpu_kernels::convolution::TILE_ROWS) as f64 * strips;
+        // A step takes at least as long as one multiply-add's latency.
+        let step = self.arithmetic((rows * vectors) as f64).max(4.0 * tiles);
+        step * depth as f64 + 20.0 * tiles
+    }
+
+    /// Reading or writing `vectors` once, as part of a working set of so many `floats`.
+    pub fn traffic(&self, vectors: f64, floats: f64) -> f64 {
+        // The share that a cache misses grows from when it is half full.
+        let missed = |cache: f64| (4.0 * floats / cache - 0.5).clamp(0.0, 1.0);
+        let beyond = LINE_FROM_MEMORY - LINE_FROM_LAST_CACHE;
+        vectors * (missed(self.cache as f64) * LINE_FROM_LAST_CACHE + missed(LAST_CACHE) * beyond)
+    }
+
+    /// Reading or writing a tensor in `runs` of `len` floats.
+    pub fn tensor_runs(&self, runs: f64, len: f64) -> f64 {
+        runs * (NEW_RUN + LINE_FROM_LAST_CACHE * (len / LANES as f64 + 1.0))
+    }
+}
+
+/// Two things that overlap, though not perfectly.
+pub(super) fn overlapped(a: f64, b: f64) -> f64 {
+    a.max(b) + 0.3 * a.min(b)
+}
+
+/// The runs, and the floats in each, that `rows × columns` pixels make in a plane `width` wide.
+pub(super) fn runs(rows: usize, columns: usize, width: usize) -> (f64, f64) {
+    if columns >= width { (1.0, (rows * width) as f64) } else { (rows as f64, columns as f64) }
+}

@@ -1,0 +1,213 @@
+//! The CPU backend.
+//!
+//! Tensors are plain NCHW, so host memory needs no conversion. Every algorithm cuts the output into
+//! blocks, copies a block's input into the cache in a layout of its own, and then computes the
+//! block for one panel of filters after another.
+
+mod blocks;
+mod choice;
+mod cost;
+mod depthwise;
+mod direct;
+mod method;
+mod output;
+mod pooling;
+mod transformed;
+
+use std::fmt;
+
+use cpu_kernels::{Floats, Isa};
+use sched::Pool;
+
+use self::cost::Machine;
+use self::method::{Prepared, Workers};
+use self::output::Output;
+use crate::{Activation, Backend, Error, Layer, Pooling, Shape, TensorShape};
+
+/// A way in which [`Cpu`] convolves.
+///
+/// Each has a [relative error](crate::reference::relative_error) of at most 1e-4, and all put NaN
+/// and infinity in the same places. The two transforms would spread them over a tile, so a call in
+/// which they meet either is computed again with [`Algorithm::Direct`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Algorithm {
+    /// A matrix product over shifted copies of the input. It applies to every shape.
+    Direct,
+    /// A plain matrix product, for 1×1 filters with no stride and no padding.
+    Pointwise,
+    /// Sixteen channels at once, where each channel has one filter of its own.
+    Depthwise,
+    /// Winograd's minimal filtering, for up to 5 taps on an axis, or 5 for each step of its stride.
+    Winograd,
+    /// A fast Fourier transform of overlapping tiles, for large filters.
+    Fourier,
+}
+
+impl fmt::Display for Algorithm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(match self {
+            Self::Direct => "direct",
+            Self::Pointwise => "pointwise",
+            Self::Depthwise => "depthwise",
+            Self::Winograd => "Winograd",
+            Self::Fourier => "FFT",
+        })
+    }
+}
+
+/// The backend that runs on a pool's threads. Once a plan has run, running it allocates nothing.
+#[derive(Debug)]
+pub struct Cpu {
+    pool: Pool,
+    machine: Machine,
+    workers: Workers,
+    algorithm: Option<Algorithm>,
+}
+
+/// A tensor of [`Cpu`].
+#[derive(Debug)]
+pub struct CpuTensor {
+    shape: TensorShape,
+    values: Floats,
+}
+
+/// A plan of [`Cpu`].
+#[derive(Debug)]
+pub struct CpuPlan {
+    shape: Shape,
+    bias: Vec<f32>,
+    activation: Activation,
+    fastest: Prepared,
+    /// For when the fastest is a transform, and meets NaN or infinity.
+    direct: Option<Prepared>,
+}
+
+impl CpuPlan {
+    /// The one that was chosen.
+    pub fn algorithm(&self) -> Algorithm {
+        self.fastest.algorithm
+    }
+}
+
+impl Cpu {
+    /// A backend that picks each layer's algorithm by an estimate of its time.
+    pub fn new(pool: Pool, isa: Isa) -> Self {
+        let (machine, workers) = (Machine::new(isa, pool.threads()), Workers::new(&pool));
+        Self { pool, machine, workers, algorithm: None }
+    }
+
+    /// Plans every layer with this algorithm, and fails on those that it does not apply to.
+    pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    fn prepare(&mut self, layer: &Layer, only: Option<Algorithm>) -> Result<Prepared, Error> {
+        choice::fastest(layer.shape(), &self.machine, only)?.prepare(
+            layer,
+            &self.machine,
+            &mut self.pool,
+        )
+    }
+
+    fn run(
+        &mut self,
+        plan: &CpuPlan,
+        input: &[f32],
+        residual: Option<&[f32]>,
+        values: &mut [f32],
+    ) -> Result<(), Error> {
+        let batch = plan.shape.batch_of(input.len(), values.len())?;
+        let mut run = |prepared: &Prepared| {
+            let output = Output::new(values, &plan.bias, residual, plan.activation);
+            self.workers.run(&mut self.pool, self.machine.isa, prepared, (input, batch), output)
+        };
+        let all_finite = run(&plan.fastest)?;
+        if let Some(direct) = plan.direct.as_ref().filter(|_| !all_finite) {
+            run(direct)?;
+        }
+        Ok(())
+    }
+}
+
+fn zeroed(len: usize) -> Result<Floats, Error> {
+    Floats::zeroed(len).map_err(|_| Error::OutOfMemory(len))
+}
+
+impl Backend for Cpu {
+    type Tensor = CpuTensor;
+    type Plan = CpuPlan;
+
+    fn name(&self) -> String {
+        let Machine { isa, threads, .. } = self.machine;
+        format!("CPU ({isa}, {threads} thread{})", if threads == 1 { "" } else { "s" })
+    }
+
+    fn allocate(&mut self, shape: TensorShape) -> Result<CpuTensor, Error> {
+        shape.check("tensor")?;
+        Ok(CpuTensor { shape, values: zeroed(shape.values())? })
+    }
+
+    fn upload(&mut self, values: &[f32], tensor: &mut CpuTensor) -> Result<(), Error> {
+        tensor.shape.check_len(values.len()).map(|()| tensor.values.copy_from_slice(values))
+    }
+
+    fn download(&mut self, tensor: &CpuTensor, values: &mut [f32]) -> Result<(), Error> {
+        tensor.shape.check_len(values.len()).map(|()| values.copy_from_slice(&tensor.values))
+    }
+
+    fn plan(&mut self, layer: &Layer) -> Result<CpuPlan, Error> {
+        let fastest = self.prepare(layer, self.algorithm)?;
+        let transforms = matches!(fastest.algorithm, Algorithm::Winograd | Algorithm::Fourier);
+        let direct =
+            transforms.then(|| self.prepare(layer, Some(Algorithm::Direct))).transpose()?;
+        let (shape, bias, activation) = (*layer.shape(), layer.bias(), layer.activation());
+        Ok(CpuPlan { shape, bias, activation, fastest, direct })
+    }
+
+    fn describe(&self, plan: &CpuPlan) -> String {
+        plan.fastest.description.clone()
+    }
+
+    fn convolve(
+        &mut self,
+        plan: &CpuPlan,
+        input: &CpuTensor,
+        residual: Option<&CpuTensor>,
+        output: &mut CpuTensor,
+    ) -> Result<(), Error> {
+        plan.shape.check_tensors(input.shape, residual.map(|tensor| tensor.shape), output.shape)?;
+        self.run(plan, &input.values, residual.map(|tensor| &*tensor.values), &mut output.values)
+    }
+
+    fn convolve_host(
+        &mut self,
+        plan: &CpuPlan,
+        input: &[f32],
+        output: &mut [f32],
+    ) -> Result<(), Error> {
+        self.run(plan, input, None, output)
+    }
+
+    fn max_pool(
+        &mut self,
+        pooling: &Pooling,
+        input: &CpuTensor,
+        output: &mut CpuTensor,
+    ) -> Result<(), Error> {
+        let axes = pooling.check_tensors(input.shape, output.shape)?;
+        pooling::max(&mut self.pool, axes, &input.values, &mut output.values);
+        Ok(())
+    }
+
+    fn global_average_pool(
+        &mut self,
+        input: &CpuTensor,
+        output: &mut CpuTensor,
+    ) -> Result<(), Error> {
+        input.shape.check_global_pooling(output.shape)?;
+        let plane_len = input.shape.height * input.shape.width;
+        pooling::average(&mut self.pool, plane_len, &input.values, &mut output.values);
+        Ok(())
+    }
+}

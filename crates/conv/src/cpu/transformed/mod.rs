@@ -1,0 +1,223 @@
+//! Winograd's algorithm and the FFT. Both transform tiles, take one matrix product over the
+//! channels for each of the transform's points, and transform back. Lanes span channels or filters.
+//!
+//! With tiles of one pixel nothing is transformed. That is a direct algorithm, and the better one
+//! for images too small to fill the lanes.
+
+mod packed;
+mod tiling;
+
+use cpu_kernels::Isa;
+use cpu_kernels::convolution::{LANES, PointProducts, TileTransform, strip_vectors};
+use sched::Pool;
+
+use self::packed::Packed;
+use self::tiling::Tiling;
+use super::Algorithm;
+use super::blocks::BlockSize;
+use super::cost::{Estimate, Machine, overlapped, runs};
+use super::method::{Design, Method, Panels};
+use crate::{Error, Layer, Shape};
+
+/// Transformed filters may take this many floats, or a few times what the plain ones take.
+const FILTER_BUDGET: f64 = 32e6;
+const FILTER_GROWTH: f64 = 8.0;
+/// Winograd's rounding errors grow with the taps, and with the tile.
+const MOST_WINOGRAD_TAPS: usize = 5;
+
+#[derive(Clone, Debug)]
+pub(super) struct Transformed {
+    shape: Shape,
+    algorithm: Algorithm,
+    tilings: [Tiling; 2],
+    transform: TileTransform,
+    /// The vectors of filters in a panel.
+    panel: usize,
+}
+
+pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
+    let mut designs = Vec::new();
+    let mut add = |algorithm, tilings: [Tiling; 2]| {
+        let (tile, taps) = (tilings.map(|tiling| tiling.len), tilings.map(|tiling| tiling.taps));
+        let transform = match algorithm {
+            Algorithm::Fourier => TileTransform::fourier(tile, taps),
+            _ => TileTransform::winograd(tile, taps),
+        };
+        let algorithm = if tile == [1, 1] { Algorithm::Direct } else { algorithm };
+        let panel = strip_vectors(machine.isa).min(shape.group_filters().div_ceil(LANES));
+        designs.extend(transform.map(|transform| Transformed {
+            shape: *shape,
+            algorithm,
+            tilings,
+            transform,
+            panel,
+        }));
+    };
+    let choices = |axis, lens: &[usize], keep: fn(&Tiling) -> bool| {
+        let tilings = lens.iter().filter_map(|&len| Tiling::new(axis, len)).filter(keep);
+        Vec::from_iter(tilings.chain([Tiling::plain(axis)]))
+    };
+    let for_winograd = |axis| choices(axis, &[4, 6, 8], |tiling| tiling.taps <= MOST_WINOGRAD_TAPS);
+    // A tile should not be mostly overlap, nor mostly beyond the image.
+    let for_fourier = |axis| {
+        choices(axis, &[8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096], |tiling| {
+            tiling.len <= 8 * tiling.taps && tiling.len / 2 < tiling.axis.output + tiling.taps
+        })
+    };
+    for (algorithm, [down, across]) in [
+        (Algorithm::Winograd, shape.axes().map(for_winograd)),
+        (Algorithm::Fourier, shape.axes().map(for_fourier)),
+    ] {
+        for &down in &down {
+            across.iter().for_each(|&across| add(algorithm, [down, across]));
+        }
+    }
+    let plain = shape.filter().map(|len| len as f64).iter().product::<f64>();
+    designs.retain(|design| design.weights() <= FILTER_BUDGET.max(FILTER_GROWTH * plain));
+    designs
+}
+
+/// The parts of the scratch, in vectors.
+struct Parts {
+    /// The block's transformed tiles, which stay while its panels are computed.
+    inputs: usize,
+    work: usize,
+    /// While staging, one image's patch of 16 channels takes the place of the rest.
+    patch: usize,
+    products: usize,
+    /// One vector of filters' outputs, and a pixel for those that are not wanted.
+    pixels: usize,
+    planes: usize,
+}
+
+impl Transformed {
+    fn phases(&self) -> usize {
+        self.tilings[0].phases * self.tilings[1].phases
+    }
+
+    /// The terms of each point's sums: for each 16 channels, those channels in each phase.
+    fn depth(&self) -> usize {
+        self.shape.group_channels() * self.phases()
+    }
+
+    /// Of one group's filters.
+    fn vectors(&self) -> usize {
+        self.shape.group_filters().div_ceil(LANES)
+    }
+
+    /// The floats of all transformed filters.
+    fn weights(&self) -> f64 {
+        [self.shape.groups(), self.vectors() * LANES, self.depth(), self.transform.points()]
+            .map(|len| len as f64)
+            .iter()
+            .product()
+    }
+
+    fn products(&self, block: BlockSize, vectors: usize) -> PointProducts {
+        let [down, across] = [0, 1].map(|axis| self.tilings[axis].tiles(block.pixels[axis]));
+        let (tiles, depth) = (block.images * down * across, self.depth());
+        // The last channels are written as a whole vector.
+        let unused_lanes = self.shape.group_channels().wrapping_neg() % LANES;
+        let tile_vectors = (depth + unused_lanes).div_ceil(LANES);
+        // Odd pitches spread rows and points over the cache's sets.
+        let tile_vectors = tile_vectors + usize::from(tile_vectors.is_multiple_of(32));
+        PointProducts {
+            points: self.transform.points(),
+            tiles,
+            depth,
+            vectors,
+            tile_pitch: tile_vectors * LANES,
+            input_pitch: (tiles.saturating_mul(tile_vectors) | 1).saturating_mul(LANES),
+            sum_pitch: (tiles * vectors) | 1,
+        }
+    }
+
+    fn parts(&self, block: BlockSize) -> Parts {
+        let products = self.products(block, self.panel);
+        let [rows, columns] = [0, 1].map(|axis| self.tilings[axis].patch_len(block.pixels[axis]));
+        let outputs = block.volume().next_multiple_of(LANES);
+        Parts {
+            inputs: products.points.saturating_mul(products.input_pitch / LANES),
+            work: self.transform.work_len(),
+            patch: rows * columns + LANES,
+            products: products.points * products.sum_pitch,
+            pixels: outputs + 1,
+            planes: outputs * self.panel,
+        }
+    }
+
+    /// The cycles to transform 16 channels of one tile, either way.
+    fn transform_cycles(&self, machine: &Machine) -> f64 {
+        let [down, across] = self.tilings.map(|tiling| tiling.len as f64);
+        let operations = match self.algorithm {
+            Algorithm::Fourier => 3.5 * (down * across).log2() + 6.0,
+            _ => 0.5 * (down + across) + 2.0,
+        };
+        50.0 + machine.arithmetic(down * across * operations)
+    }
+}
+
+impl Design for Transformed {
+    fn algorithm(&self) -> Algorithm {
+        self.algorithm
+    }
+
+    fn describe(&self) -> String {
+        match self.tilings.map(|tiling| tiling.len) {
+            [1, 1] => self.algorithm.to_string(),
+            [down, across] => format!("{} on {down}×{across} tiles", self.algorithm),
+        }
+    }
+
+    fn extent(&self) -> [usize; 2] {
+        self.tilings.map(|tiling| tiling.axis.output)
+    }
+
+    fn steps(&self) -> [usize; 2] {
+        self.tilings.map(Tiling::period)
+    }
+
+    fn filters(&self) -> Panels {
+        let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
+        Panels { filters, group_len, len: self.panel * LANES }
+    }
+
+    fn scratch_len(&self, block: BlockSize) -> usize {
+        let Parts { inputs, work, patch, products, pixels, planes } = self.parts(block);
+        inputs.saturating_add(work + patch.max(products + pixels + planes)).saturating_mul(LANES)
+    }
+
+    fn estimate(&self, machine: &Machine, block: BlockSize) -> Estimate {
+        let PointProducts { points, tiles, depth, .. } = self.products(block, self.panel);
+        let (parts, scratch) = (self.parts(block), self.scratch_len(block) as f64);
+        let (channels, images) = (self.shape.group_channels(), block.images as f64);
+        let (gathers, vectors) = (channels.div_ceil(LANES) as f64, self.vectors() as f64);
+        let transforming = tiles as f64 * self.transform_cycles(machine);
+
+        let [rows, columns] = [0, 1].map(|axis| self.tilings[axis].patch_len(block.pixels[axis]));
+        let (runs, len) = runs(rows, columns, self.shape.input().width);
+        let stage = machine.tensor_runs(channels as f64 * images * runs, len)
+            + gathers * images * (machine.transposes(parts.patch as f64) + 60.0 * runs)
+            + gathers * self.phases() as f64 * transforming
+            + machine.traffic(parts.inputs as f64, scratch);
+
+        let arithmetic = points as f64 * machine.product(tiles, depth, self.vectors());
+        let weights = points as f64 * depth as f64 * vectors;
+        let traffic = machine.traffic(weights, self.weights() + scratch)
+            + machine.traffic(parts.inputs as f64 * self.filters().in_group() as f64, scratch);
+        let outputs = transforming
+            + machine.transposes(parts.pixels as f64)
+            + machine.traffic(2.0 * (points * tiles) as f64, scratch);
+        Estimate { stage, compute: overlapped(arithmetic, traffic) + vectors * outputs }
+    }
+
+    fn prepare(
+        &self,
+        layer: &Layer,
+        _: BlockSize,
+        isa: Isa,
+        pool: &mut Pool,
+    ) -> Result<Box<dyn Method>, Error> {
+        Ok(Box::new(Packed::new(self.clone(), layer, isa, pool)?))
+    }
+}
