@@ -1,6 +1,7 @@
 //! The sizes of tensors, convolutions and poolings.
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::Error;
 
@@ -140,6 +141,13 @@ impl Axis {
     /// The pixels from the first that so many neighbouring outputs read to the last.
     pub(crate) fn reach(self, outputs: usize) -> usize {
         (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
+    }
+
+    /// The pixels within that reach, without the padding.
+    pub(crate) fn pixels_read(self, outputs: &Range<usize>) -> Range<usize> {
+        let first = self.position(outputs.start, 0);
+        let clamp = |pixel: isize| pixel.clamp(0, self.input as isize) as usize;
+        clamp(first)..clamp(first + self.reach(outputs.len()) as isize)
     }
 
     fn both(input: TensorShape, taps: [usize; 2], geometry: Geometry) -> Result<[Self; 2], Error> {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use cpu_kernels::convolution::Upcoming;
+
 /// Some pixels of some images, in every channel.
 #[derive(Clone, Debug)]
 pub(super) struct Block {
@@ -13,6 +15,32 @@ pub(super) struct Block {
 impl Block {
     pub fn size(&self) -> BlockSize {
         BlockSize { images: self.images.len(), pixels: self.pixels.each_ref().map(Range::len) }
+    }
+
+    /// Adds the block's values in some `channels` of a tensor.
+    pub fn announce(
+        &self,
+        tensor: *const f32,
+        image_len: usize,
+        [height, width]: [usize; 2],
+        channels: Range<usize>,
+        upcoming: &mut Upcoming,
+    ) {
+        let [rows, columns] = &self.pixels;
+        let (runs, len) = if columns.len() == width {
+            (1, rows.len() * width)
+        } else {
+            (rows.len(), columns.len())
+        };
+        for image in self.images.clone() {
+            for channel in channels.clone() {
+                let corner =
+                    image * image_len + (channel * height + rows.start) * width + columns.start;
+                for run in 0..runs {
+                    upcoming.add(tensor.wrapping_add(corner + run * width), len);
+                }
+            }
+        }
     }
 }
 

@@ -65,6 +65,7 @@ impl Choice {
         Ok(Prepared {
             algorithm: design.algorithm(),
             description: design.describe(),
+            axes: design.axes(),
             blocking: *blocking,
             panels: design.filters(),
             scratch_len: design.scratch_len(blocking.size),

@@ -58,7 +58,17 @@ impl Machine {
         let tiles = rows.div_ceil(cpu_kernels::convolution::TILE_ROWS) as f64 * strips;
         // A step takes at least as long as one multiply-add's latency.
         let step = self.arithmetic((rows * vectors) as f64).max(4.0 * tiles);
-        step * depth as f64 + 20.0 * tiles
+        step * depth as f64 + 30.0 * tiles
+    }
+
+    /// Copying sums to the output, in `runs` of `len`.
+    pub fn finishing(&self, runs: f64, len: usize) -> f64 {
+        let each = if len < LANES {
+            2.0 * len as f64
+        } else {
+            self.copies(1.5) * len.div_ceil(LANES) as f64
+        };
+        runs * (12.0 + each)
     }
 
     /// Reading or writing `vectors` once, as part of a working set of so many `floats`.

@@ -1,9 +1,7 @@
 //! The depthwise algorithm: lanes span 16 channels, so narrow images and strides cost nothing more.
 
-use std::ops::Range;
-
 use cpu_kernels::convolution::{
-    LANES, Lanes, Offsets, Span, gather_pixels, scatter_pixels, weigh_pixels,
+    LANES, Lanes, Offsets, Span, Upcoming, gather_pixels, scatter_pixels, weigh_pixels,
 };
 use cpu_kernels::{Floats, Isa};
 use sched::Pool;
@@ -11,9 +9,9 @@ use sched::Pool;
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, runs};
 use super::method::{Design, Input, Method, Panels, Task};
-use super::output::Sums;
+use super::output::{Destination, Sums};
 use super::{Algorithm, zeroed};
-use crate::{Error, Layer, Shape};
+use crate::{Axis, Error, Layer, Shape};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Depthwise(Shape);
@@ -42,8 +40,8 @@ impl Design for Depthwise {
         Algorithm::Depthwise
     }
 
-    fn extent(&self) -> [usize; 2] {
-        self.0.axes().map(|axis| axis.output)
+    fn axes(&self) -> [Axis; 2] {
+        self.0.axes()
     }
 
     fn steps(&self) -> [usize; 2] {
@@ -51,7 +49,7 @@ impl Design for Depthwise {
     }
 
     fn filters(&self) -> Panels {
-        Panels { filters: self.0.groups(), group_len: LANES, len: LANES }
+        Panels { filters: self.0.groups(), group_len: LANES, channels: LANES, len: LANES }
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {
@@ -67,7 +65,13 @@ impl Design for Depthwise {
             + 60.0 * images * rows as f64
             + machine.tensor_runs(images * runs * LANES as f64, len);
         let arithmetic = machine.arithmetic(1.3 * written * (self.0.depth() + 2) as f64);
-        Estimate { stage, compute: arithmetic + machine.transposes(written) + traffic }
+        Estimate {
+            stage,
+            compute: arithmetic
+                + machine.transposes(written)
+                + machine.copies(1.5 * written)
+                + traffic,
+        }
     }
 
     fn prepare(
@@ -119,11 +123,9 @@ impl Method for Packed {
         }
     }
 
-    fn compute<'a>(
-        &self,
-        Task { isa, block, group, scratch, .. }: Task<'a>,
-        _: Range<usize>,
-    ) -> Sums<'a> {
+    fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool {
+        let Task { isa, block, group, scratch, .. } = task;
+        destination.announce(upcoming);
         let (shape, size) = (&self.design.0, block.size());
         let [patches, sums, _] = self.design.parts(self.largest);
         let (patches, rest) = scratch.split_at_mut(patches);
@@ -135,11 +137,14 @@ impl Method for Packed {
         let (image_pitch, width) = (size.pixels[0] * size.pixels[1], size.pixels[1]);
         for (index, sums) in pixels[..size.volume()].chunks_exact_mut(image_pitch).enumerate() {
             let patch = &patches[index * patch[0] * patch[1]..];
-            weigh_pixels(isa, (weights, &self.offsets), (patch, steps), sums, width);
+            weigh_pixels(isa, (weights, &self.offsets), (patch, steps), (sums, width), upcoming);
+            upcoming.clear();
         }
         let (filter_pitch, planes) =
             (size.volume().next_multiple_of(LANES), planes.as_flattened_mut());
         scatter_pixels(isa, &pixels[..filter_pitch], planes);
-        Sums { values: planes, filter_pitch, image_pitch, row_pitch: width }
+        destination
+            .write(isa, Sums { values: planes, filter_pitch, image_pitch, row_pitch: width });
+        true
     }
 }

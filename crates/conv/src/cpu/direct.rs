@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use cpu_kernels::convolution::{
-    LANES, Offsets, Span, TILE_ROWS, gather_planes, strip_vectors, weigh_planes,
+    LANES, Offsets, Run, Span, TILE_ROWS, Upcoming, gather_planes, strip_vectors, tile_rows,
+    weigh_planes,
 };
 use cpu_kernels::{Floats, Isa};
 use sched::Pool;
@@ -15,9 +16,11 @@ use sched::Pool;
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, overlapped, runs};
 use super::method::{Design, Input, Method, Panels, Task};
-use super::output::Sums;
+use super::output::{Destination, Sums};
 use super::{Algorithm, zeroed};
 use crate::{Axis, Error, Layer, Shape};
+
+const LONGEST_PANEL: usize = 8 * TILE_ROWS;
 
 /// How the taps of one axis are spread over copies of the input.
 #[derive(Clone, Copy, Debug)]
@@ -89,6 +92,12 @@ struct Layout {
 }
 
 impl Layout {
+    /// Whether a block's sums can go straight from the registers to the output.
+    fn has_no_gaps(self, block: BlockSize) -> bool {
+        let [rows, columns] = block.pixels;
+        block.images == 1 && (rows == 1 || columns == self.row_pitch) && block.volume() >= LANES
+    }
+
     /// The vectors from a block's first output to its last. Those in the margins are computed too.
     fn vectors(self, BlockSize { images, pixels }: BlockSize) -> usize {
         ((images - 1) * self.image_pitch + (pixels[0] - 1) * self.row_pitch + pixels[1])
@@ -128,8 +137,8 @@ impl Design for Direct {
         self.algorithm
     }
 
-    fn extent(&self) -> [usize; 2] {
-        self.copies.map(|copies| copies.axis.output)
+    fn axes(&self) -> [Axis; 2] {
+        self.copies.map(|copies| copies.axis)
     }
 
     fn steps(&self) -> [usize; 2] {
@@ -138,11 +147,20 @@ impl Design for Direct {
 
     fn filters(&self) -> Panels {
         let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
-        Panels { filters, group_len, len: group_len.div_ceil(group_len.div_ceil(TILE_ROWS)) }
+        // A long panel uses each strip of input often. A short one writes few streams at once, which
+        // counts for more where the sums are short.
+        let longest = if self.shape.depth() > 64 { LONGEST_PANEL } else { LONGEST_PANEL / 2 };
+        let len = group_len.div_ceil(group_len.div_ceil(longest)).next_multiple_of(TILE_ROWS);
+        Panels {
+            filters,
+            group_len,
+            channels: self.shape.group_channels(),
+            len: len.min(group_len),
+        }
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {
-        self.layout(block).plane_pitch.saturating_mul(self.planes() + TILE_ROWS)
+        self.layout(block).plane_pitch.saturating_mul(self.planes() + self.filters().len)
     }
 
     fn estimate(&self, machine: &Machine, block: BlockSize) -> Estimate {
@@ -182,11 +200,13 @@ impl Design for Direct {
         let weights = panels.group_len as f64 * depth as f64;
         let traffic = machine.traffic(panels.in_group() as f64 * planes * vectors as f64, staged)
             + machine.traffic(weights / LANES as f64, weights * panels.groups() as f64 + staged);
-        let rows_written =
-            if layout.row_pitch > block.pixels[1] { block.pixels[0] as f64 } else { 1.0 };
-        let for_each_row =
-            if block.pixels[1] < LANES { 12.0 + 2.0 * block.pixels[1] as f64 } else { 12.0 };
-        let finishing = panels.group_len as f64 * images * rows_written * for_each_row;
+        let [rows, columns] = block.pixels;
+        let is_seamless = columns == layout.row_pitch && columns == across.axis.output;
+        let (runs, len) = if is_seamless { (1, rows * columns) } else { (rows, columns) };
+        let finishing = match layout.has_no_gaps(block) && runs == 1 {
+            true => 0.0,
+            false => machine.finishing(panels.group_len as f64 * images * runs as f64, len),
+        };
         Estimate { stage, compute: overlapped(arithmetic, traffic) + finishing }
     }
 
@@ -199,10 +219,15 @@ impl Design for Direct {
     ) -> Result<Box<dyn Method>, Error> {
         let mut weights = zeroed(layer.filters().len())?;
         for panel in self.filters().iter() {
-            let packed = &mut weights[panel.start * self.shape.depth()..];
-            for (row, filter) in panel.clone().enumerate() {
-                let places = packed[row..].iter_mut().step_by(panel.len());
-                places.zip(layer.filter(filter)).for_each(|(place, &weight)| *place = weight);
+            for rows in tile_rows(panel.len()) {
+                let first = panel.start + rows.start;
+                let packed = &mut weights[first * self.shape.depth()..];
+                for row in 0..rows.len() {
+                    let places = packed[row..].iter_mut().step_by(rows.len());
+                    places
+                        .zip(layer.filter(first + row))
+                        .for_each(|(place, &weight)| *place = weight);
+                }
             }
         }
         let layout = self.layout(block);
@@ -241,13 +266,34 @@ impl Method for Packed {
         }
     }
 
-    fn compute<'a>(&self, task: Task<'a>, filters: Range<usize>) -> Sums<'a> {
+    fn compute(&self, task: Task, mut destination: Destination, upcoming: &mut Upcoming) -> bool {
         let Layout { row_pitch, image_pitch, plane_pitch } = self.layout;
+        let (size, filters, depth) =
+            (task.block.size(), destination.filters(), self.design.shape.depth());
         let (planes, sums) = task.scratch.split_at_mut(self.design.planes() * plane_pitch / LANES);
-        let (depth, vectors) = (self.design.shape.depth(), self.layout.vectors(task.block.size()));
-        let weights = &self.weights[filters.start * depth..filters.end * depth];
+        let (planes, vectors) = (planes.as_flattened(), self.layout.vectors(size));
         let sums = &mut sums[..filters.len() * vectors];
-        weigh_planes(task.isa, weights, &self.offsets, planes.as_flattened(), sums);
-        Sums { values: sums.as_flattened(), filter_pitch: vectors * LANES, image_pitch, row_pitch }
+        let weights = (&self.weights[filters.start * depth..filters.end * depth], &self.offsets);
+
+        if let Some((each, floor)) =
+            destination.whole_runs().filter(|_| self.layout.has_no_gaps(size))
+        {
+            let mut runs: [Run; LONGEST_PANEL] = std::array::from_fn(|_| Run::default());
+            runs.iter_mut().zip(each).for_each(|(place, run)| *place = run);
+            weigh_planes(
+                task.isa,
+                weights,
+                planes,
+                sums,
+                (&mut runs[..filters.len()], floor),
+                upcoming,
+            );
+            return true;
+        }
+        destination.announce(upcoming);
+        weigh_planes(task.isa, weights, planes, sums, (&mut [], 0.0), upcoming);
+        let (values, filter_pitch) = (sums.as_flattened(), vectors * LANES);
+        destination.write(task.isa, Sums { values, filter_pitch, image_pitch, row_pitch });
+        true
     }
 }

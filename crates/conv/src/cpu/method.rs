@@ -4,15 +4,15 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use cpu_kernels::convolution::{Lanes, Planes};
+use cpu_kernels::convolution::{Lanes, Planes, Upcoming};
 use cpu_kernels::{Floats, Isa};
 use sched::{Pool, Scratch};
 
 use super::blocks::{Block, BlockSize, Blocking};
 use super::cost::{Estimate, Machine};
-use super::output::{Output, Sums};
+use super::output::{Destination, Output};
 use super::{Algorithm, zeroed};
-use crate::{Error, Layer};
+use crate::{Axis, Error, Layer};
 
 /// An algorithm with its sizes for one shape, before any work is done.
 pub(super) trait Design: Debug {
@@ -20,8 +20,12 @@ pub(super) trait Design: Debug {
     fn describe(&self) -> String {
         self.algorithm().to_string()
     }
-    /// The height and the width of an output plane, as the algorithm sees it.
-    fn extent(&self) -> [usize; 2];
+    /// As the algorithm sees them.
+    fn axes(&self) -> [Axis; 2];
+    /// The height and the width of an output plane.
+    fn extent(&self) -> [usize; 2] {
+        self.axes().map(|axis| axis.output)
+    }
     /// The sides of a block are multiples of these.
     fn steps(&self) -> [usize; 2];
     fn filters(&self) -> Panels;
@@ -42,8 +46,11 @@ pub(super) trait Design: Debug {
 pub(super) trait Method: Debug + Send + Sync {
     /// Copies what `block` reads of a group's channels into the scratch.
     fn stage(&self, task: Task, input: Input);
-    /// Applies one panel of filters to what is staged, and leaves that as it is.
-    fn compute<'a>(&self, task: Task<'a>, filters: Range<usize>) -> Sums<'a>;
+    /// Applies one panel of filters to what is staged, and leaves that as it is. `upcoming` has
+    /// what the next task will read.
+    ///
+    /// Returns false if a transform met NaN or infinity.
+    fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool;
 }
 
 /// Filters come in groups that read the same channels, and are computed a panel at a time.
@@ -52,6 +59,8 @@ pub(super) struct Panels {
     pub filters: usize,
     /// The filters in each group, but for the last.
     pub group_len: usize,
+    /// The channels that each group reads, but for the last.
+    pub channels: usize,
     /// The filters in each panel, but for a group's last.
     pub len: usize,
 }
@@ -97,12 +106,26 @@ impl<'a> Input<'a> {
         let start = image * self.image_len + channels.start * extent[0] * extent[1];
         Planes { values: &self.values[start..], count: channels.len(), extent }
     }
+
+    /// Adds what `block` reads of these channels.
+    fn announce(self, axes: [Axis; 2], block: &Block, channels: Range<usize>, to: &mut Upcoming) {
+        let pixels = [0, 1].map(|at| axes[at].pixels_read(&block.pixels[at]));
+        let read = Block { images: block.images.clone(), pixels };
+        read.announce(
+            self.values.as_ptr(),
+            self.image_len,
+            axes.map(|axis| axis.input),
+            channels,
+            to,
+        );
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Prepared {
     pub algorithm: Algorithm,
     pub description: String,
+    pub axes: [Axis; 2],
     pub blocking: Blocking,
     pub panels: Panels,
     pub scratch_len: usize,
@@ -117,6 +140,7 @@ pub(super) struct Workers(Scratch<Worker>);
 struct Worker {
     memory: Option<Floats>,
     offsets: [Vec<usize>; 2],
+    upcoming: Upcoming,
     /// The number of the task whose input is in the memory.
     staged: Option<usize>,
     all_finite: bool,
@@ -139,7 +163,7 @@ impl Workers {
         (values, batch): (&[f32], usize),
         output: Output,
     ) -> Result<bool, Error> {
-        let Prepared { blocking, panels, scratch_len, method, .. } = prepared;
+        let Prepared { axes, blocking, panels, scratch_len, method, .. } = prepared;
         for worker in self.0.iter_mut() {
             (worker.staged, worker.all_finite) = (None, true);
             if worker.memory.as_ref().is_none_or(|memory| memory.len() < *scratch_len) {
@@ -148,9 +172,9 @@ impl Workers {
         }
         let input = Input { values, image_len: values.len() / batch.max(1) };
         let (groups, in_group) = (panels.groups(), panels.in_group());
-        let units = blocking.count(batch) * groups * in_group;
-        pool.for_each_range_with(&mut self.0, units, |worker, units| {
-            let Worker { memory, offsets, staged, all_finite } = worker;
+        let all_units = blocking.count(batch) * groups * in_group;
+        pool.for_each_range_with(&mut self.0, all_units, |worker, units| {
+            let Worker { memory, offsets, upcoming, staged, all_finite } = worker;
             let scratch = memory.as_deref_mut().unwrap_or_default().as_chunks_mut().0;
             for unit in units {
                 let (task, panel) = (unit / in_group, unit % in_group);
@@ -158,11 +182,19 @@ impl Workers {
                 if staged.replace(task) != Some(task) {
                     method.stage(Task { isa, block, group, scratch, offsets }, input);
                 }
-                let filters = panels.panel(group, panel);
-                let sums =
-                    method.compute(Task { isa, block, group, scratch, offsets }, filters.clone());
+                upcoming.clear();
+                if (task + 1) * in_group < all_units {
+                    let next = blocking.block(batch, (task + 1) / groups);
+                    let share = |panel| {
+                        (task + 1) % groups * panels.channels + panel * panels.channels / in_group
+                    };
+                    input.announce(*axes, &next, share(panel)..share(panel + 1), upcoming);
+                }
+                let task = Task { isa, block, group, scratch, offsets };
                 // SAFETY: each unit runs once, and no two have both a pixel and a filter in common.
-                *all_finite &= unsafe { output.write(isa, blocking.extent, block, filters, sums) };
+                let destination =
+                    unsafe { output.part(blocking.extent, block, panels.panel(group, panel)) };
+                *all_finite &= method.compute(task, destination, upcoming);
             }
         });
         Ok(self.0.iter_mut().all(|worker| worker.all_finite))

@@ -12,10 +12,8 @@ fn larger(a: f32, b: f32) -> f32 {
     if a.is_nan() | (a > b) { a } else { b }
 }
 
-/// The pixels of the input that `output`'s window covers.
 fn window(axis: Axis, output: usize) -> std::ops::Range<usize> {
-    let clamp = |tap| axis.position(output, tap).clamp(0, axis.input as isize) as usize;
-    clamp(0)..clamp(axis.taps)
+    axis.pixels_read(&(output..output + 1))
 }
 
 pub(super) fn max(pool: &mut Pool, [down, across]: [Axis; 2], input: &[f32], output: &mut [f32]) {

@@ -1,6 +1,6 @@
 //! Sixteen channels at once, each under a filter of its own.
 
-use super::{Lanes, Offsets, PIECE};
+use super::{Lanes, Offsets, PIECE, Upcoming};
 use crate::Isa;
 use crate::simd::{Kernel, Simd};
 
@@ -10,11 +10,11 @@ pub fn weigh_pixels(
     isa: Isa,
     (weights, offsets): (&[Lanes], &Offsets),
     (pixels, steps): (&[Lanes], [usize; 2]),
-    sums: &mut [Lanes],
-    width: usize,
+    (sums, width): (&mut [Lanes], usize),
+    upcoming: &Upcoming,
 ) {
     assert_eq!(weights.len(), offsets.each.len());
-    isa.run(WeighPixels { weights, offsets, pixels, steps, sums, width });
+    isa.run(WeighPixels { weights, offsets, pixels, steps, sums, width, upcoming });
 }
 
 struct WeighPixels<'a> {
@@ -24,6 +24,7 @@ struct WeighPixels<'a> {
     steps: [usize; 2],
     sums: &'a mut [Lanes],
     width: usize,
+    upcoming: &'a Upcoming,
 }
 
 impl Kernel for WeighPixels<'_> {
@@ -41,8 +42,10 @@ impl WeighPixels<'_> {
     #[inline(always)]
     fn in_strips_of<S: Simd, const STRIP: usize>(&mut self, simd: S) {
         let [row_step, step] = self.steps;
+        let mut fetcher = self.upcoming.spread_over(self.sums.len() / STRIP);
         for (y, row) in self.sums.chunks_exact_mut(self.width).enumerate() {
             for strip in 0..self.width.div_ceil(STRIP) {
+                fetcher.step(simd);
                 // The last strip overlaps the one before.
                 let x = (strip * STRIP).min(self.width - STRIP);
                 let pixels = &self.pixels[y * row_step + x * step..];

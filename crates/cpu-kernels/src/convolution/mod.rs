@@ -13,17 +13,21 @@ mod depthwise;
 mod finish;
 mod fourier;
 mod gather;
-mod product;
+mod planes;
+mod points;
+mod tile;
 mod transform;
+mod upcoming;
 mod winograd;
 
 pub use depthwise::weigh_pixels;
 pub use finish::{Run, finish};
 pub use gather::{Planes, Span, gather_pixels, gather_planes, scatter_pixels};
-pub use product::{
-    Offsets, PointProducts, TILE_ROWS, multiply_points, strip_vectors, weigh_planes,
-};
+pub use planes::{Offsets, weigh_planes};
+pub use points::{PointProducts, multiply_points};
+pub use tile::{TILE_ROWS, strip_vectors, tile_rows};
 pub use transform::{TileGrid, TileTransform};
+pub use upcoming::Upcoming;
 
 /// The floats in one vector.
 pub const LANES: usize = crate::simd::LANES;

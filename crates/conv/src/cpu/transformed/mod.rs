@@ -17,7 +17,7 @@ use super::Algorithm;
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, overlapped, runs};
 use super::method::{Design, Method, Panels};
-use crate::{Error, Layer, Shape};
+use crate::{Axis, Error, Layer, Shape};
 
 /// Transformed filters may take this many floats, or a few times what the plain ones take.
 const FILTER_BUDGET: f64 = 32e6;
@@ -169,8 +169,8 @@ impl Design for Transformed {
         }
     }
 
-    fn extent(&self) -> [usize; 2] {
-        self.tilings.map(|tiling| tiling.axis.output)
+    fn axes(&self) -> [Axis; 2] {
+        self.shape.axes()
     }
 
     fn steps(&self) -> [usize; 2] {
@@ -179,7 +179,12 @@ impl Design for Transformed {
 
     fn filters(&self) -> Panels {
         let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
-        Panels { filters, group_len, len: self.panel * LANES }
+        Panels {
+            filters,
+            group_len,
+            channels: self.shape.group_channels(),
+            len: self.panel * LANES,
+        }
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {
@@ -207,6 +212,7 @@ impl Design for Transformed {
             + machine.traffic(parts.inputs as f64 * self.filters().in_group() as f64, scratch);
         let outputs = transforming
             + machine.transposes(parts.pixels as f64)
+            + machine.copies(1.5 * parts.pixels as f64)
             + machine.traffic(2.0 * (points * tiles) as f64, scratch);
         Estimate { stage, compute: overlapped(arithmetic, traffic) + vectors * outputs }
     }

@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use cpu_kernels::convolution::{
-    LANES, Lanes, TileGrid, gather_pixels, multiply_points, scatter_pixels,
+    LANES, Lanes, TileGrid, Upcoming, gather_pixels, multiply_points, scatter_pixels,
 };
 use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use super::Transformed;
 use crate::cpu::method::{Design, Input, Method, Task};
-use crate::cpu::output::Sums;
+use crate::cpu::output::{Destination, Sums};
 use crate::cpu::zeroed;
 use crate::{Error, Layer};
 
@@ -131,9 +131,9 @@ impl Method for Packed {
         }
     }
 
-    fn compute<'a>(&self, task: Task<'a>, filters: Range<usize>) -> Sums<'a> {
+    fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool {
         let Task { isa, block, group, scratch, offsets } = task;
-        let (design, size) = (&self.design, block.size());
+        let (design, size, filters) = (&self.design, block.size(), destination.filters());
         let ([down, across], parts) = (design.tilings, design.parts(size));
         let (inputs, rest) = scratch.split_at_mut(parts.inputs);
         let (work, rest) = rest.split_at_mut(parts.work);
@@ -144,7 +144,8 @@ impl Method for Packed {
         let earlier =
             group * design.vectors() + filters.start % design.shape.group_filters() / LANES;
         let weights = &self.weights.as_chunks().0[earlier * design.vector_len()..];
-        multiply_points(isa, sizes, inputs.as_flattened(), weights, products);
+        destination.announce(upcoming);
+        multiply_points(isa, sizes, inputs.as_flattened(), weights, products, upcoming);
 
         let [height, width] = size.pixels;
         down.output_offsets(height, width, &mut offsets[0]);
@@ -163,12 +164,8 @@ impl Method for Packed {
             let planes = planes[vector * filter_pitch..].as_flattened_mut();
             scatter_pixels(isa, &pixels[..filter_pitch], planes);
         }
-        Sums {
-            values: planes.as_flattened(),
-            filter_pitch,
-            image_pitch: height * width,
-            row_pitch: width,
-        }
+        let (values, image_pitch) = (planes.as_flattened(), height * width);
+        destination.write(isa, Sums { values, filter_pitch, image_pitch, row_pitch: width })
     }
 }
 

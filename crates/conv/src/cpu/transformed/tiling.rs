@@ -65,10 +65,8 @@ impl Tiling {
 
     /// The pixels that `outputs` read, without the padding.
     pub fn patch(self, outputs: &Range<usize>) -> Span {
-        let first = self.axis.position(outputs.start, 0);
-        let end = first + self.axis.reach(outputs.len()) as isize;
-        let [first, end] = [first, end].map(|pixel| pixel.clamp(0, self.axis.input as isize));
-        Span { first, step: 1, len: (end - first) as usize }
+        let pixels = self.axis.pixels_read(outputs);
+        Span { first: pixels.start as isize, step: 1, len: pixels.len() }
     }
 
     /// At most, for so many outputs.
