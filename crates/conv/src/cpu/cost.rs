@@ -61,6 +61,12 @@ impl Machine {
         step * depth as f64 + 30.0 * tiles
     }
 
+    /// Copying one plane's `runs` of `len` values, which lie `step` apart.
+    pub fn gathering(&self, runs: f64, len: f64, step: usize) -> f64 {
+        let each = if step <= 2 { self.copies(step as f64) } else { 20.0 };
+        20.0 + runs * (10.0 + (len / LANES as f64).ceil() * each)
+    }
+
     /// Copying sums to the output, in `runs` of `len`.
     pub fn finishing(&self, runs: f64, len: usize) -> f64 {
         let each = if len < LANES {

@@ -4,8 +4,6 @@
 //! Within those, each tap's pixels for all outputs lie in one row, at an offset of the tap's own.
 //! So the product reads the im2col matrix, and nobody builds it.
 
-use std::ops::Range;
-
 use cpu_kernels::convolution::{
     LANES, Offsets, Run, Span, TILE_ROWS, Upcoming, gather_planes, strip_vectors, tile_rows,
     weigh_planes,
@@ -174,14 +172,7 @@ impl Design for Direct {
             down.axis.stride == 1 && across.axis.taps == 1 && across.axis.padding == 0;
         let (copied, len) =
             runs(rows, layout.row_pitch, if is_seamless { across.axis.output } else { usize::MAX });
-        let for_each_vector = match across.axis.stride {
-            1 => machine.copies(1.0),
-            2 => machine.copies(2.0),
-            _ => 20.0,
-        };
-        let copying = planes
-            * images
-            * (20.0 + copied * (10.0 + (len / LANES as f64).ceil() * for_each_vector));
+        let copying = planes * images * machine.gathering(copied, len, across.axis.stride);
         let (read, len) =
             runs(rows * down.axis.stride, layout.row_pitch * across.axis.stride, across.axis.input);
         let stage = copying
@@ -198,7 +189,9 @@ impl Design for Direct {
             _ => machine.product(panels.group_len, depth, vectors),
         };
         let weights = panels.group_len as f64 * depth as f64;
-        let traffic = machine.traffic(panels.in_group() as f64 * planes * vectors as f64, staged)
+        // The next block's input is fetched meanwhile, and the outputs pass through.
+        let in_use = staged + self.scratch_len(block) as f64;
+        let traffic = machine.traffic(panels.in_group() as f64 * planes * vectors as f64, in_use)
             + machine.traffic(weights / LANES as f64, weights * panels.groups() as f64 + staged);
         let [rows, columns] = block.pixels;
         let is_seamless = columns == layout.row_pitch && columns == across.axis.output;

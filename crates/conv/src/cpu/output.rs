@@ -82,8 +82,12 @@ impl Destination<'_> {
         let mut all_finite = true;
         for image in 0..self.block.images.len() {
             let (mut filter, mut row) = (0, 0);
-            let next = || {
-                (filter < self.filters.len()).then(|| {
+            let runs = std::iter::from_fn(
+                #[inline(always)]
+                || {
+                    if filter == self.filters.len() {
+                        return None;
+                    }
                     let from = filter * sums.filter_pitch
                         + image * sums.image_pitch
                         + row * sums.row_pitch;
@@ -91,10 +95,10 @@ impl Destination<'_> {
                     let run = unsafe { self.run([image, filter, row], len) };
                     (filter, row) =
                         if row + 1 == runs { (filter + 1, 0) } else { (filter, row + 1) };
-                    (&sums.values[from..], run)
-                })
-            };
-            all_finite &= finish(isa, std::iter::from_fn(next), self.output.floor);
+                    Some((&sums.values[from..], run))
+                },
+            );
+            all_finite &= finish(isa, runs, self.output.floor);
         }
         all_finite
     }

@@ -10,7 +10,7 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use super::transform::{TileGrid, place, point_mut};
+use super::transform::{TileGrid, place};
 use super::{LANES, Lanes};
 use crate::Isa;
 use crate::simd::{Kernel, Registers, Simd};
@@ -69,7 +69,7 @@ impl Fourier {
         let rows = backwards(self.taps[0], self.taps[1], self.height);
         let columns = backwards(self.taps[1], 1, 2 * self.width);
         let grid = TileGrid { rows: &rows, columns: &columns };
-        self.forward(isa, (&pixels, grid), work, (points.as_flattened_mut(), LANES));
+        self.forward(isa, (&pixels, grid), work, (points, 1));
         for three in points.as_chunks_mut().0 {
             let [sum, c, d] = *three;
             *three = [c, std::array::from_fn(|lane| d[lane] - c[lane]), sum];
@@ -81,7 +81,7 @@ impl Fourier {
         isa: Isa,
         (pixels, grid): (&[Lanes], TileGrid),
         work: &mut [Lanes],
-        (points, pitch): (&mut [f32], usize),
+        (points, pitch): (&mut [Lanes], usize),
     ) {
         isa.run(Forward { fourier: self, pixels, grid, work, points, pitch });
     }
@@ -249,7 +249,7 @@ struct Forward<'a> {
     pixels: &'a [Lanes],
     grid: TileGrid<'a>,
     work: &'a mut [Lanes],
-    points: &'a mut [f32],
+    points: &'a mut [Lanes],
     pitch: usize,
 }
 
@@ -275,9 +275,9 @@ impl Kernel for Forward<'_> {
                     let [a, b] = *columns.cell(work, x, y);
                     let first = 3 * (x * fourier.height + y);
                     let sum = simd.add(simd.load(&a), simd.load(&b));
-                    *point_mut(points, first, pitch) = simd.to_array(sum);
-                    *point_mut(points, first + 1, pitch) = a;
-                    *point_mut(points, first + 2, pitch) = b;
+                    points[first * pitch] = simd.to_array(sum);
+                    points[(first + 1) * pitch] = a;
+                    points[(first + 2) * pitch] = b;
                 }
             }
         }

@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use super::tile::{Factors, Sink, Stored, Tile, multiply, multiply_rows, pieces, tile_rows};
+use super::tile::{
+    ANY, Factors, Sink, Stored, Tile, add_products, multiply_rows, pieces, tile_rows, unrolled,
+};
 use super::upcoming::Fetcher;
 use super::{LANES, Lanes, PIECE, Run, Upcoming};
 use crate::Isa;
@@ -60,9 +62,6 @@ struct WeighPlanes<'a, 'r> {
     pixels: usize,
     upcoming: &'a Upcoming,
 }
-
-/// In the place of a number of rows: however many the filters' tiles have.
-const ANY: usize = 0;
 
 impl Kernel for WeighPlanes<'_, '_> {
     #[inline(always)]
@@ -132,11 +131,8 @@ impl WeighPlanes<'_, '_> {
                 let sink = &mut StoredOrFinished { stored, runs, at, floor: self.floor };
                 // SAFETY: `weigh_planes` checked the planes, the sums and the runs.
                 unsafe {
-                    match ROWS {
-                        ANY => multiply_rows::<S, VECTORS>(simd, rows.len(), factors, terms, sink),
-                        _ => multiply::<S, _, ROWS, VECTORS>(simd, factors, terms, sink),
-                    }
-                }
+                    multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, terms, sink)
+                };
             }
             done += VECTORS;
         }
@@ -180,17 +176,19 @@ struct WeightsAndPlanes {
 }
 
 impl Factors for WeightsAndPlanes {
-    const IS_UNROLLED: bool = true;
-
     #[inline(always)]
-    unsafe fn scalar<const ROWS: usize>(self, term: usize, row: usize) -> f32 {
-        // SAFETY: the caller's duty.
-        unsafe { *self.weights.add(term * ROWS + row) }
-    }
-
-    #[inline(always)]
-    unsafe fn vector(self, term: usize, vector: usize) -> *const Lanes {
-        // SAFETY: the caller's duty.
-        unsafe { self.planes.add(*self.offsets.add(term)).cast::<Lanes>().add(vector) }
+    unsafe fn add_terms<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        terms: &Range<usize>,
+        tile: &mut Tile<S, ROWS, VECTORS>,
+    ) {
+        unrolled!(term in terms.clone(), {
+            // SAFETY: the caller vouches for the term.
+            unsafe {
+                let pixels = self.planes.add(*self.offsets.add(term)).cast();
+                add_products(simd, (self.weights.add(term * ROWS), 1), (pixels, 1), tile);
+            }
+        });
     }
 }

@@ -1,9 +1,13 @@
 //! The matrix products whose lanes span filters: one for each point of a transform.
 #![expect(unsafe_code)]
 
-use super::tile::{Factors, Stored, multiply_rows, pieces, tile_rows};
+use std::ops::Range;
+
+use super::tile::{
+    ANY, Factors, Stored, Tile, add_products, multiply_rows, pieces, tile_rows, unrolled,
+};
 use super::upcoming::Fetcher;
-use super::{Lanes, PIECE, Upcoming};
+use super::{LANES, Lanes, PIECE, Upcoming};
 use crate::Isa;
 use crate::simd::{Kernel, Simd};
 
@@ -18,30 +22,39 @@ pub struct PointProducts {
     pub depth: usize,
     /// The columns of each, in vectors of filters.
     pub vectors: usize,
-    /// The floats from one tile's inputs to the next tile's.
-    pub tile_pitch: usize,
-    /// The floats from one point's inputs to the next point's.
-    pub input_pitch: usize,
-    /// The vectors from one point's sums to the next point's.
-    pub sum_pitch: usize,
 }
 
-/// Multiplies `inputs[point][tile][term]` by `filters[point][vector][term]`, which gives
+/// Each pitch is odd, which spreads a tile's points over the cache's sets.
+impl PointProducts {
+    /// The vectors from one point's inputs to the next point's.
+    pub fn input_pitch(self) -> usize {
+        self.depth.div_ceil(LANES).saturating_mul(self.tiles) | 1
+    }
+
+    /// The vectors from one point's sums to the next point's.
+    pub fn sum_pitch(self) -> usize {
+        self.vectors.saturating_mul(self.tiles) | 1
+    }
+}
+
+/// Multiplies `inputs[point][16 terms][tile]` by `filters[point][vector][term]`, which gives
 /// `sums[point][tile][vector]`. Meanwhile it fetches the filters that follow.
 pub fn multiply_points(
     isa: Isa,
     sizes: PointProducts,
-    inputs: &[f32],
-    filters: &[Lanes],
+    (inputs, filters): (&[Lanes], &[Lanes]),
     sums: &mut [Lanes],
     upcoming: &Upcoming,
 ) {
+    let fits = |pitch: usize, len| pitch.saturating_mul(sizes.points) <= len;
+    assert!(fits(sizes.input_pitch(), inputs.len()) && fits(sizes.sum_pitch(), sums.len()));
+    assert!(fits(sizes.vectors.saturating_mul(sizes.depth), filters.len()));
     isa.run(MultiplyPoints { sizes, inputs, filters, sums, upcoming });
 }
 
 struct MultiplyPoints<'a> {
     sizes: PointProducts,
-    inputs: &'a [f32],
+    inputs: &'a [Lanes],
     filters: &'a [Lanes],
     sums: &'a mut [Lanes],
     upcoming: &'a Upcoming,
@@ -50,76 +63,66 @@ struct MultiplyPoints<'a> {
 impl Kernel for MultiplyPoints<'_> {
     #[inline(always)]
     fn run<S: Simd>(mut self, simd: S) {
-        let PointProducts { points, tiles, depth, vectors, tile_pitch, .. } = self.sizes;
-        let fits = |rows: usize, pitch: usize, len: usize| {
-            rows.checked_mul(pitch).is_some_and(|needed| needed <= len)
-        };
-        assert!(depth <= tile_pitch && fits(tiles, tile_pitch, self.sizes.input_pitch));
-        assert!(fits(points, self.sizes.input_pitch, self.inputs.len()));
-        assert!(fits(tiles, vectors, self.sizes.sum_pitch));
-        assert!(fits(points, self.sizes.sum_pitch, self.sums.len()));
-        assert!(fits(points.saturating_mul(vectors), depth, self.filters.len()));
+        let PointProducts { points, tiles, depth, vectors } = self.sizes;
         let strips = if S::PARTS == 1 { vectors.div_ceil(4) } else { vectors };
         let steps = points * strips * tile_rows(tiles).len() * pieces(depth, PIECE).len();
         let fetcher = &mut self.upcoming.spread_over(steps);
         for point in 0..points {
             let mut done = 0;
             if S::PARTS == 1 {
-                self.strips::<S, 4>(simd, point, &mut done, fetcher);
-                self.strips::<S, 2>(simd, point, &mut done, fetcher);
+                done = self.strips::<S, ANY, 4>(simd, point, done, fetcher);
+                done = self.strips::<S, ANY, 2>(simd, point, done, fetcher);
+            } else if tiles == 1 {
+                done = self.strips::<S, 1, 4>(simd, point, done, fetcher);
             }
-            self.strips::<S, 1>(simd, point, &mut done, fetcher);
+            self.strips::<S, ANY, 1>(simd, point, done, fetcher);
         }
     }
 }
 
 impl MultiplyPoints<'_> {
-    /// As many as fit after the vectors that are `done`.
+    /// As many as fit after the vectors that are `done`. Returns how many are done then.
     #[inline(always)]
-    fn strips<S: Simd, const VECTORS: usize>(
+    fn strips<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &mut self,
         simd: S,
         point: usize,
-        done: &mut usize,
+        mut done: usize,
         fetcher: &mut Fetcher,
-    ) {
-        let PointProducts { tiles, depth, vectors, tile_pitch, input_pitch, sum_pitch, .. } =
-            self.sizes;
-        // Each register tile fetches its share of the next strip.
+    ) -> usize {
+        let PointProducts { tiles, depth, vectors, .. } = self.sizes;
+        let inputs = self.inputs.as_ptr().wrapping_add(point * self.sizes.input_pitch());
+        let sums = self.sums.as_mut_ptr().wrapping_add(point * self.sizes.sum_pitch());
         let groups = tile_rows(tiles);
+        // Each register tile fetches its share of the next strip.
         let step = (VECTORS * size_of::<Lanes>()).div_ceil(groups.len().max(1));
-        while *done + VECTORS <= vectors {
-            let filters = self.filters.as_ptr().wrapping_add((point * vectors + *done) * depth);
+        while done + VECTORS <= vectors {
+            let filters = self.filters.as_ptr().wrapping_add((point * vectors + done) * depth);
             let mut ahead = filters.wrapping_add(VECTORS * depth).cast::<u8>();
             for terms in pieces(depth, PIECE) {
                 for rows in groups.clone() {
                     fetcher.step(simd);
-                    let inputs = point * input_pitch + rows.start * tile_pitch;
-                    let factors = TilesAndFilters {
-                        inputs: self.inputs.as_ptr().wrapping_add(inputs),
-                        tile_pitch,
-                        filters,
-                        depth,
-                        ahead: ahead.wrapping_sub(terms.start * step),
-                        step,
+                    let inputs = inputs.wrapping_add(rows.start);
+                    let factors = TilesAndFilters { inputs, tiles, filters, depth, ahead, step };
+                    let sums = sums.wrapping_add(rows.start * vectors + done);
+                    let sink = &mut Stored { sums, pitch: vectors, is_begun: terms.start > 0 };
+                    // SAFETY: `multiply_points` checked all three slices against the sizes.
+                    unsafe {
+                        multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, &terms, sink)
                     };
                     ahead = ahead.wrapping_add(terms.len() * step);
-                    let sums = point * sum_pitch + rows.start * vectors + *done;
-                    let sums = self.sums.as_mut_ptr().wrapping_add(sums);
-                    let sink = &mut Stored { sums, pitch: vectors, is_begun: terms.start > 0 };
-                    // SAFETY: `run` checked all three slices against the sizes.
-                    unsafe { multiply_rows::<S, VECTORS>(simd, rows.len(), factors, &terms, sink) };
                 }
             }
-            *done += VECTORS;
+            done += VECTORS;
         }
+        done
     }
 }
 
 #[derive(Clone, Copy)]
 struct TilesAndFilters {
-    inputs: *const f32,
-    tile_pitch: usize,
+    inputs: *const Lanes,
+    tiles: usize,
     filters: *const Lanes,
     depth: usize,
     ahead: *const u8,
@@ -127,22 +130,29 @@ struct TilesAndFilters {
 }
 
 impl Factors for TilesAndFilters {
-    const IS_UNROLLED: bool = false;
-
+    /// The terms start at a multiple of 16.
     #[inline(always)]
-    unsafe fn scalar<const ROWS: usize>(self, term: usize, row: usize) -> f32 {
-        // SAFETY: the caller's duty.
-        unsafe { *self.inputs.add(row * self.tile_pitch + term) }
-    }
-
-    #[inline(always)]
-    unsafe fn vector(self, term: usize, vector: usize) -> *const Lanes {
-        // SAFETY: the caller's duty.
-        unsafe { self.filters.add(vector * self.depth + term) }
-    }
-
-    #[inline(always)]
-    fn prefetch<S: Simd>(self, simd: S, term: usize) {
-        simd.prefetch_to_l2(self.ahead.wrapping_add(term * self.step));
+    unsafe fn add_terms<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        terms: &Range<usize>,
+        tile: &mut Tile<S, ROWS, VECTORS>,
+    ) {
+        let mut ahead = self.ahead;
+        for first in terms.clone().step_by(LANES) {
+            let inputs = self.inputs.wrapping_add(first / LANES * self.tiles);
+            // For the next register tile.
+            for row in 0..ROWS {
+                simd.prefetch_to_l1(inputs.wrapping_add(ROWS + row).cast());
+            }
+            let (inputs, filters) = (inputs.cast::<f32>(), self.filters.wrapping_add(first));
+            unrolled!(lane in 0..LANES.min(terms.end - first), {
+                simd.prefetch_to_l2(ahead);
+                ahead = ahead.wrapping_add(self.step);
+                let scalars = (inputs.wrapping_add(lane), LANES);
+                // SAFETY: the caller vouches for the term.
+                unsafe { add_products(simd, scalars, (filters.add(lane), self.depth), tile) };
+            });
+        }
     }
 }

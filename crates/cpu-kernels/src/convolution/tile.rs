@@ -100,24 +100,34 @@ impl Sink for Stored {
 
 /// The two factors of a register tile.
 pub(super) trait Factors: Copy {
-    /// Counting is a sixth of the instructions, which tells on a core that is shared or narrow. But
-    /// unrolling costs address registers.
-    const IS_UNROLLED: bool;
-
     /// # Safety
     ///
-    /// The tile has such a term and such a row.
-    unsafe fn scalar<const ROWS: usize>(self, term: usize, row: usize) -> f32;
-
-    /// # Safety
-    ///
-    /// The tile has such a term and such a vector.
-    unsafe fn vector(self, term: usize, vector: usize) -> *const Lanes;
-
-    /// Called once for each term, to fetch a little of what a later tile needs.
-    #[inline(always)]
-    fn prefetch<S: Simd>(self, _simd: S, _term: usize) {}
+    /// There are such terms for a tile of this size.
+    unsafe fn add_terms<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        terms: &Range<usize>,
+        tile: &mut Tile<S, ROWS, VECTORS>,
+    );
 }
+
+/// A `for` loop over the terms of a tile of `ROWS` rows, four at a time for the tiles that do most
+/// of the work. Counting would be a sixth of their instructions, which tells on a core that is
+/// narrow, or shared with another thread.
+macro_rules! unrolled {
+    ($term:ident in $terms:expr, $body:block) => {
+        let Range { mut start, end } = $terms;
+        while ROWS + 1 >= $crate::convolution::TILE_ROWS && start + 4 <= end {
+            unrolled!($term = start + [0 1 2 3], $body);
+            start += 4;
+        }
+        for $term in start..end $body
+    };
+    ($term:ident = $start:ident + [$($offset:literal)*], $body:block) => {
+        $(let $term = $start + $offset; $body)*
+    };
+}
+pub(super) use unrolled;
 
 /// Sums some `terms`, for `ROWS` rows of `VECTORS` vectors.
 ///
@@ -125,62 +135,56 @@ pub(super) trait Factors: Copy {
 ///
 /// `factors` has those terms for a tile of this size, and `sink` room for it.
 #[inline(always)]
-pub(super) unsafe fn multiply<S: Simd, F: Factors, const ROWS: usize, const VECTORS: usize>(
+unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    factors: F,
+    factors: impl Factors,
     terms: &Range<usize>,
     sink: &mut impl Sink,
 ) {
     let mut tile = [[simd.splat(0.0); VECTORS]; ROWS];
-    let mut term = terms.start;
     // SAFETY: the caller's duties are the same.
     unsafe {
-        while F::IS_UNROLLED && ROWS + 1 >= TILE_ROWS && term + 4 <= terms.end {
-            add_term(simd, factors, term, &mut tile);
-            add_term(simd, factors, term + 1, &mut tile);
-            add_term(simd, factors, term + 2, &mut tile);
-            add_term(simd, factors, term + 3, &mut tile);
-            term += 4;
-        }
-        for term in term..terms.end {
-            add_term(simd, factors, term, &mut tile);
-        }
+        factors.add_terms(simd, terms, &mut tile);
         sink.put(simd, tile);
     }
 }
 
+/// Adds one term: a scalar for each row, times a vector for each column. Both come with their pitch.
+///
 /// # Safety
 ///
-/// `factors` has this term for a tile of this size.
+/// All of those can be read.
 #[inline(always)]
-unsafe fn add_term<S: Simd, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    factors: impl Factors,
-    term: usize,
+    (scalars, scalar_pitch): (*const f32, usize),
+    (vectors, vector_pitch): (*const Lanes, usize),
     tile: &mut Tile<S, ROWS, VECTORS>,
 ) {
-    factors.prefetch(simd, term);
-    let mut vectors = [simd.splat(0.0); VECTORS];
-    for (at, vector) in vectors.iter_mut().enumerate() {
+    let mut loaded = [simd.splat(0.0); VECTORS];
+    for (at, vector) in loaded.iter_mut().enumerate() {
         // SAFETY: the caller's duty.
-        *vector = simd.load(unsafe { &*factors.vector(term, at) });
+        *vector = simd.load(unsafe { &*vectors.add(at * vector_pitch) });
     }
     for (row, sums) in tile.iter_mut().enumerate() {
         // SAFETY: as above.
-        let scalar = simd.splat(unsafe { factors.scalar::<ROWS>(term, row) });
+        let scalar = simd.splat(unsafe { *scalars.add(row * scalar_pitch) });
         for at in 0..VECTORS {
-            sums[at] = simd.mul_add(scalar, vectors[at], sums[at]);
+            sums[at] = simd.mul_add(scalar, loaded[at], sums[at]);
         }
     }
 }
 
-/// Like [`multiply`], for 1 to [`TILE_ROWS`] `rows`.
+/// In the place of a number of rows: as many as it takes.
+pub(super) const ANY: usize = 0;
+
+/// Like [`multiply`], for `ROWS` rows or, if that is [`ANY`], for 1 to [`TILE_ROWS`] `rows`.
 ///
 /// # Safety
 ///
 /// As for [`multiply`].
 #[inline(always)]
-pub(super) unsafe fn multiply_rows<S: Simd, const VECTORS: usize>(
+pub(super) unsafe fn multiply_rows<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     rows: usize,
     factors: impl Factors,
@@ -189,13 +193,13 @@ pub(super) unsafe fn multiply_rows<S: Simd, const VECTORS: usize>(
 ) {
     // SAFETY: the caller's duties are the same.
     unsafe {
-        match rows {
-            1 => multiply::<S, _, 1, VECTORS>(simd, factors, terms, sink),
-            2 => multiply::<S, _, 2, VECTORS>(simd, factors, terms, sink),
-            3 => multiply::<S, _, 3, VECTORS>(simd, factors, terms, sink),
-            4 => multiply::<S, _, 4, VECTORS>(simd, factors, terms, sink),
-            5 => multiply::<S, _, 5, VECTORS>(simd, factors, terms, sink),
-            _ => multiply::<S, _, 6, VECTORS>(simd, factors, terms, sink),
+        match if ROWS == ANY { rows } else { ROWS } {
+            1 => multiply::<S, 1, VECTORS>(simd, factors, terms, sink),
+            2 => multiply::<S, 2, VECTORS>(simd, factors, terms, sink),
+            3 => multiply::<S, 3, VECTORS>(simd, factors, terms, sink),
+            4 => multiply::<S, 4, VECTORS>(simd, factors, terms, sink),
+            5 => multiply::<S, 5, VECTORS>(simd, factors, terms, sink),
+            _ => multiply::<S, 6, VECTORS>(simd, factors, terms, sink),
         }
     }
 }

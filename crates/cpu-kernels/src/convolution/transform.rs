@@ -1,8 +1,8 @@
 //! Turns a tile's convolution into independent products, one for each *point*.
 
+use super::Lanes;
 use super::fourier::Fourier;
 use super::winograd::Winograd;
-use super::{LANES, Lanes};
 use crate::Isa;
 
 /// A transform of tiles and filters, on 16 channels at once.
@@ -45,12 +45,6 @@ pub(super) fn place(row: usize, column: usize, len: usize) -> usize {
     (row + column).min(len - 1)
 }
 
-/// The vector of point number `point`.
-#[inline(always)]
-pub(super) fn point_mut(points: &mut [f32], point: usize, pitch: usize) -> &mut Lanes {
-    (&mut points[point * pitch..][..LANES]).try_into().expect("the length is right")
-}
-
 impl TileTransform {
     /// Winograd's minimal filtering, for filters of `taps` rows and columns: one point for each
     /// pixel of the `tile`.
@@ -91,13 +85,13 @@ impl TileTransform {
         }
     }
 
-    /// Transforms a tile of `pixels`. Its points are written `pitch` floats apart.
+    /// Transforms a tile of `pixels`. Its points are written `pitch` vectors apart.
     pub fn forward(
         &self,
         isa: Isa,
         (pixels, grid): (&[Lanes], TileGrid),
         work: &mut [Lanes],
-        (points, pitch): (&mut [f32], usize),
+        (points, pitch): (&mut [Lanes], usize),
     ) {
         assert_eq!([grid.rows.len(), grid.columns.len()], self.tile);
         let (from, to) = ((pixels, grid), (points, pitch));

@@ -9,7 +9,7 @@
 //!
 //! The two points of a pair share their even and their odd terms, which halves the work.
 
-use super::transform::{TileGrid, place, point_mut};
+use super::transform::{TileGrid, place};
 use super::{LANES, Lanes};
 use crate::Isa;
 use crate::simd::{Kernel, Simd};
@@ -157,7 +157,7 @@ impl Winograd {
         isa: Isa,
         (pixels, grid): (&[Lanes], TileGrid),
         work: &mut [Lanes],
-        (points, pitch): (&mut [f32], usize),
+        (points, pitch): (&mut [Lanes], usize),
     ) {
         isa.run(Forward { pixels, grid, work, points, pitch });
     }
@@ -193,7 +193,7 @@ struct Forward<'a> {
     grid: TileGrid<'a>,
     /// The tile once its columns are transformed, column after column.
     work: &'a mut [Lanes],
-    points: &'a mut [f32],
+    points: &'a mut [Lanes],
     pitch: usize,
 }
 
@@ -239,7 +239,7 @@ impl Forward<'_> {
                 }
                 let line = to_points::<S, N>(simd, line);
                 for (x, &point) in line[..N].iter().enumerate() {
-                    simd.write(point_mut(self.points, y * N + x, self.pitch), part, point);
+                    simd.write(&mut self.points[(y * N + x) * self.pitch], part, point);
                 }
             }
         }

@@ -44,7 +44,10 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
             _ => TileTransform::winograd(tile, taps),
         };
         let algorithm = if tile == [1, 1] { Algorithm::Direct } else { algorithm };
-        let panel = strip_vectors(machine.isa).min(shape.group_filters().div_ceil(LANES));
+        // A lone output needs a wide strip, to keep enough sums under way.
+        let is_lone = shape.output().values() == shape.output().channels;
+        let panel = if is_lone { 4 } else { strip_vectors(machine.isa) }
+            .min(shape.group_filters().div_ceil(LANES));
         designs.extend(transform.map(|transform| Transformed {
             shape: *shape,
             algorithm,
@@ -82,8 +85,10 @@ struct Parts {
     /// The block's transformed tiles, which stay while its panels are computed.
     inputs: usize,
     work: usize,
-    /// While staging, one image's patch of 16 channels takes the place of the rest.
+    /// While staging, one image's patch of 16 terms takes the place of the rest.
     patch: usize,
+    /// So do the same pixels as planes, if the input has to be sorted into phases first.
+    phases: usize,
     products: usize,
     /// One vector of filters' outputs, and a pixel for those that are not wanted.
     pixels: usize,
@@ -95,7 +100,7 @@ impl Transformed {
         self.tilings[0].phases * self.tilings[1].phases
     }
 
-    /// The terms of each point's sums: for each 16 channels, those channels in each phase.
+    /// The terms of each point's sums: for each channel, its phases.
     fn depth(&self) -> usize {
         self.shape.group_channels() * self.phases()
     }
@@ -115,32 +120,32 @@ impl Transformed {
 
     fn products(&self, block: BlockSize, vectors: usize) -> PointProducts {
         let [down, across] = [0, 1].map(|axis| self.tilings[axis].tiles(block.pixels[axis]));
-        let (tiles, depth) = (block.images * down * across, self.depth());
-        // The last channels are written as a whole vector.
-        let unused_lanes = self.shape.group_channels().wrapping_neg() % LANES;
-        let tile_vectors = (depth + unused_lanes).div_ceil(LANES);
-        // Odd pitches spread rows and points over the cache's sets.
-        let tile_vectors = tile_vectors + usize::from(tile_vectors.is_multiple_of(32));
-        PointProducts {
-            points: self.transform.points(),
-            tiles,
-            depth,
-            vectors,
-            tile_pitch: tile_vectors * LANES,
-            input_pitch: (tiles.saturating_mul(tile_vectors) | 1).saturating_mul(LANES),
-            sum_pitch: (tiles * vectors) | 1,
-        }
+        let tiles = block.images * down * across;
+        PointProducts { points: self.transform.points(), tiles, depth: self.depth(), vectors }
+    }
+
+    fn is_dense(&self) -> bool {
+        self.tilings.iter().all(|tiling| tiling.is_dense())
+    }
+
+    /// The most rows and columns of a block's patch. A dense one leaves out the padding.
+    fn patch(&self, block: BlockSize) -> [usize; 2] {
+        [0, 1].map(|at| {
+            let reach = self.tilings[at].reach(block.pixels[at]);
+            if self.is_dense() { reach.min(self.tilings[at].axis.input) } else { reach }
+        })
     }
 
     fn parts(&self, block: BlockSize) -> Parts {
         let products = self.products(block, self.panel);
-        let [rows, columns] = [0, 1].map(|axis| self.tilings[axis].patch_len(block.pixels[axis]));
-        let outputs = block.volume().next_multiple_of(LANES);
+        let [rows, columns] = self.patch(block);
+        let (patch, outputs) = (rows * columns + LANES, block.volume().next_multiple_of(LANES));
         Parts {
-            inputs: products.points.saturating_mul(products.input_pitch / LANES),
+            inputs: products.points.saturating_mul(products.input_pitch()),
             work: self.transform.work_len(),
-            patch: rows * columns + LANES,
-            products: products.points * products.sum_pitch,
+            patch,
+            phases: if self.is_dense() { 0 } else { patch },
+            products: products.points * products.sum_pitch(),
             pixels: outputs + 1,
             planes: outputs * self.panel,
         }
@@ -150,8 +155,8 @@ impl Transformed {
     fn transform_cycles(&self, machine: &Machine) -> f64 {
         let [down, across] = self.tilings.map(|tiling| tiling.len as f64);
         let operations = match self.algorithm {
-            Algorithm::Fourier => 3.5 * (down * across).log2() + 6.0,
-            _ => 0.5 * (down + across) + 2.0,
+            Algorithm::Fourier => 3.5 * (down * across).log2() + 12.0,
+            _ => 0.5 * (down + across) + 4.0,
         };
         50.0 + machine.arithmetic(down * across * operations)
     }
@@ -188,22 +193,33 @@ impl Design for Transformed {
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {
-        let Parts { inputs, work, patch, products, pixels, planes } = self.parts(block);
-        inputs.saturating_add(work + patch.max(products + pixels + planes)).saturating_mul(LANES)
+        let Parts { inputs, work, patch, phases, products, pixels, planes } = self.parts(block);
+        inputs
+            .saturating_add(work + (patch + phases).max(products + pixels + planes))
+            .saturating_mul(LANES)
     }
 
     fn estimate(&self, machine: &Machine, block: BlockSize) -> Estimate {
         let PointProducts { points, tiles, depth, .. } = self.products(block, self.panel);
         let (parts, scratch) = (self.parts(block), self.scratch_len(block) as f64);
         let (channels, images) = (self.shape.group_channels(), block.images as f64);
-        let (gathers, vectors) = (channels.div_ceil(LANES) as f64, self.vectors() as f64);
+        let (gathers, vectors) = (depth.div_ceil(LANES) as f64, self.vectors() as f64);
         let transforming = tiles as f64 * self.transform_cycles(machine);
 
-        let [rows, columns] = [0, 1].map(|axis| self.tilings[axis].patch_len(block.pixels[axis]));
-        let (runs, len) = runs(rows, columns, self.shape.input().width);
+        let [rows, columns] = [0, 1].map(|at| self.tilings[at].axis.reach(block.pixels[at]));
+        let (runs, len) =
+            runs(rows.min(self.shape.input().height), columns, self.shape.input().width);
+        let [rows, columns] = self.patch(block);
+        let sorting = match self.is_dense() {
+            true => 60.0 * runs,
+            false => {
+                LANES as f64
+                    * machine.gathering(rows as f64, columns as f64, self.tilings[1].axis.stride)
+            }
+        };
         let stage = machine.tensor_runs(channels as f64 * images * runs, len)
-            + gathers * images * (machine.transposes(parts.patch as f64) + 60.0 * runs)
-            + gathers * self.phases() as f64 * transforming
+            + gathers
+                * (images * (machine.transposes(parts.patch as f64) + sorting) + transforming)
             + machine.traffic(parts.inputs as f64, scratch);
 
         let arithmetic = points as f64 * machine.product(tiles, depth, self.vectors());

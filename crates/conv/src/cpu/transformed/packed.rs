@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use cpu_kernels::convolution::{
-    LANES, Lanes, TileGrid, Upcoming, gather_pixels, multiply_points, scatter_pixels,
+    LANES, Lanes, Planes, Span, TileGrid, Upcoming, gather_pixels, gather_planes, multiply_points,
+    scatter_pixels,
 };
 use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use super::Transformed;
+use crate::cpu::blocks::Block;
 use crate::cpu::method::{Design, Input, Method, Task};
 use crate::cpu::output::{Destination, Sums};
 use crate::cpu::zeroed;
@@ -22,17 +24,6 @@ pub(super) struct Packed {
 }
 
 impl Transformed {
-    /// The group's channels, 16 at a time.
-    fn channel_vectors(&self) -> impl Iterator<Item = Range<usize>> {
-        let channels = self.shape.group_channels();
-        (0..channels).step_by(LANES).map(move |first| first..channels.min(first + LANES))
-    }
-
-    /// Where a sum has the first of `channels` in `phase`.
-    fn term(&self, channels: &Range<usize>, phase: usize) -> usize {
-        channels.start * self.phases() + phase * channels.len()
-    }
-
     /// The vectors of weights for one vector of filters.
     fn vector_len(&self) -> usize {
         self.transform.points() * self.depth()
@@ -46,28 +37,50 @@ impl Transformed {
         let point_pitch = packed.len() / points.len();
         for (vector, first) in filters.clone().step_by(LANES).enumerate() {
             let lanes = Vec::from_iter((first..filters.end).take(LANES).map(|at| layer.filter(at)));
-            for channels in self.channel_vectors() {
-                for index in 0..self.phases() * channels.len() {
-                    let (phase, channel) =
-                        (index / channels.len(), channels.start + index % channels.len());
-                    for (at, tap) in taps.iter_mut().enumerate() {
-                        let row = down.tap(phase / across.phases, at / across.taps);
-                        let column = across.tap(phase % across.phases, at % across.taps);
-                        *tap = [0.0; LANES];
-                        if let Some((row, column)) = row.zip(column) {
-                            let at = (channel * down.axis.taps + row) * across.axis.taps + column;
-                            tap.iter_mut()
-                                .zip(&lanes)
-                                .for_each(|(lane, filter)| *lane = filter[at]);
-                        }
+            for term in 0..self.depth() {
+                let (channel, [phase_down, phase_across]) = self.term(term);
+                for (at, tap) in taps.iter_mut().enumerate() {
+                    let row = down.tap(phase_down, at / across.taps);
+                    let column = across.tap(phase_across, at % across.taps);
+                    *tap = [0.0; LANES];
+                    if let Some((row, column)) = row.zip(column) {
+                        let at = (channel * down.axis.taps + row) * across.axis.taps + column;
+                        tap.iter_mut().zip(&lanes).for_each(|(lane, filter)| *lane = filter[at]);
                     }
-                    self.transform.filter(isa, &taps, &mut work, &mut points);
-                    let first = vector * self.depth() + self.term(&channels, 0) + index;
-                    let places = packed[first..].iter_mut().step_by(point_pitch);
-                    places.zip(&points).for_each(|(place, point)| *place = *point);
                 }
+                self.transform.filter(isa, &taps, &mut work, &mut points);
+                let places = packed[vector * self.depth() + term..].iter_mut().step_by(point_pitch);
+                places.zip(&points).for_each(|(place, point)| *place = *point);
             }
         }
+    }
+
+    /// A term's channel in its group, and its phase on each axis.
+    fn term(&self, term: usize) -> (usize, [usize; 2]) {
+        let (phase, across) = (term % self.phases(), self.tilings[1].phases);
+        (term / self.phases(), [phase / across, phase % across])
+    }
+
+    /// Copies what `block` reads of up to 16 `terms` to a plane each.
+    fn sort_into_phases<'a>(
+        &self,
+        isa: Isa,
+        channels: Planes,
+        terms: Range<usize>,
+        block: &Block,
+        values: &'a mut [f32],
+    ) -> Planes<'a> {
+        let extent = self.patch(block.size());
+        let (plane_len, channel_len) =
+            (extent[0] * extent[1], channels.extent[0] * channels.extent[1]);
+        for (lane, term) in terms.clone().enumerate() {
+            let (channel, phases) = self.term(term);
+            let plane =
+                Planes { values: &channels.values[channel * channel_len..], count: 1, ..channels };
+            let window = [0, 1].map(|at| self.tilings[at].phase(phases[at], &block.pixels[at]));
+            gather_planes(isa, plane, window, &mut values[lane * plane_len..], 0);
+        }
+        Planes { values, count: terms.len(), extent }
     }
 }
 
@@ -96,36 +109,41 @@ impl Method for Packed {
         let sizes = design.products(block.size(), design.panel);
         let (inputs, rest) = scratch.split_at_mut(parts.inputs);
         let (work, rest) = rest.split_at_mut(parts.work);
-        let (inputs, patch) = (inputs.as_flattened_mut(), &mut rest[..parts.patch]);
+        let (patch, rest) = rest.split_at_mut(parts.patch);
+        let phases = rest[..parts.phases].as_flattened_mut();
 
-        let window = [down.patch(&block.pixels[0]), across.patch(&block.pixels[1])];
-        down.input_offsets(&block.pixels[0], window[1].len, &mut offsets[0]);
-        across.input_offsets(&block.pixels[1], 1, &mut offsets[1]);
-        let first = group * design.shape.group_channels();
-        // In this order, whatever a partly used vector spills is overwritten later, or not read.
-        for channels in design.channel_vectors() {
-            let mut tile = 0;
+        // Which of the pixels within reach the patch has, and where those lie in its planes.
+        let [(rows, down_span), (columns, across_span)] = [0, 1].map(|at| {
+            let (tiling, outputs) = (design.tilings[at], &block.pixels[at]);
+            let (pixels, origin) = match design.is_dense() {
+                true => (tiling.axis.pixels_read(outputs), tiling.axis.position(outputs.start, 0)),
+                false => (0..tiling.reach(outputs.len()), 0),
+            };
+            let span = Span { first: pixels.start as isize, step: 1, len: pixels.len() };
+            (span.first - origin..pixels.end as isize - origin, span)
+        });
+        down.input_offsets(block.pixels[0].len(), rows, across_span.len, &mut offsets[0]);
+        across.input_offsets(block.pixels[1].len(), columns, 1, &mut offsets[1]);
+
+        let (first, extent) =
+            (group * design.shape.group_channels(), [down.axis.input, across.axis.input]);
+        let mut place = 0;
+        for terms in (0..sizes.depth).step_by(LANES).map(|term| term..sizes.depth.min(term + LANES))
+        {
             for image in block.images.clone() {
-                let extent = [down.axis.input, across.axis.input];
-                let planes =
-                    input.planes(image, first + channels.start..first + channels.end, extent);
-                gather_pixels(isa, planes, window, patch);
+                let planes = if design.is_dense() {
+                    input.planes(image, first + terms.start..first + terms.end, extent)
+                } else {
+                    let channels =
+                        input.planes(image, first..first + design.shape.group_channels(), extent);
+                    design.sort_into_phases(isa, channels, terms.clone(), block, phases)
+                };
+                gather_pixels(isa, planes, [down_span, across_span], patch);
                 patch[parts.patch - 1] = [0.0; LANES];
-                for rows in offsets[0].chunks_exact(down.phases * down.len) {
-                    for columns in offsets[1].chunks_exact(across.phases * across.len) {
-                        let grids = grids([rows, columns], [down.len, across.len]);
-                        for (phase, grid) in grids.enumerate() {
-                            let points = &mut inputs
-                                [tile * sizes.tile_pitch + design.term(&channels, phase)..];
-                            design.transform.forward(
-                                isa,
-                                (patch, grid),
-                                work,
-                                (points, sizes.input_pitch),
-                            );
-                        }
-                        tile += 1;
-                    }
+                for grid in grids([&offsets[0], &offsets[1]], [down.len, across.len]) {
+                    let points = (&mut inputs[place..], sizes.input_pitch());
+                    design.transform.forward(isa, (patch, grid), work, points);
+                    place += 1;
                 }
             }
         }
@@ -145,7 +163,7 @@ impl Method for Packed {
             group * design.vectors() + filters.start % design.shape.group_filters() / LANES;
         let weights = &self.weights.as_chunks().0[earlier * design.vector_len()..];
         destination.announce(upcoming);
-        multiply_points(isa, sizes, inputs.as_flattened(), weights, products, upcoming);
+        multiply_points(isa, sizes, (inputs, weights), products, upcoming);
 
         let [height, width] = size.pixels;
         down.output_offsets(height, width, &mut offsets[0]);
@@ -157,7 +175,12 @@ impl Method for Packed {
                 let pixels = &mut pixels[image * height * width..];
                 for grid in grids([&offsets[0], &offsets[1]], [down.outputs(), across.outputs()]) {
                     let points = &products[tile * sizes.vectors + vector..];
-                    design.transform.inverse(isa, (points, sizes.sum_pitch), work, (pixels, grid));
+                    design.transform.inverse(
+                        isa,
+                        (points, sizes.sum_pitch()),
+                        work,
+                        (pixels, grid),
+                    );
                     tile += 1;
                 }
             }

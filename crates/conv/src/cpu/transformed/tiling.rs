@@ -34,8 +34,7 @@ impl Tiling {
         let phases = axis.stride.min(axis.taps);
         let taps = axis.taps.div_ceil(phases);
         let has_two_outputs = taps < len && axis.dilation < axis.output;
-        let is_addressable = (axis.stride * axis.dilation).checked_mul(4 * len).is_some();
-        (taps > 1 && has_two_outputs && is_addressable).then_some(Self {
+        (taps > 1 && has_two_outputs).then_some(Self {
             axis,
             len,
             phases,
@@ -63,28 +62,35 @@ impl Tiling {
         Some(tap * self.phases + phase).filter(|&tap| tap < self.axis.taps)
     }
 
-    /// The pixels that `outputs` read, without the padding.
-    pub fn patch(self, outputs: &Range<usize>) -> Span {
-        let pixels = self.axis.pixels_read(outputs);
-        Span { first: pixels.start as isize, step: 1, len: pixels.len() }
+    /// Whether the axis has one phase with every pixel in it, which can be read where it lies.
+    pub fn is_dense(self) -> bool {
+        self.phases == 1 && self.axis.stride == 1
     }
 
-    /// At most, for so many outputs.
-    pub fn patch_len(self, outputs: usize) -> usize {
-        self.axis.reach(outputs).min(self.axis.input)
+    /// The pixels of one phase that so many outputs read.
+    pub fn reach(self, outputs: usize) -> usize {
+        outputs + (self.taps - 1) * self.spacing
     }
 
-    /// For each tile of `outputs` and each phase, where its pixels lie in the patch.
-    pub fn input_offsets(self, outputs: &Range<usize>, pitch: usize, offsets: &mut Vec<usize>) {
-        let patch = self.patch(outputs);
+    /// Where those lie in the input.
+    pub fn phase(self, phase: usize, outputs: &Range<usize>) -> Span {
+        let first = self.axis.position(outputs.start, phase);
+        Span { first, step: self.axis.stride, len: self.reach(outputs.len()) }
+    }
+
+    /// For each tile of so many outputs, where its pixels lie among those of the reach that are
+    /// `kept`.
+    pub fn input_offsets(
+        self,
+        outputs: usize,
+        kept: Range<isize>,
+        pitch: usize,
+        offsets: &mut Vec<usize>,
+    ) {
         offsets.clear();
-        for first in self.first_outputs(outputs.len()) {
-            for phase in 0..self.phases {
-                offsets.extend((0..self.len).map(|at| {
-                    let pixel = self.axis.position(outputs.start + first, at * self.phases + phase);
-                    within((pixel - patch.first) as usize, patch.len, pitch)
-                }));
-            }
+        for first in self.first_outputs(outputs) {
+            let place = |at: usize| (first + at * self.spacing).wrapping_sub(kept.start as usize);
+            offsets.extend((0..self.len).map(|at| within(place(at), kept.len(), pitch)));
         }
     }
 
