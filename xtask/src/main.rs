@@ -23,7 +23,7 @@ usage: cargo xtask COMMAND
   test         set up, and run every test; further arguments go to `cargo test`
   build        set up, and build the release binary
   lint         check formatting, clippy, rustdoc, the crate graph and the Python scripts
-  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, comm or sched
+  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, comm or sched
 ";
 
 fn main() -> ExitCode {

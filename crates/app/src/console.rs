@@ -38,3 +38,14 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 pub fn log(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
 }
+
+/// Rows of equally many cells, with the columns lined up.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().enumerate().map(|(at, cell)| format!("{cell:0$}  ", width(at)));
+        String::from_iter(cells).trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,13 +1,18 @@
 //! The `convoy` command: parses, chooses the transport, and prints.
 
+mod backends;
 mod bench;
 mod cli;
 mod console;
+mod conv;
+mod devices;
 mod downloads;
 mod launch;
 mod llm;
+mod memory;
 mod open_mpi;
 mod output;
+mod progress;
 mod w2v;
 
 use std::process::ExitCode;
@@ -34,6 +39,9 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::Chat(args) => llm::chat(args, rank),
         Command::W2v(W2v::Train(args)) => w2v::train(args, rank),
         Command::W2v(W2v::Eval(args)) => w2v::eval(args, rank),
+        Command::Conv(args) => conv::conv(args, rank),
+        Command::Devices(args) => devices::devices(args, rank),
+        Command::Bench(Bench::Conv(args)) => bench::conv(args, rank),
         Command::Bench(Bench::Llm(args)) => bench::llm(args, rank),
         Command::Bench(Bench::Comm) => bench::comm(rank),
         Command::Bench(Bench::Sched) => bench::sched(rank),

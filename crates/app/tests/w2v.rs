@@ -1,19 +1,19 @@
 //! `convoy w2v`, as a plain process and under a real `mpirun`.
 
 mod common;
+mod in_folder;
 
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
-use common::{CONVOY, assert_fails, json_lines, stderr};
+use common::{assert_fails, json_lines, stderr};
+use in_folder::{PLAIN, listing, run_in};
 use tempfile::TempDir;
 use test_support::made_up_text::{lines, topic_accuracy};
-use test_support::mpirun;
 use w2v_pipeline::Vectors;
 
-const PLAIN: usize = 0;
 const INPUTS: [&str; 4] = ["blank.txt", "large.txt", "small.txt", "tiny.txt"];
 
 fn folder() -> TempDir {
@@ -26,22 +26,11 @@ fn folder() -> TempDir {
 }
 
 fn w2v(folder: &Path, ranks: usize, arguments: &str) -> Output {
-    let mut command = if ranks == PLAIN { Command::new(CONVOY) } else { mpirun::command() };
-    if ranks != PLAIN {
-        command.args(["-n", &ranks.to_string(), CONVOY]);
-    }
-    mpirun::output(command.current_dir(folder).arg("w2v").args(arguments.split(' ')))
+    run_in(folder, ranks, &format!("w2v {arguments}"))
 }
 
 fn train(folder: &Path, ranks: usize, arguments: &str) -> Output {
     w2v(folder, ranks, &format!("train --dim 16 --threads 1 {arguments}"))
-}
-
-fn listing(folder: &Path) -> Vec<String> {
-    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name());
-    let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
-    names.sort();
-    names
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Convoy beside its peers. They take turns, so that a noisy machine slows both alike.
 
 mod comm;
+mod conv;
 mod llama_cpp;
 mod llm;
 mod w2v;
@@ -13,12 +14,18 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::process::Run;
+use crate::python::python;
 use crate::{build, target};
 
 type Job = fn() -> Result<()>;
 
-pub const JOBS: &[(&str, Job)] =
-    &[("sched", sched), ("comm", comm::run), ("llm", llm::run), ("w2v", w2v::run)];
+pub const JOBS: &[(&str, Job)] = &[
+    ("sched", sched),
+    ("comm", comm::run),
+    ("llm", llm::run),
+    ("w2v", w2v::run),
+    ("conv", conv::run),
+];
 
 const THREADS: &str = "2";
 
@@ -32,6 +39,13 @@ fn peers_folder() -> Result<PathBuf> {
     let folder = target()?.join("peers");
     fs::create_dir_all(&folder)?;
     Ok(folder)
+}
+
+/// The same command, which prints only its `seconds` and its largest process's `megabytes`.
+fn measured(command: &Command) -> Result<Command> {
+    let mut measure = python()?;
+    measure.arg("xtask/peers/measure.py").arg(command.get_program()).args(command.get_args());
+    Ok(measure)
 }
 
 /// What one program printed in each round.

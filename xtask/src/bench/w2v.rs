@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Reports, THREADS, peers_folder};
+use super::{Reports, THREADS, measured, peers_folder};
 use crate::build;
 use crate::corpus::corpus;
 use crate::process::{Run, mpirun};
@@ -104,8 +104,7 @@ impl Bench {
         training.args(["--mode", job.mode, "--min-count", job.min_count]);
         training.args(["--seed", &seed.to_string()]);
 
-        let mut measure = python()?;
-        measure.arg("xtask/peers/measure.py").arg(training.get_program()).args(training.get_args());
+        let mut measure = measured(&training)?;
         // Where these are set, they keep OpenBLAS from choosing its best kernels.
         let cost = measure.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE").json()?;
         let scores = python()?.args([GENSIM, "score"]).arg(&self.vectors).json()?;

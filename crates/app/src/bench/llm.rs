@@ -1,21 +1,19 @@
 //! A model's speed on made-up tokens, without sampling, as llama-bench measures it.
 
 use anyhow::Result;
-use comm::Rank;
 use llm::Session;
 use serde::Serialize;
 
 use super::{median_of, seconds};
 use crate::cli::BenchLlmArgs;
-use crate::console;
 use crate::launch::RankContext;
 use crate::llm::{load, name_the_flag, open, plan};
+use crate::{console, memory};
 
 #[derive(Default, Serialize)]
 struct Report {
     prompt_tokens_per_s: Option<f64>,
     generated_tokens_per_s: Option<f64>,
-    /// Of each rank's process, where the system tells. Ranks that are threads share one.
     peak_memory_bytes: Vec<u64>,
 }
 
@@ -36,8 +34,7 @@ pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
         report.generated_tokens_per_s = rate(session, new, 1, args.repeats.get())?;
         Ok(())
     })?;
-    report.peak_memory_bytes =
-        rank.comm.gather(Rank::ROOT, peak_memory().as_slice())?.into_values();
+    report.peak_memory_bytes = memory::peaks(rank.comm)?;
     match (rank.is_root(), rank.flags.json) {
         (false, _) => Ok(()),
         (true, true) => console::print_json(&report),
@@ -59,12 +56,6 @@ fn rate(session: &mut Session, tokens: &[u32], step: usize, repeats: usize) -> R
             .try_for_each(|len| Ok(session.logits(&tokens[..len]).map(drop)?))
     };
     Ok(Some(tokens.len() as f64 / median_of(repeats, || seconds(&mut run))?))
-}
-
-fn peak_memory() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
 fn print(report: &Report) -> Result<()> {

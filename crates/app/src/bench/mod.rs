@@ -1,6 +1,7 @@
 //! The `bench` commands. `cargo xtask bench` runs them beside their peers.
 
 mod comm;
+mod conv;
 mod llm;
 mod sched;
 
@@ -9,6 +10,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 pub use self::comm::comm;
+pub use self::conv::{conv, time_on_devices};
 pub use self::llm::llm;
 pub use self::sched::sched;
 

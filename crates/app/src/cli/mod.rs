@@ -1,5 +1,6 @@
 //! The command line.
 
+mod conv;
 mod llm;
 mod numbers;
 mod w2v;
@@ -8,6 +9,7 @@ use std::num::NonZeroUsize;
 
 use clap::{Args, Parser, Subcommand};
 
+pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, ConvFlags, DevicesArgs};
 pub use self::llm::{BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, Quantization, SamplingArgs};
 use self::numbers::whole;
 pub use self::w2v::{EvalArgs, TrainArgs, W2v};
@@ -53,6 +55,10 @@ pub enum Command {
     /// Train and score word vectors
     #[command(subcommand)]
     W2v(W2v),
+    /// Convolve a batch of images, from and to .npy files
+    Conv(ConvArgs),
+    /// List each rank's host, cores, instruction set and devices
+    Devices(DevicesArgs),
     /// Measure speed
     #[command(subcommand)]
     Bench(Bench),
@@ -72,6 +78,8 @@ impl Command {
 pub enum Bench {
     /// A language model's tokens a second, on a prompt and when generating
     Llm(BenchLlmArgs),
+    /// A convolution's time, from host memory to host memory
+    Conv(BenchConvArgs),
     /// The latency and the bandwidth between ranks 0 and 1
     Comm,
     /// The thread pool's cost for each job, and its balance with one slow worker

@@ -4,11 +4,12 @@ use anyhow::{Result, anyhow};
 use indicatif::{HumanBytes, HumanCount};
 use w2v_pipeline::{Error, Event, Format, Layout, Plan, Role, Summary, Trained};
 
-use super::progress::{Meter, rate};
+use super::progress::{rate, show};
 use crate::cli::TrainArgs;
 use crate::console;
 use crate::launch::RankContext;
 use crate::output::Output;
+use crate::progress::Meter;
 
 pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     let output = rank.is_root().then(|| Output::check(&args.output, &args.files)).transpose()?;
@@ -17,7 +18,7 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     let trained =
         w2v_pipeline::train(rank.comm, &mut pool, &args.files, &options, |event| match event {
             Event::Planned(plan) => announce(plan, options.layout, args, rank),
-            Event::Round(progress) => meter.show(progress),
+            Event::Round(progress) => show(&mut meter, progress),
             _ => {}
         });
     drop(meter);

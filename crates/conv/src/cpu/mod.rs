@@ -56,7 +56,7 @@ impl fmt::Display for Algorithm {
     }
 }
 
-/// The backend that runs on a pool's threads. Once a plan has run, running it allocates nothing.
+/// The backend that runs on a pool's threads. It keeps its working memory from run to run.
 #[derive(Debug)]
 pub struct Cpu {
     pool: Pool,

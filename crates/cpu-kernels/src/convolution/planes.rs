@@ -131,7 +131,7 @@ impl WeighPlanes<'_, '_> {
                 let sink = &mut StoredOrFinished { stored, runs, at, floor: self.floor };
                 // SAFETY: `weigh_planes` checked the planes, the sums and the runs.
                 unsafe {
-                    multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, terms, sink)
+                    multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, terms, sink);
                 };
             }
             done += VECTORS;

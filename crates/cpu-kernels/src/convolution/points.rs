@@ -108,7 +108,7 @@ impl MultiplyPoints<'_> {
                     let sink = &mut Stored { sums, pitch: vectors, is_begun: terms.start > 0 };
                     // SAFETY: `multiply_points` checked all three slices against the sizes.
                     unsafe {
-                        multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, &terms, sink)
+                        multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, &terms, sink);
                     };
                     ahead = ahead.wrapping_add(terms.len() * step);
                 }

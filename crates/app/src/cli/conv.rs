@@ -1,0 +1,128 @@
+//! The flags of `conv`, `bench conv` and `devices`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use conv::{Algorithm, Geometry};
+
+use super::numbers::{positive, whole};
+
+const MOST: u64 = i32::MAX as u64;
+
+#[derive(Args)]
+pub struct ConvArgs {
+    /// The images: N×C×H×W, or C×H×W for one
+    #[arg(long, value_name = "X.npy")]
+    pub input: PathBuf,
+    /// The filters: K×C×R×S, with C divided by the groups
+    #[arg(long, value_name = "W.npy")]
+    pub filter: PathBuf,
+    /// One number for each filter
+    #[arg(long, value_name = "B.npy")]
+    pub bias: Option<PathBuf>,
+    /// Where the result goes, as float32
+    #[arg(long, value_name = "Y.npy")]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub flags: ConvFlags,
+}
+
+#[derive(Args)]
+pub struct ConvFlags {
+    /// The pixels from one window to the next
+    #[arg(long, value_name = "H[,W]", default_value = "1", value_parser = pair::<1>)]
+    #[arg(allow_hyphen_values = true)]
+    stride: [usize; 2],
+    /// The zeros on each side of an image
+    #[arg(long, value_name = "H[,W]", default_value = "0", value_parser = pair::<0>)]
+    #[arg(allow_hyphen_values = true)]
+    pad: [usize; 2],
+    /// The pixels from one tap of a filter to the next
+    #[arg(long, value_name = "H[,W]", default_value = "1", value_parser = pair::<1>)]
+    #[arg(allow_hyphen_values = true)]
+    dilation: [usize; 2],
+    /// Cut channels and filters into groups, so that a filter sees only its own group
+    #[arg(long, value_name = "G", default_value = "1", value_parser = whole::<usize, MOST>)]
+    groups: usize,
+    /// The kind of device
+    #[arg(long, value_enum, default_value_t)]
+    pub backend: BackendChoice,
+    /// The CPU's algorithm [default: the fastest, by estimate]
+    #[arg(long, value_enum)]
+    algorithm: Option<AlgorithmChoice>,
+}
+
+#[derive(Args)]
+pub struct BenchConvArgs {
+    /// The images' N, C, H and W, and the filters' K, R and S
+    #[arg(long, value_name = "N,C,H,W,K,R,S", value_parser = seven_sizes)]
+    pub shape: [usize; 7],
+    /// Repeat for this long, and at least five times
+    #[arg(long, value_name = "X", default_value = "1", value_parser = positive::<f64>)]
+    pub seconds: f64,
+    #[command(flatten)]
+    pub flags: ConvFlags,
+}
+
+#[derive(Args)]
+pub struct DevicesArgs {
+    /// Run the conformance cases and a short timing on each device
+    #[arg(long)]
+    pub check: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum BackendChoice {
+    /// Each rank's GPUs, or else its CPU
+    #[default]
+    Auto,
+    Cpu,
+    Cuda,
+    Vulkan,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum AlgorithmChoice {
+    Direct,
+    Pointwise,
+    Depthwise,
+    Winograd,
+    Fft,
+}
+
+impl ConvFlags {
+    pub fn geometry(&self) -> Geometry {
+        let mut geometry = Geometry::default();
+        (geometry.stride, geometry.padding) = (self.stride, self.pad);
+        (geometry.dilation, geometry.groups) = (self.dilation, self.groups);
+        geometry
+    }
+
+    pub fn algorithm(&self) -> Option<Algorithm> {
+        self.algorithm.map(|choice| match choice {
+            AlgorithmChoice::Direct => Algorithm::Direct,
+            AlgorithmChoice::Pointwise => Algorithm::Pointwise,
+            AlgorithmChoice::Depthwise => Algorithm::Depthwise,
+            AlgorithmChoice::Winograd => Algorithm::Winograd,
+            AlgorithmChoice::Fft => Algorithm::Fourier,
+        })
+    }
+}
+
+fn sizes(text: &str, least: u64) -> Option<Vec<usize>> {
+    let size = |text: &str| text.trim().parse().ok().filter(|size| (least..=MOST).contains(size));
+    text.split(',').map(|text| size(text).map(|size| size as usize)).collect()
+}
+
+fn pair<const LEAST: u64>(text: &str) -> Result<[usize; 2], String> {
+    match sizes(text, LEAST).as_deref() {
+        Some(&[both]) => Ok([both; 2]),
+        Some(&[down, across]) => Ok([down, across]),
+        _ => Err(format!("expected a whole number from {LEAST} to {MOST}, or two with a comma")),
+    }
+}
+
+fn seven_sizes(text: &str) -> Result<[usize; 7], String> {
+    let seven = sizes(text, 1).and_then(|sizes| sizes.try_into().ok());
+    seven.ok_or(format!("expected seven whole numbers from 1 to {MOST}, with commas"))
+}

@@ -1,0 +1,154 @@
+//! `convoy conv` and its relatives, as a plain process and under a real `mpirun`.
+
+mod common;
+mod in_folder;
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use common::{assert_fails, json_lines, stderr};
+use conv::conformance::{TOLERANCE, random_values};
+use conv::reference::{convolve, relative_error};
+use conv::{Geometry, Layer, Shape};
+use in_folder::{PLAIN, listing, run_in};
+use tempfile::TempDir;
+
+const INPUT: [usize; 4] = [7, 4, 20, 23];
+const FILTER: [usize; 4] = [6, 2, 3, 2];
+const FILES: &str = "--input x.npy --filter w.npy --output y.npy";
+
+fn values(shape: &[usize]) -> Vec<f32> {
+    random_values(shape.iter().product(), shape[0] as u64)
+}
+
+fn save(folder: &Path, name: &str, shape: &[usize]) {
+    let file = File::create(folder.join(name)).unwrap();
+    npy::Writer::new(file, shape).unwrap().write_at(0, &values(shape)).unwrap();
+}
+
+fn folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    for (name, shape) in [("x.npy", &INPUT[..]), ("w.npy", &FILTER), ("b.npy", &[6])] {
+        save(folder.path(), name, shape);
+    }
+    folder
+}
+
+#[test]
+fn any_number_of_ranks_writes_the_reference() {
+    let mut geometry = Geometry::default();
+    (geometry.stride, geometry.padding, geometry.dilation, geometry.groups) =
+        ([2, 1], [1, 3], [1, 2], 2);
+    let (shape, filters, bias) =
+        (Shape::new(INPUT, FILTER, geometry).unwrap(), values(&FILTER), values(&[6]));
+    let expected = convolve(
+        &Layer::new(shape, &filters).unwrap().with_bias(&bias).unwrap(),
+        &values(&INPUT),
+        None,
+    );
+
+    let flags = "--bias b.npy --stride 2,1 --pad 1,3 --dilation 1,2 --groups 2 --json";
+    for (ranks, more, count) in
+        [(PLAIN, "", 1), (PLAIN, " --ranks 9", 9), (3, "", 3), (5, " --algorithm fft", 5)]
+    {
+        let folder = folder();
+        let summary =
+            &json_lines(&run_in(folder.path(), ranks, &format!("conv {FILES} {flags}{more}")))[0];
+        assert_eq!(summary["shape"], serde_json::json!([7, 6, 10, 27]));
+        assert_eq!(summary["images_per_rank"].as_array().unwrap().len(), count);
+        let output = npy::Reader::open(folder.path().join("y.npy")).unwrap();
+        assert_eq!(output.shape(), [7, 6, 10, 27]);
+        assert!(relative_error(&output.read_all().unwrap(), &expected) <= TOLERANCE);
+        assert_eq!(listing(folder.path()), ["b.npy", "w.npy", "x.npy", "y.npy"]);
+    }
+}
+
+#[test]
+fn one_image_and_no_images_keep_their_shapes() {
+    let folder = folder();
+    for (input, expected) in [(&[2, 5, 5][..], &[6, 3, 4][..]), (&[0, 2, 5, 5], &[0, 6, 3, 4])] {
+        save(folder.path(), "x.npy", input);
+        json_lines(&run_in(folder.path(), PLAIN, &format!("conv {FILES} --ranks 2 --json")));
+        assert_eq!(npy::Reader::open(folder.path().join("y.npy")).unwrap().shape(), expected);
+    }
+}
+
+#[test]
+fn integers_are_converted_with_a_note() {
+    let folder = folder();
+    let mut bytes = fs::read(folder.path().join("x.npy")).unwrap();
+    let at = bytes.windows(2).position(|code| code == b"f4").unwrap();
+    bytes[at] = b'i';
+    fs::write(folder.path().join("x.npy"), bytes).unwrap();
+    let output = run_in(folder.path(), PLAIN, &format!("conv {FILES} --groups 2"));
+    assert!(output.status.success() && stderr(&output).contains("note: x.npy holds int32"));
+}
+
+#[test]
+fn bad_input_gets_one_error_and_spares_the_old_output() {
+    let folder = folder();
+    let whole = fs::read(folder.path().join("x.npy")).unwrap();
+    fs::write(folder.path().join("cut.npy"), &whole[..1128]).unwrap();
+    fs::write(folder.path().join("y.npy"), "old").unwrap();
+    let before = listing(folder.path());
+    let with_input = |name| format!("--input {name} --filter w.npy --output y.npy --groups 2");
+    for (ranks, arguments, code, expected) in [
+        (3, FILES.to_owned(), 1, "the input has 4 channels, but the filters take 2"),
+        (
+            3,
+            with_input("cut.npy"),
+            1,
+            "cut.npy: the file is cut off: the shape (7, 4, 20, 23) needs 51520 bytes of data, but there are 1000",
+        ),
+        (PLAIN, with_input("none.npy"), 1, "cannot read none.npy"),
+        (PLAIN, with_input("b.npy"), 1, "b.npy has the shape (6,), but --input takes"),
+        (PLAIN, with_input("y.npy"), 1, "cannot write y.npy: it is one of the input files"),
+        (PLAIN, with_input("x.npy --stride 1,0"), 2, "'1,0' for '--stride"),
+        (PLAIN, with_input("x.npy --pad -1"), 2, "'-1' for '--pad"),
+        (
+            PLAIN,
+            with_input("x.npy --dilation 10"),
+            1,
+            "spans 21×11 pixels, but the padded input has only 20×23",
+        ),
+        (PLAIN, with_input("x.npy --pad 1000000000"), 1, "the output is too large"),
+        (PLAIN, with_input("x.npy --pad 30000000"), 1, "out of memory"),
+        (PLAIN, with_input("x.npy --bias w.npy"), 1, "one number for each of the 6 filter(s)"),
+        (
+            2,
+            with_input("x.npy --algorithm pointwise"),
+            1,
+            "--algorithm: the pointwise algorithm does not apply",
+        ),
+    ] {
+        assert_fails(&run_in(folder.path(), ranks, &format!("conv {arguments}")), code, expected);
+        assert_eq!(listing(folder.path()), before);
+        assert_eq!(fs::read(folder.path().join("y.npy")).unwrap(), b"old");
+    }
+}
+
+#[test]
+fn bench_conv_counts_a_direct_convolutions_operations() {
+    for ranks in [PLAIN, 2] {
+        let arguments =
+            "bench conv --shape 4,6,10,10,8,3,3 --groups 2 --pad 1 --seconds 0.01 --json";
+        let report = &json_lines(&run_in(".".as_ref(), ranks, arguments))[0];
+        let operations =
+            report["seconds"].as_f64().unwrap() * report["gflops"].as_f64().unwrap() * 1e9;
+        assert_eq!(operations.round(), f64::from(2 * 4 * 8 * 10 * 10 * 3 * 3 * 3));
+    }
+}
+
+#[test]
+fn devices_lists_every_rank_and_checks_its_cpu() {
+    let lines = json_lines(&run_in(".".as_ref(), 3, "devices --json"));
+    assert_eq!(Vec::from_iter(lines.iter().map(|line| line["rank"].as_u64().unwrap())), [0, 1, 2]);
+    for line in &lines {
+        assert!(line["cores"].as_u64().unwrap() >= 1 && line["host"] == lines[0]["host"]);
+        assert_eq!(line["isa"], cpu_kernels::Isa::from_env().unwrap().name());
+        assert_eq!(line["devices"][0]["backend"], "cpu");
+    }
+    let check = &json_lines(&run_in(".".as_ref(), PLAIN, "devices --check --json"))[0]["devices"]
+        [0]["check"];
+    assert_eq!(check["passed"], conv::conformance::cases().len());
+}

@@ -1,0 +1,28 @@
+//! Why a job ends early.
+
+/// What the caller's reading or writing may fail with.
+pub type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
+/// An error on this rank. Returning it from the rank's body ends the job.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A message failed.
+    #[error(transparent)]
+    Comm(#[from] comm::Error),
+    /// A shape is wrong, memory ran out, or a device failed.
+    #[error(transparent)]
+    Conv(#[from] conv::Error),
+    /// The caller's reading or writing failed.
+    #[error(transparent)]
+    Stream(BoxedError),
+    /// The rank was given no device.
+    #[error("there is no device to convolve on")]
+    NoDevice,
+    /// A leader was made on another rank than 0, or a follower on rank 0.
+    #[error("rank 0 must lead, and every other rank must follow")]
+    WrongRole,
+    /// The system refused a thread.
+    #[error("cannot start a thread")]
+    Thread(#[source] std::io::Error),
+}

@@ -1,0 +1,42 @@
+//! One convolution over many ranks and devices.
+//!
+//! Rank 0 is the [`Leader`]: it broadcasts the filters, hands out the batch in chunks as ranks come
+//! free, computes chunks itself, and gathers the results. Every other rank is a [`Follower`].
+//! Within a rank, [`Devices`] divides the filters. Memory depends on the size of an image, and not
+//! on the batch or the number of ranks.
+//!
+//! ```
+//! use comm::{Rank, threads};
+//! use conv::{Cpu, Geometry, Layer, Shape};
+//! use convoy_conv_dist::{BoxedError, Device, Follower, Leader};
+//!
+//! let outputs = threads::Job::new(2.try_into()?).run(|comm| {
+//!     let cpu = Cpu::new(sched::Pool::new(1.try_into()?)?, cpu_kernels::Isa::from_env()?);
+//!     let mut output = [0.0; 3];
+//!     if comm.rank() == Rank::ROOT {
+//!         // Three images of one pixel, and a filter that doubles.
+//!         let shape = Shape::new([3, 1, 1, 1], [1, 1, 1, 1], Geometry::default())?;
+//!         let mut leader = Leader::new(comm, &Layer::new(shape, &[2.0])?, vec![Device::new(cpu)])?;
+//!         leader.run_in_memory(&[1.0, 2.0, 3.0], &mut output)?;
+//!     } else {
+//!         Follower::new(comm, vec![Device::new(cpu)])?.run()?;
+//!     }
+//!     Ok::<_, BoxedError>(output)
+//! })?;
+//! assert_eq!(outputs[0], [2.0, 4.0, 6.0]);
+//! # Ok::<(), BoxedError>(())
+//! ```
+
+mod chunks;
+mod devices;
+mod dispatcher;
+mod error;
+mod follower;
+mod leader;
+mod protocol;
+mod stage;
+
+pub use devices::{Device, Devices, share_of_devices};
+pub use error::{BoxedError, Error};
+pub use follower::Follower;
+pub use leader::{Leader, Report};
