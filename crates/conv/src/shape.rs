@@ -150,6 +150,11 @@ impl Axis {
         clamp(first)..clamp(first + self.reach(outputs.len()) as isize)
     }
 
+    /// Whether windows or taps are so far apart that the pixels between them cannot be copied too.
+    pub(crate) fn is_sparse(self) -> bool {
+        self.stride.max(self.dilation) > 1024
+    }
+
     fn both(input: TensorShape, taps: [usize; 2], geometry: Geometry) -> Result<[Self; 2], Error> {
         let Geometry { stride, padding, dilation, .. } = geometry;
         for axis in 0..2 {

@@ -33,6 +33,11 @@ impl Block {
             (rows.len(), columns.len())
         };
         for image in self.images.clone() {
+            if len == height * width {
+                let first = image * image_len + channels.start * len;
+                upcoming.add(tensor.wrapping_add(first), channels.len() * len);
+                continue;
+            }
             for channel in channels.clone() {
                 let corner =
                     image * image_len + (channel * height + rows.start) * width + columns.start;

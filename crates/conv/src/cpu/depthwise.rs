@@ -17,7 +17,9 @@ use crate::{Axis, Error, Layer, Shape};
 pub(super) struct Depthwise(Shape);
 
 pub(super) fn design(shape: &Shape) -> Option<Depthwise> {
-    (shape.group_channels() == 1 && shape.group_filters() == 1).then_some(Depthwise(*shape))
+    let is_dense = !shape.axes().iter().any(|axis| axis.is_sparse());
+    (shape.group_channels() == 1 && shape.group_filters() == 1 && is_dense)
+        .then_some(Depthwise(*shape))
 }
 
 impl Depthwise {

@@ -37,7 +37,7 @@ impl Copies {
         let period = (1..axis.taps).find(|taps| (taps * axis.dilation).is_multiple_of(axis.stride));
         let shared =
             period.map(|count| Self { axis, count, shift: count * axis.dilation / axis.stride });
-        shared.into_iter().chain([own]).collect()
+        shared.filter(|_| !axis.is_sparse()).into_iter().chain([own]).collect()
     }
 
     fn offset(self, tap: usize) -> usize {

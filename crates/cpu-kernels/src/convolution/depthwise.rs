@@ -1,5 +1,6 @@
 //! Sixteen channels at once, each under a filter of its own.
 
+use super::tile::pieces;
 use super::{Lanes, Offsets, PIECE, Upcoming};
 use crate::Isa;
 use crate::simd::{Kernel, Simd};
@@ -43,31 +44,34 @@ impl WeighPixels<'_> {
     fn in_strips_of<S: Simd, const STRIP: usize>(&mut self, simd: S) {
         let [row_step, step] = self.steps;
         let mut fetcher = self.upcoming.spread_over(self.sums.len() / STRIP);
-        for (y, row) in self.sums.chunks_exact_mut(self.width).enumerate() {
-            for strip in 0..self.width.div_ceil(STRIP) {
-                fetcher.step(simd);
-                // The last strip overlaps the one before.
-                let x = (strip * STRIP).min(self.width - STRIP);
-                let pixels = &self.pixels[y * row_step + x * step..];
-                let reach = step.saturating_mul(STRIP - 1).saturating_add(self.offsets.largest);
-                assert!(reach < pixels.len());
-                let sums = &mut row[x..x + STRIP];
-                let pieces = self.weights.chunks(PIECE).zip(self.offsets.each.chunks(PIECE));
-                for (index, (weights, offsets)) in pieces.enumerate() {
+        let (offsets, reach) = (
+            &self.offsets.each,
+            step.saturating_mul(STRIP - 1).saturating_add(self.offsets.largest),
+        );
+        for terms in pieces(offsets.len(), PIECE) {
+            let (weights, offsets) = (&self.weights[terms.clone()], &offsets[terms.clone()]);
+            for (y, row) in self.sums.chunks_exact_mut(self.width).enumerate() {
+                for strip in 0..self.width.div_ceil(STRIP) {
+                    fetcher.step(simd);
+                    // The last strip overlaps the one before.
+                    let x = (strip * STRIP).min(self.width - STRIP);
+                    let pixels = &self.pixels[y * row_step + x * step..][..=reach];
                     let mut piece = [simd.splat(0.0); STRIP];
                     for (weight, offset) in weights.iter().zip(offsets) {
                         let weight = simd.load(weight);
                         for (at, piece) in piece.iter_mut().enumerate() {
                             #[expect(unsafe_code)]
-                            // SAFETY: no offset is past the largest, whose reach was checked.
+                            // SAFETY: no offset is past the largest, whose reach is in the slice.
                             let pixel = unsafe { pixels.get_unchecked(offset + at * step) };
                             *piece = simd.mul_add(weight, simd.load(pixel), *piece);
                         }
                     }
-                    for (sum, piece) in sums.iter_mut().zip(piece) {
-                        let total =
-                            if index == 0 { piece } else { simd.add(simd.load(sum), piece) };
-                        *sum = simd.to_array(total);
+                    for (at, (sum, piece)) in row[x..x + STRIP].iter_mut().zip(piece).enumerate() {
+                        if terms.start == 0 {
+                            *sum = simd.to_array(piece);
+                        } else if x + at >= strip * STRIP {
+                            *sum = simd.to_array(simd.add(simd.load(sum), piece));
+                        }
                     }
                 }
             }

@@ -189,36 +189,46 @@ impl Kernel for GatherPixels<'_> {
     fn run<S: Simd>(self, simd: S) {
         let Self { planes: Planes { values, count, extent }, runs, target } = self;
         let plane_len = extent[0] * extent[1];
-        clear(target.as_flattened_mut(), 0..runs.target_start * LANES);
-        for index in 0..runs.count {
-            let (from, to, zeros) = runs.locate(index);
-            let (source, pixels) = (&values[from..], &mut target[to..]);
-            // Only at the very end of a tensor is there no room to overshoot.
-            let room = source.len() - (count - 1) * plane_len;
-            let squares = runs.len.div_ceil(SIDE).min(room / SIDE);
-            let (whole, rest) = pixels.split_at_mut(squares * SIDE);
-            for half in 0..LANES / SIDE {
-                let mut rows: [&[[f32; SIDE]]; SIDE] = [&[]; SIDE];
-                for (at, row) in rows.iter_mut().enumerate() {
-                    let plane = (half * SIDE + at).min(count - 1);
-                    *row = &source[plane * plane_len..].as_chunks().0[..squares];
-                }
-                let whole = &mut whole.as_chunks_mut::<SIDE>().0[..squares];
-                let [a, b, c, d, e, f, g, h] = rows;
-                for i in 0..squares {
-                    let square = [&a[i], &b[i], &c[i], &d[i], &e[i], &f[i], &g[i], &h[i]];
-                    let columns = simd.transpose(square);
-                    for at in 0..SIDE {
-                        whole[i][at].as_chunks_mut().0[half] = columns[at];
+        // How far every plane can be read. Only at a tensor's end is there no room to overshoot.
+        let room = values.len() - (count - 1) * plane_len;
+        for half in 0..LANES / SIDE {
+            let mut planes: [&[f32]; SIDE] = [&[]; SIDE];
+            for (at, plane) in planes.iter_mut().enumerate() {
+                *plane = &values[(half * SIDE + at).min(count - 1) * plane_len..][..room];
+            }
+            for index in 0..runs.count {
+                let (from, to, _) = runs.locate(index);
+                for at in (0..runs.len).step_by(SIDE) {
+                    let (from, pixels) = (from + at, &mut target[to + at..][..SIDE]);
+                    let columns = if from < room && SIDE <= room - from {
+                        let mut square = [&[0.0; SIDE]; SIDE];
+                        for (row, plane) in square.iter_mut().zip(planes) {
+                            *row =
+                                plane[from..from + SIDE].try_into().expect("the length is right");
+                        }
+                        simd.transpose(square)
+                    } else {
+                        last_columns(&planes, from)
+                    };
+                    for (pixel, column) in pixels.iter_mut().zip(columns) {
+                        pixel.as_chunks_mut().0[half] = column;
                     }
                 }
             }
-            for (at, pixel) in (squares * SIDE..runs.len).zip(rest) {
-                *pixel = std::array::from_fn(|lane| source[lane.min(count - 1) * plane_len + at]);
-            }
-            clear(target.as_flattened_mut(), zeros.start * LANES..zeros.end * LANES);
+        }
+        let target = target.as_flattened_mut();
+        clear(target, 0..runs.target_start * LANES);
+        for index in 0..runs.count {
+            let zeros = runs.locate(index).2;
+            clear(target, zeros.start * LANES..zeros.end * LANES);
         }
     }
+}
+
+/// The values from `from` on, of planes that have less than a square left.
+#[cold]
+fn last_columns(planes: &[&[f32]; SIDE], from: usize) -> [[f32; SIDE]; SIDE] {
+    std::array::from_fn(|at| planes.map(|plane| plane.get(from + at).copied().unwrap_or(0.0)))
 }
 
 /// Turns `pixels` into 16 planes of `pixels.len()` floats each.

@@ -91,7 +91,8 @@ impl MultiplyPoints<'_> {
         fetcher: &mut Fetcher,
     ) -> usize {
         let PointProducts { tiles, depth, vectors, .. } = self.sizes;
-        let inputs = self.inputs.as_ptr().wrapping_add(point * self.sizes.input_pitch());
+        let point_pitch = self.sizes.input_pitch();
+        let inputs = self.inputs.as_ptr().wrapping_add(point * point_pitch);
         let sums = self.sums.as_mut_ptr().wrapping_add(point * self.sizes.sum_pitch());
         let groups = tile_rows(tiles);
         // Each register tile fetches its share of the next strip.
@@ -103,7 +104,8 @@ impl MultiplyPoints<'_> {
                 for rows in groups.clone() {
                     fetcher.step(simd);
                     let inputs = inputs.wrapping_add(rows.start);
-                    let factors = TilesAndFilters { inputs, tiles, filters, depth, ahead, step };
+                    let factors =
+                        TilesAndFilters { inputs, point_pitch, tiles, filters, depth, ahead, step };
                     let sums = sums.wrapping_add(rows.start * vectors + done);
                     let sink = &mut Stored { sums, pitch: vectors, is_begun: terms.start > 0 };
                     // SAFETY: `multiply_points` checked all three slices against the sizes.
@@ -122,6 +124,7 @@ impl MultiplyPoints<'_> {
 #[derive(Clone, Copy)]
 struct TilesAndFilters {
     inputs: *const Lanes,
+    point_pitch: usize,
     tiles: usize,
     filters: *const Lanes,
     depth: usize,
@@ -141,9 +144,9 @@ impl Factors for TilesAndFilters {
         let mut ahead = self.ahead;
         for first in terms.clone().step_by(LANES) {
             let inputs = self.inputs.wrapping_add(first / LANES * self.tiles);
-            // For the next register tile.
+            // The same rows of the next point.
             for row in 0..ROWS {
-                simd.prefetch_to_l1(inputs.wrapping_add(ROWS + row).cast());
+                simd.prefetch_to_l2(inputs.wrapping_add(self.point_pitch + row).cast());
             }
             let (inputs, filters) = (inputs.cast::<f32>(), self.filters.wrapping_add(first));
             unrolled!(lane in 0..LANES.min(terms.end - first), {

@@ -217,9 +217,9 @@ impl Design for Transformed {
                     * machine.gathering(rows as f64, columns as f64, self.tilings[1].axis.stride)
             }
         };
+        let forward = if points == 1 { machine.copies(tiles as f64) } else { transforming };
         let stage = machine.tensor_runs(channels as f64 * images * runs, len)
-            + gathers
-                * (images * (machine.transposes(parts.patch as f64) + sorting) + transforming)
+            + gathers * (images * (machine.transposes(parts.patch as f64) + sorting) + forward)
             + machine.traffic(parts.inputs as f64, scratch);
 
         let arithmetic = points as f64 * machine.product(tiles, depth, self.vectors());

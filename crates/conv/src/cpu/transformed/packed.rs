@@ -139,6 +139,13 @@ impl Method for Packed {
                     design.sort_into_phases(isa, channels, terms.clone(), block, phases)
                 };
                 gather_pixels(isa, planes, [down_span, across_span], patch);
+                if sizes.points == 1 && [down_span.len, across_span.len] == block.size().pixels {
+                    // Every tile is one pixel of the patch, and its own transform.
+                    let tiles = down_span.len * across_span.len;
+                    inputs[place..][..tiles].copy_from_slice(&patch[..tiles]);
+                    place += tiles;
+                    continue;
+                }
                 patch[parts.patch - 1] = [0.0; LANES];
                 for grid in grids([&offsets[0], &offsets[1]], [down.len, across.len]) {
                     let points = (&mut inputs[place..], sizes.input_pitch());

@@ -34,7 +34,7 @@ impl Tiling {
         let phases = axis.stride.min(axis.taps);
         let taps = axis.taps.div_ceil(phases);
         let has_two_outputs = taps < len && axis.dilation < axis.output;
-        (taps > 1 && has_two_outputs).then_some(Self {
+        (taps > 1 && has_two_outputs && !axis.is_sparse()).then_some(Self {
             axis,
             len,
             phases,
