@@ -75,20 +75,32 @@ fn file_to_file(convoy: &Path) -> Result<()> {
         command.arg("--input").arg(&images).arg("--filter").arg(&filters);
         measured(command.arg("--output").arg(&output))
     };
-    make(32)?;
-    let [two, one] = take_turns(ROUNDS, [job(2)?, job(1)?])?;
-    make(320)?;
-    let [tenfold] = take_turns(1, [job(2)?])?;
+    let mut runs = Vec::new();
+    for (batch, rounds) in [(32, 9), (320, 1)] {
+        make(batch)?;
+        let mut reports = [1, 2].map(|_| Reports(Vec::new()));
+        for _ in 0..rounds {
+            for (ranks, reports) in (1..).zip(&mut reports) {
+                reports.0.push(job(ranks)?.json()?);
+                // Or the next run would be timed as it deletes this file.
+                fs::remove_file(&output)?;
+            }
+        }
+        runs.push((batch, reports));
+    }
     fs::remove_dir_all(folder)?;
 
     println!("N×64×256×256 with 64 filters of 16×16, from file to file, one thread for each rank");
-    let line = |name: &str, reports: &Reports| {
-        let (seconds, megabytes) = (reports.median("/seconds")?, reports.median("/megabytes")?);
-        println!("{name:<20}{seconds:>7.2} s{megabytes:>6.0} MB on the largest rank");
-        anyhow::Ok(seconds)
-    };
-    let speedup = line("N = 32, 1 rank", &one)? / line("N = 32, 2 ranks", &two)?;
-    line("N = 320, 2 ranks", &tenfold)?;
-    println!("two ranks are {speedup:.2}× as fast as one");
+    for (batch, [one, two]) in runs {
+        let cost = |reports: &Reports| {
+            anyhow::Ok((reports.median("/seconds")?, reports.median("/megabytes")?))
+        };
+        let ((one, memory_of_one), (two, memory_of_two)) = (cost(&one)?, cost(&two)?);
+        println!(
+            "N = {batch}: 1 rank {one:.2} s in {memory_of_one:.0} MB; \
+             2 ranks {two:.2} s, the larger in {memory_of_two:.0} MB; {:.2}×",
+            one / two
+        );
+    }
     Ok(())
 }
