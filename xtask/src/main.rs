@@ -8,6 +8,7 @@ mod lint;
 mod process;
 mod python;
 mod setup;
+mod shaders;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -21,9 +22,9 @@ usage: cargo xtask COMMAND
 
   demo         set up, build, and on two ranks answer a prompt and train word vectors
   test         set up, and run every test; further arguments go to `cargo test`
-  build        set up, and build the release binary
-  lint         check formatting, clippy, rustdoc, the crate graph and the Python scripts
-  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, comm or sched
+  build        set up, compile the shaders, and build the release binary
+  lint         check formatting, clippy, rustdoc, the crate graph, the SPIR-V and the Python scripts
+  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, vulkan, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -31,7 +32,7 @@ fn main() -> ExitCode {
     let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
         ["demo"] => demo(),
         ["test", rest @ ..] => test(rest),
-        ["build"] => build().map(drop),
+        ["build"] => shaders::compile().and_then(|()| build()).map(drop),
         ["lint"] => lint::run(),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
         ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
@@ -80,7 +81,7 @@ fn demo() -> Result<()> {
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
-    setup::ensure(setup::BUILDING)?;
+    setup::ensure(setup::BUILDING.iter().chain(setup::VULKAN))?;
     cargo("test --locked --workspace").args(arguments).run()
 }
 

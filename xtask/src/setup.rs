@@ -39,8 +39,38 @@ pub const CMAKE: &[Need] = &[
     Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] },
 ];
 
-pub fn ensure(needs: &[Need]) -> Result<()> {
-    let missing: Vec<_> = needs.iter().filter(|need| !(need.is_met)()).collect();
+pub const SHADERS: &[Need] = &[
+    Need { is_met: || is_on_path("glslc"), packages: ["glslc", "glslc", "shaderc"] },
+    Need { is_met: || is_on_path("spirv-val"), packages: ["spirv-tools"; 3] },
+];
+
+/// The loader, Mesa's software driver lavapipe, and the validation layer.
+pub const VULKAN: &[Need] = &[
+    Need {
+        is_met: || {
+            Command::new("/sbin/ldconfig")
+                .arg("-p")
+                .text()
+                .is_ok_and(|list| list.contains("libvulkan.so.1"))
+        },
+        packages: ["libvulkan1", "vulkan-loader", "vulkan-icd-loader"],
+    },
+    Need {
+        is_met: || has_vulkan_manifest("icd.d", "lvp_icd"),
+        packages: ["mesa-vulkan-drivers", "mesa-vulkan-drivers", "vulkan-swrast"],
+    },
+    Need {
+        is_met: || has_vulkan_manifest("explicit_layer.d", "VkLayer_khronos_validation"),
+        packages: [
+            "vulkan-validationlayers",
+            "vulkan-validation-layers",
+            "vulkan-validation-layers",
+        ],
+    },
+];
+
+pub fn ensure(needs: impl IntoIterator<Item = &'static Need>) -> Result<()> {
+    let missing: Vec<_> = needs.into_iter().filter(|need| !(need.is_met)()).collect();
     if missing.is_empty() {
         return Ok(());
     }
@@ -106,4 +136,9 @@ fn has_libclang() -> bool {
     cfg!(target_os = "macos")
         || std::env::var_os("LIBCLANG_PATH").is_some()
         || folders.any(|folder| folder.join("libclang.so").exists())
+}
+
+fn has_vulkan_manifest(folder: &str, name: &str) -> bool {
+    let entries = Path::new("/usr/share/vulkan").join(folder).read_dir().into_iter().flatten();
+    entries.flatten().any(|entry| entry.file_name().to_string_lossy().starts_with(name))
 }

@@ -5,13 +5,15 @@ mod in_folder;
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::process::Output;
 
 use common::{assert_fails, json_lines, stderr};
 use conv::conformance::{TOLERANCE, random_values};
 use conv::reference::{convolve, relative_error};
 use conv::{Geometry, Layer, Shape};
-use in_folder::{PLAIN, listing, run_in};
+use in_folder::{PLAIN, command_in, listing, run_in};
 use tempfile::TempDir;
+use test_support::mpirun;
 
 const INPUT: [usize; 4] = [7, 4, 20, 23];
 const FILTER: [usize; 4] = [6, 2, 3, 2];
@@ -34,8 +36,24 @@ fn folder() -> TempDir {
     folder
 }
 
+/// With so many copies of lavapipe as its only Vulkan devices. The validation layer writes to
+/// standard output, so any message of it spoils the JSON there.
+fn run_with_lavapipes(folder: &Path, count: usize, ranks: usize, arguments: &str) -> Output {
+    let lavapipe = format!("/usr/share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH);
+    let drivers = TempDir::new().unwrap();
+    let copies = (0..count.max(1)).map(|copy| drivers.path().join(format!("{copy}.json")));
+    for copy in copies.clone().take(count) {
+        fs::copy(&lavapipe, copy).expect("`cargo xtask test` installs lavapipe");
+    }
+    let mut command = command_in(folder, ranks, arguments);
+    command.env("VK_ICD_FILENAMES", std::env::join_paths(copies).unwrap());
+    command.env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
+    command.env("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT");
+    mpirun::output(&mut command)
+}
+
 #[test]
-fn any_number_of_ranks_writes_the_reference() {
+fn any_number_of_ranks_and_devices_writes_the_reference() {
     let mut geometry = Geometry::default();
     (geometry.stride, geometry.padding, geometry.dilation, geometry.groups) =
         ([2, 1], [1, 3], [1, 2], 2);
@@ -48,12 +66,19 @@ fn any_number_of_ranks_writes_the_reference() {
     );
 
     let flags = "--bias b.npy --stride 2,1 --pad 1,3 --dilation 1,2 --groups 2 --json";
-    for (ranks, more, count) in
-        [(PLAIN, "", 1), (PLAIN, " --ranks 9", 9), (3, "", 3), (5, " --algorithm fft", 5)]
-    {
-        let folder = folder();
-        let summary =
-            &json_lines(&run_in(folder.path(), ranks, &format!("conv {FILES} {flags}{more}")))[0];
+    for (ranks, more, count, rank_0_lavapipes) in [
+        (PLAIN, "", 1, 0),
+        (PLAIN, " --ranks 9", 9, 0),
+        (3, "", 3, 0),
+        (5, " --algorithm fft", 5, 0),
+        (PLAIN, " --backend vulkan", 1, 4),
+        (2, " --backend vulkan", 2, 2),
+        (5, " --backend vulkan", 5, 1),
+    ] {
+        let (folder, arguments) = (folder(), format!("conv {FILES} {flags}{more}"));
+        let summary = &json_lines(&run_with_lavapipes(folder.path(), 4, ranks, &arguments))[0];
+        let devices = summary["devices"].as_str().unwrap();
+        assert_eq!(devices.matches("llvmpipe").count(), rank_0_lavapipes, "{devices}");
         assert_eq!(summary["shape"], serde_json::json!([7, 6, 10, 27]));
         assert_eq!(summary["images_per_rank"].as_array().unwrap().len(), count);
         let output = npy::Reader::open(folder.path().join("y.npy")).unwrap();
@@ -140,15 +165,32 @@ fn bench_conv_counts_a_direct_convolutions_operations() {
 }
 
 #[test]
-fn devices_lists_every_rank_and_checks_its_cpu() {
-    let lines = json_lines(&run_in(".".as_ref(), 3, "devices --json"));
-    assert_eq!(Vec::from_iter(lines.iter().map(|line| line["rank"].as_u64().unwrap())), [0, 1, 2]);
-    for line in &lines {
-        assert!(line["cores"].as_u64().unwrap() >= 1 && line["host"] == lines[0]["host"]);
+fn with_no_vulkan_device_auto_takes_the_cpu_and_vulkan_says_what_to_install() {
+    let (folder, arguments) = (folder(), format!("conv {FILES} --groups 2 --json"));
+    let summary = &json_lines(&run_with_lavapipes(folder.path(), 0, PLAIN, &arguments))[0];
+    assert!(summary["devices"].as_str().unwrap().starts_with("CPU"));
+    let refused = run_with_lavapipes(folder.path(), 0, 2, &(arguments + " --backend vulkan"));
+    assert_fails(&refused, 1, "--backend vulkan: there is no Vulkan 1.1 device: install");
+}
+
+#[test]
+fn devices_lists_what_each_rank_has_and_uses() {
+    let lines = json_lines(&run_with_lavapipes(".".as_ref(), 2, 3, "devices --json"));
+    assert_eq!(lines.len(), 3);
+    for (rank, line) in lines.iter().enumerate() {
+        assert!(line["rank"] == rank && line["host"] == lines[0]["host"]);
+        assert!(line["cores"].as_u64().unwrap() >= 1);
         assert_eq!(line["isa"], cpu_kernels::Isa::from_env().unwrap().name());
-        assert_eq!(line["devices"][0]["backend"], "cpu");
+        let field = |name: &str| Vec::from_iter((0..3).map(|at| line["devices"][at][name].clone()));
+        assert_eq!(field("backend"), ["cpu", "vulkan", "vulkan"]);
+        assert_eq!(field("used"), [true, rank != 1, rank == 1]);
     }
-    let check = &json_lines(&run_in(".".as_ref(), PLAIN, "devices --check --json"))[0]["devices"]
-        [0]["check"];
-    assert_eq!(check["passed"], conv::conformance::cases().len());
+}
+
+#[test]
+fn the_conformance_cases_pass_on_two_devices_under_mpirun() {
+    let lines = json_lines(&run_with_lavapipes(".".as_ref(), 2, 1, "devices --check --json"));
+    let devices = lines[0]["devices"].as_array().unwrap();
+    let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
+    assert_eq!(passed, [conv::conformance::cases().len(); 3]);
 }

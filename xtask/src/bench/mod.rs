@@ -4,6 +4,7 @@ mod comm;
 mod conv;
 mod llama_cpp;
 mod llm;
+mod vulkan;
 mod w2v;
 
 use std::fs;
@@ -25,6 +26,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("llm", llm::run),
     ("w2v", w2v::run),
     ("conv", conv::run),
+    ("vulkan", vulkan::run),
 ];
 
 const THREADS: &str = "2";

@@ -12,11 +12,16 @@ use crate::common::CONVOY;
 pub const PLAIN: usize = 0;
 
 pub fn run_in(folder: &Path, ranks: usize, arguments: &str) -> Output {
+    mpirun::output(&mut command_in(folder, ranks, arguments))
+}
+
+pub fn command_in(folder: &Path, ranks: usize, arguments: &str) -> Command {
     let mut command = if ranks == PLAIN { Command::new(CONVOY) } else { mpirun::command() };
     if ranks != PLAIN {
         command.args(["-n", &ranks.to_string(), CONVOY]);
     }
-    mpirun::output(command.current_dir(folder).args(arguments.split(' ')))
+    command.current_dir(folder).args(arguments.split(' '));
+    command
 }
 
 pub fn listing(folder: &Path) -> Vec<String> {

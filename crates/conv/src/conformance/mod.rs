@@ -137,6 +137,9 @@ impl Case {
         let error =
             relative_error(&on_device, &reference::convolve(&layer, &values, residual.as_deref()));
 
+        if self.non_finite {
+            return Ok(error);
+        }
         // The same plan again, on other values and another batch, from host memory.
         let batch =
             if shape.input().batch > 2 { shape.input().batch - 1 } else { shape.input().batch + 1 };

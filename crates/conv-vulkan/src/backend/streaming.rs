@@ -1,0 +1,97 @@
+//! Convolves a batch in host memory, a chunk at a time.
+//!
+//! One step uploads a chunk, convolves the one before, and downloads the one before that. They use
+//! different buffers, so no barrier stands between them, and the device may do all three at once.
+//! Meanwhile the host unpacks the last step's results, and packs the next one's images.
+
+use conv::TensorShape;
+
+use super::plan::VulkanPlan;
+use super::tensor::{LANES, VulkanTensor};
+use super::tuning::Tuning;
+use crate::compute::{Device, Download, Error, Submission};
+
+/// A batch is cut into so many chunks, to have something to overlap, unless they would be tiny.
+const FEWEST_CHUNKS: usize = 4;
+const SHORTEST_CHUNK_WORDS: usize = 1 << 20;
+
+/// Two chunks of input and two of output, which are kept from call to call.
+#[derive(Debug)]
+pub(super) struct Stages {
+    inputs: [VulkanTensor; 2],
+    outputs: [VulkanTensor; 2],
+}
+
+/// The images in each chunk of a batch.
+pub(super) fn chunk_images(shape: &conv::Shape, batch: usize, tuning: &Tuning) -> usize {
+    let words = |shape: TensorShape| {
+        TensorShape { channels: shape.channels.next_multiple_of(LANES), ..shape }.image_values()
+    };
+    let image_words = words(shape.input()).saturating_add(words(shape.output()));
+    let wanted = batch.div_ceil(FEWEST_CHUNKS).max(SHORTEST_CHUNK_WORDS / image_words);
+    wanted.min(tuning.chunk_words / image_words).min(batch).max(1)
+}
+
+impl Stages {
+    pub fn new(
+        device: &Device,
+        [input, output]: [TensorShape; 2],
+        tuning: &Tuning,
+    ) -> Result<Self, Error> {
+        let tensor = |shape| VulkanTensor::new(device, shape, tuning.part_words);
+        Ok(Self {
+            inputs: [tensor(input)?, tensor(input)?],
+            outputs: [tensor(output)?, tensor(output)?],
+        })
+    }
+
+    /// Whether they have room for chunks of these shapes.
+    pub fn fit(&self, shapes: [TensorShape; 2]) -> bool {
+        let own = [self.inputs[0].shape, self.outputs[0].shape];
+        own[0].batch >= shapes[0].batch && own == shapes.map(|shape| shape.with_batch(own[0].batch))
+    }
+
+    pub fn run(
+        &self,
+        device: &Device,
+        plan: &VulkanPlan,
+        images: usize,
+        (input, output): (&[f32], &mut [f32]),
+    ) -> Result<(), Error> {
+        let lens = [&self.inputs, &self.outputs].map(|tensors| tensors[0].shape.image_values());
+        let chunks = Vec::from_iter(input.chunks(images * lens[0]));
+        let images_of = |step: Option<usize>| Some(chunks.get(step?)?.len() / lens[0]);
+        let mut results = output.chunks_mut(images * lens[1]);
+        let mut finish = |(submission, downloads): (Submission, Vec<Download>)| {
+            let finished = submission.wait()?;
+            match downloads.is_empty() {
+                true => Ok(()),
+                false => self.outputs[0].unpack(
+                    &finished,
+                    &downloads,
+                    results.next().unwrap_or_default(),
+                ),
+            }
+        };
+        let mut running = None;
+        for step in 0..chunks.len() + 2 {
+            let (mut sequence, mut downloads) = (device.sequence(), Vec::new());
+            let (this, other) = (step % 2, (step + 1) % 2);
+            if let Some(values) = chunks.get(step) {
+                self.inputs[this].upload(&mut sequence, values)?;
+            }
+            if let Some(images) = images_of(step.checked_sub(2)) {
+                downloads = self.outputs[this].download(&mut sequence, images)?;
+            }
+            if let Some(images) = images_of(step.checked_sub(1)) {
+                plan.record(
+                    &mut sequence,
+                    (&self.inputs[other], None, &self.outputs[other]),
+                    images,
+                )?;
+            }
+            running.replace((sequence.submit()?, downloads)).map(&mut finish).transpose()?;
+        }
+        running.map_or(Ok(()), finish)
+    }
+}

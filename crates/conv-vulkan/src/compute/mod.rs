@@ -1,0 +1,25 @@
+//! Runs compute shaders.
+//!
+//! A [`Device`] makes [`Tensor`]s. An [`Algorithm`] is a shader with its tensors and constants. A
+//! [`Sequence`] records uploads, dispatches and downloads, and is submitted once. Each object keeps
+//! alive whatever it needs, so they can be dropped in any order.
+//!
+//! `examples/scale_and_add.rs` shows all of it in twenty lines.
+
+mod adapter;
+mod algorithm;
+mod cache;
+mod device;
+mod error;
+mod instance;
+mod reflect;
+mod sequence;
+mod submission;
+
+pub use adapter::{Adapter, DeviceKind, Limits};
+pub use algorithm::{Algorithm, Constant};
+pub use device::{Device, Tensor};
+pub use error::Error;
+pub use instance::{Messages, Validation, Vulkan};
+pub use sequence::{Download, Sequence};
+pub use submission::{Finished, Submission};
