@@ -15,6 +15,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("w2v-pipeline", &["comm", "sched", "cpu-kernels"]),
     ("conv", &["sched", "cpu-kernels"]),
     ("conv-dist", &["conv", "comm", "sched"]),
+    ("conv-cuda", &["conv"]),
     ("conv-vulkan", &["conv"]),
     ("test-support", &[]),
     ("xtask", &[]),

@@ -4,16 +4,32 @@ use anyhow::Result;
 
 use crate::process::{Run, cargo};
 use crate::python::python;
-use crate::{crate_graph, metadata, setup, shaders};
+use crate::{crate_graph, kernels, metadata, setup, shaders};
 
 pub fn run() -> Result<()> {
-    setup::ensure(setup::BUILDING)?;
+    setup::ensure(setup::BUILDING.iter().chain(setup::PYTHON))?;
+    // Installing the scripts' checkers mostly waits for the network.
+    std::thread::scope(|scope| {
+        let scripts = scope.spawn(scripts);
+        rust().and(scripts.join().expect("it does not panic"))
+    })
+}
+
+fn rust() -> Result<()> {
     cargo("fmt --all --check").run()?;
     crate_graph::check(&metadata()?)?;
-    shaders::check()?;
+    shaders::SPIRV.check()?;
+    kernels::PTX.check()?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
-    cargo("clippy --locked --workspace --no-default-features -- -D warnings").run()?;
+    // Tests turn MPI on in comm, so its build without MPI is checked on its own.
+    for selection in ["--workspace --all-targets --no-default-features", "--package convoy-comm"] {
+        cargo(&format!("clippy --locked {selection} -- -D warnings")).run()?;
+    }
     cargo("doc --locked --workspace --no-deps").env("RUSTDOCFLAGS", "-D warnings").run()?;
+    Ok(())
+}
+
+fn scripts() -> Result<()> {
     for check in ["ruff check", "ruff format --check", "mypy --strict"] {
         python()?.arg("-m").args(check.split(' ')).arg("xtask/peers").run()?;
     }

@@ -4,6 +4,8 @@
 mod bench;
 mod corpus;
 mod crate_graph;
+mod generated;
+mod kernels;
 mod lint;
 mod process;
 mod python;
@@ -22,9 +24,10 @@ usage: cargo xtask COMMAND
 
   demo         set up, build, and on two ranks answer a prompt and train word vectors
   test         set up, and run every test; further arguments go to `cargo test`
-  build        set up, compile the shaders, and build the release binary
-  lint         check formatting, clippy, rustdoc, the crate graph, the SPIR-V and the Python scripts
-  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, vulkan, comm or sched
+  build        set up, compile the shaders and kernels, and build the release binary;
+               with `--nvcc PATH`, the kernels are compiled by that
+  lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and the Python scripts
+  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -32,7 +35,8 @@ fn main() -> ExitCode {
     let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
         ["demo"] => demo(),
         ["test", rest @ ..] => test(rest),
-        ["build"] => shaders::compile().and_then(|()| build()).map(drop),
+        ["build"] => build_all(None),
+        ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
         ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
@@ -81,8 +85,14 @@ fn demo() -> Result<()> {
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
-    setup::ensure(setup::BUILDING.iter().chain(setup::VULKAN))?;
+    setup::ensure(setup::BUILDING.iter().chain(setup::VULKAN).chain([&setup::CXX]))?;
     cargo("test --locked --workspace").args(arguments).run()
+}
+
+fn build_all(nvcc: Option<&Path>) -> Result<()> {
+    shaders::compile()?;
+    kernels::compile(nvcc)?;
+    build().map(drop)
 }
 
 /// Returns the binary.

@@ -1,6 +1,7 @@
 //! Running other programs.
 
 use std::env;
+use std::ffi::OsStr;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -48,9 +49,15 @@ pub fn spell(command: &Command) -> String {
     Vec::from_iter(words).join(" ")
 }
 
+pub fn in_root(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(crate::root());
+    command
+}
+
 pub fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.current_dir(crate::root()).args(arguments.split(' '));
+    let mut command = in_root(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.args(arguments.split(' '));
     // `cargo run` sets these for xtask itself. Build scripts that watch them would run again, and
     // rebuild their crates, whenever the user switches between xtask and plain cargo.
     let is_xtasks =

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::process::Run;
+use crate::process::{Run, in_root};
 use crate::{root, setup, target};
 
 /// The environment's interpreter, with `requirements.txt` installed.
@@ -22,7 +22,5 @@ pub fn python() -> Result<Command> {
             .run()?;
         fs::copy(requirements, installed)?;
     }
-    let mut command = Command::new(interpreter);
-    command.current_dir(root());
-    Ok(command)
+    Ok(in_root(interpreter))
 }

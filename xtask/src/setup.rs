@@ -36,8 +36,10 @@ pub const PYTHON: &[Need] = &[Need {
 pub const CMAKE: &[Need] = &[
     Need { is_met: || is_on_path("cmake"), packages: ["cmake"; 3] },
     Need { is_met: || is_on_path("make"), packages: ["make"; 3] },
-    Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] },
+    CXX,
 ];
+
+pub const CXX: Need = Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] };
 
 pub const SHADERS: &[Need] = &[
     Need { is_met: || is_on_path("glslc"), packages: ["glslc", "glslc", "shaderc"] },

@@ -5,7 +5,7 @@ mod in_folder;
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::process::Output;
+use std::process::{Command, Output};
 
 use common::{assert_fails, json_lines, stderr};
 use conv::conformance::{TOLERANCE, random_values};
@@ -13,7 +13,7 @@ use conv::reference::{convolve, relative_error};
 use conv::{Geometry, Layer, Shape};
 use in_folder::{PLAIN, command_in, listing, run_in};
 use tempfile::TempDir;
-use test_support::mpirun;
+use test_support::{mpirun, stand_in_cuda};
 
 const INPUT: [usize; 4] = [7, 4, 20, 23];
 const FILTER: [usize; 4] = [6, 2, 3, 2];
@@ -39,17 +39,25 @@ fn folder() -> TempDir {
 /// With so many copies of lavapipe as its only Vulkan devices. The validation layer writes to
 /// standard output, so any message of it spoils the JSON there.
 fn run_with_lavapipes(folder: &Path, count: usize, ranks: usize, arguments: &str) -> Output {
+    run_with(command_in(folder, ranks, arguments).env("CUDA_VISIBLE_DEVICES", ""), count)
+}
+
+/// With so many GPUs of the stand-in CUDA driver, and no Vulkan device.
+fn run_with_gpus(mut command: Command, count: usize, settings: &[(&str, &str)]) -> Output {
+    run_with(stand_in_cuda::give_to(&mut command, count).envs(settings.iter().copied()), 0)
+}
+
+fn run_with(command: &mut Command, count: usize) -> Output {
     let lavapipe = format!("/usr/share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH);
     let drivers = TempDir::new().unwrap();
     let copies = (0..count.max(1)).map(|copy| drivers.path().join(format!("{copy}.json")));
     for copy in copies.clone().take(count) {
         fs::copy(&lavapipe, copy).expect("`cargo xtask test` installs lavapipe");
     }
-    let mut command = command_in(folder, ranks, arguments);
     command.env("VK_ICD_FILENAMES", std::env::join_paths(copies).unwrap());
     command.env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
     command.env("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT");
-    mpirun::output(&mut command)
+    mpirun::output(command)
 }
 
 #[test]
@@ -66,19 +74,26 @@ fn any_number_of_ranks_and_devices_writes_the_reference() {
     );
 
     let flags = "--bias b.npy --stride 2,1 --pad 1,3 --dilation 1,2 --groups 2 --json";
-    for (ranks, more, count, rank_0_lavapipes) in [
-        (PLAIN, "", 1, 0),
-        (PLAIN, " --ranks 9", 9, 0),
-        (3, "", 3, 0),
-        (5, " --algorithm fft", 5, 0),
-        (PLAIN, " --backend vulkan", 1, 4),
-        (2, " --backend vulkan", 2, 2),
-        (5, " --backend vulkan", 5, 1),
+    for (ranks, more, count, rank_0_lavapipes, rank_0_gpus) in [
+        (PLAIN, "", 1, 0, 0),
+        (PLAIN, " --ranks 9", 9, 0, 0),
+        (3, "", 3, 0, 0),
+        (5, " --algorithm fft", 5, 0, 0),
+        (PLAIN, " --backend vulkan", 1, 4, 0),
+        (2, " --backend vulkan", 2, 2, 0),
+        (5, " --backend vulkan", 5, 1, 0),
+        (PLAIN, "", 1, 0, 4),
+        (3, " --backend cuda", 3, 0, 2),
+        (5, " --backend cuda", 5, 0, 1),
     ] {
         let (folder, arguments) = (folder(), format!("conv {FILES} {flags}{more}"));
-        let summary = &json_lines(&run_with_lavapipes(folder.path(), 4, ranks, &arguments))[0];
+        let summary = &json_lines(&match rank_0_gpus {
+            0 => run_with_lavapipes(folder.path(), 4, ranks, &arguments),
+            _ => run_with_gpus(command_in(folder.path(), ranks, &arguments), 4, &[]),
+        })[0];
         let devices = summary["devices"].as_str().unwrap();
-        assert_eq!(devices.matches("llvmpipe").count(), rank_0_lavapipes, "{devices}");
+        let counts = ["llvmpipe", "Stand-in"].map(|name| devices.matches(name).count());
+        assert_eq!(counts, [rank_0_lavapipes, rank_0_gpus], "{devices}");
         assert_eq!(summary["shape"], serde_json::json!([7, 6, 10, 27]));
         assert_eq!(summary["images_per_rank"].as_array().unwrap().len(), count);
         let output = npy::Reader::open(folder.path().join("y.npy")).unwrap();
@@ -154,10 +169,10 @@ fn bad_input_gets_one_error_and_spares_the_old_output() {
 
 #[test]
 fn bench_conv_counts_a_direct_convolutions_operations() {
-    for ranks in [PLAIN, 2] {
+    for (ranks, more) in [(PLAIN, ""), (2, ""), (PLAIN, " --resident")] {
         let arguments =
             "bench conv --shape 4,6,10,10,8,3,3 --groups 2 --pad 1 --seconds 0.01 --json";
-        let report = &json_lines(&run_in(".".as_ref(), ranks, arguments))[0];
+        let report = &json_lines(&run_in(".".as_ref(), ranks, &format!("{arguments}{more}")))[0];
         let operations =
             report["seconds"].as_f64().unwrap() * report["gflops"].as_f64().unwrap() * 1e9;
         assert_eq!(operations.round(), f64::from(2 * 4 * 8 * 10 * 10 * 3 * 3 * 3));
@@ -193,4 +208,41 @@ fn the_conformance_cases_pass_on_two_devices_under_mpirun() {
     let devices = lines[0]["devices"].as_array().unwrap();
     let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
     assert_eq!(passed, [conv::conformance::cases().len(); 3]);
+}
+
+#[test]
+fn the_conformance_cases_pass_on_cuda_under_mpirun() {
+    let command = command_in(".".as_ref(), 2, "devices --check --json");
+    let lines = json_lines(&run_with_gpus(command, 4, &[("CUDA_VISIBLE_DEVICES", "3")]));
+    for line in &lines {
+        let devices = line["devices"].as_array().unwrap();
+        let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
+        assert_eq!(passed, [conv::conformance::cases().len(); 3]);
+        assert!(devices[2]["name"].as_str().unwrap().ends_with("tf32"));
+    }
+    assert_eq!(lines.len(), 2);
+}
+
+#[test]
+fn trouble_with_cuda_names_the_rank_and_the_gpu_or_lets_auto_move_on() {
+    let folder = folder();
+    let run = |ranks, more: &str, setting| {
+        let command =
+            command_in(folder.path(), ranks, &format!("conv {FILES} --groups 2 --json{more}"));
+        run_with_gpus(command, 1, &[setting])
+    };
+    let failed = run(2, " --backend cuda", ("STAND_IN_FAIL", "cuLaunchKernel:12"));
+    assert_fails(&failed, 1, "GPU 0 (Stand-in GPU): cuLaunchKernel failed");
+    assert!(stderr(&failed).contains("error: rank "));
+    assert_eq!(listing(folder.path()), ["b.npy", "w.npy", "x.npy"]);
+
+    let old = ("STAND_IN_VERSION", "11080");
+    assert_fails(
+        &run(PLAIN, " --backend cuda", old),
+        1,
+        "--backend cuda: NVIDIA's driver is for CUDA 11.8",
+    );
+    let moved_on = run(PLAIN, "", old);
+    assert!(json_lines(&moved_on)[0]["devices"].as_str().unwrap().starts_with("CPU"));
+    assert!(stderr(&moved_on).contains("passes over a GPU"));
 }

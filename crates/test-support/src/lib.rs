@@ -4,6 +4,7 @@ pub mod allocations;
 pub mod made_up_model;
 pub mod made_up_text;
 pub mod mpirun;
+pub mod stand_in_cuda;
 
 use proptest::test_runner::{Config, RngSeed};
 

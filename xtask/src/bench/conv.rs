@@ -17,7 +17,7 @@ use crate::python::python;
 const ROUNDS: usize = 5;
 
 /// The name, N,C,H,W,K,R,S, and the stride, padding, dilation and groups.
-const SHAPES: &[(&str, &str, [usize; 4])] = &[
+pub const SHAPES: &[(&str, &str, [usize; 4])] = &[
     ("stem", "8,3,224,224,64,7,7", [2, 3, 1, 1]),
     ("3x3-56", "8,64,56,56,64,3,3", [1, 1, 1, 1]),
     ("3x3-28", "8,128,28,28,128,3,3", [1, 1, 1, 1]),
@@ -37,18 +37,23 @@ pub fn run() -> Result<()> {
     file_to_file(&convoy)
 }
 
+pub fn bench_conv(convoy: &Path, shape: &str, geometry: [usize; 4]) -> Command {
+    let mut command = Command::new(convoy);
+    command.args(["bench", "conv", "--json", "--shape", shape]);
+    for (flag, value) in ["--stride", "--pad", "--dilation", "--groups"].iter().zip(geometry) {
+        command.arg(flag).arg(value.to_string());
+    }
+    command
+}
+
 fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
     let (mut table, mut log_sum) = (String::new(), 0.0);
     for &(name, shape, geometry) in SHAPES {
-        let geometry = geometry.map(|number| number.to_string());
-        let mut ours = Command::new(convoy);
-        ours.args(["bench", "conv", "--json", "--backend", "cpu", "--threads", THREADS]);
-        ours.args(["--shape", shape]);
-        for (flag, value) in ["--stride", "--pad", "--dilation", "--groups"].iter().zip(&geometry) {
-            ours.arg(flag).arg(value);
-        }
+        let mut ours = bench_conv(convoy, shape, geometry);
+        ours.args(["--backend", "cpu", "--threads", THREADS]);
         let mut theirs = python()?;
-        theirs.args(["xtask/peers/onnxruntime_conv.py", THREADS, shape]).args(geometry);
+        theirs.args(["xtask/peers/onnxruntime_conv.py", THREADS, shape]);
+        theirs.args(geometry.map(|number| number.to_string()));
 
         eprintln!("{name}");
         let [ours, theirs] = take_turns(ROUNDS, [ours, theirs])?;

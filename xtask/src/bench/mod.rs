@@ -2,6 +2,7 @@
 
 mod comm;
 mod conv;
+mod cuda;
 mod llama_cpp;
 mod llm;
 mod vulkan;
@@ -27,6 +28,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("w2v", w2v::run),
     ("conv", conv::run),
     ("vulkan", vulkan::run),
+    ("cuda", cuda::run),
 ];
 
 const THREADS: &str = "2";

@@ -1,20 +1,23 @@
-//! A convolution's time on made-up values, from host memory to host memory.
+//! A convolution's time on made-up values.
 
 use anyhow::{Context, Result, ensure};
 use comm::Rank;
 use conv::conformance::random_values;
-use conv::{Layer, Shape, TensorShape};
+use conv::{Backend, Layer, Shape, TensorShape};
 use conv_dist::{Device, Devices, Follower, Leader};
 use cpu_kernels::Floats;
 use serde::Serialize;
 
 use super::{median, seconds};
+use crate::backends::Opened;
 use crate::cli::BenchConvArgs;
 use crate::conv::name_the_flag;
 use crate::launch::RankContext;
 use crate::{backends, console};
 
 const FEWEST_RUNS: usize = 5;
+/// Convolutions that are queued at once, to hide the wait for a device.
+const BURST: usize = 20;
 
 #[derive(Serialize)]
 pub struct Timing {
@@ -26,7 +29,20 @@ pub struct Timing {
 }
 
 pub fn conv(args: &BenchConvArgs, rank: &RankContext) -> Result<()> {
-    let devices = backends::open(&args.flags, rank)?;
+    let timing = if args.resident { resident(args, rank)? } else { through_host(args, rank)? };
+    match timing {
+        None => Ok(()),
+        Some(timing) if rank.flags.json => console::print_json(&timing),
+        Some(Timing { seconds, gflops, devices }) => console::print(format_args!(
+            "{:.3} ms, {gflops:.1} GFLOP/s by the direct count\n{devices}\n",
+            seconds * 1e3
+        )),
+    }
+}
+
+/// Rank 0 gets the timing.
+fn through_host(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
+    let devices = backends::devices(&args.flags, rank)?;
     // Rank 0 says before each run whether there is one.
     let agree = |goes_on: bool| {
         let mut flag = vec![u8::from(goes_on)];
@@ -37,39 +53,62 @@ pub fn conv(args: &BenchConvArgs, rank: &RankContext) -> Result<()> {
         while agree(false)? {
             follower.run()?;
         }
-        return Ok(());
+        return Ok(None);
     }
     let shape = shape(args).context("--shape")?;
-    let timing = if rank.comm.size() == 1 {
-        time_on_devices(shape, devices, args.seconds)?
-    } else {
-        let filters = made_up(shape.filter().into())?;
-        let mut leader = Leader::new(rank.comm, &Layer::new(shape, &filters)?, devices)
-            .map_err(name_the_flag)?;
-        let timing = time(shape, leader.describe().to_owned(), args.seconds, |input, output| {
-            agree(true)?;
-            Ok(leader.run_in_memory(input, output).map(drop)?)
-        })?;
-        agree(false)?;
-        timing
-    };
-    if rank.flags.json {
-        return console::print_json(&timing);
+    if rank.comm.size() == 1 {
+        return time_on_devices(shape, devices, args.seconds).map(Some);
     }
-    let Timing { seconds, gflops, devices } = timing;
-    console::print(format_args!(
-        "{:.3} ms, {gflops:.1} GFLOP/s by the direct count\n{devices}\n",
-        seconds * 1e3
-    ))
+    let filters = made_up(shape.filter().into())?;
+    let mut leader =
+        Leader::new(rank.comm, &Layer::new(shape, &filters)?, devices).map_err(name_the_flag)?;
+    let (input, mut output) = (made_up(shape.input())?, made_up(shape.output())?);
+    let timing = time(shape, leader.describe().to_owned(), args.seconds, 1, || {
+        agree(true)?;
+        Ok(leader.run_in_memory(&input, &mut output).map(drop)?)
+    })?;
+    agree(false)?;
+    Ok(Some(timing))
+}
+
+fn resident(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
+    ensure!(rank.comm.size() == 1, "--resident times one device, and takes one rank");
+    let shape = shape(args).context("--shape")?;
+    let timing = match backends::open(&args.flags, rank)?.swap_remove(0) {
+        Opened::Cpu(backend) => time_resident(backend, shape, args.seconds),
+        Opened::Cuda(backend) => time_resident(*backend, shape, args.seconds),
+        Opened::Vulkan(backend) => time_resident(*backend, shape, args.seconds),
+    };
+    timing.map(Some)
+}
+
+fn time_resident(mut backend: impl Backend, shape: Shape, at_least: f64) -> Result<Timing> {
+    let plan = backend.plan(&Layer::new(shape, &made_up(shape.filter().into())?)?);
+    let plan = plan.map_err(|error| name_the_flag(error.into()))?;
+    let (mut input, mut output) =
+        (backend.allocate(shape.input())?, backend.allocate(shape.output())?);
+    let one_value = backend.allocate([1; 4].into())?;
+    backend.upload(&made_up(shape.input())?, &mut input)?;
+    let devices = format!("{}: {}", backend.name(), backend.describe(&plan));
+    time(shape, devices, at_least, BURST, || {
+        (0..BURST).try_for_each(|_| backend.convolve(&plan, &input, None, &mut output))?;
+        // A download waits for all that is before it.
+        Ok(backend.download(&one_value, &mut [0.0])?)
+    })
 }
 
 pub fn time_on_devices(shape: Shape, devices: Vec<Device>, at_least: f64) -> Result<Timing> {
     let filters = made_up(shape.filter().into())?;
     let mut devices =
         Devices::new(&Layer::new(shape, &filters)?, devices).map_err(name_the_flag)?;
-    time(shape, devices.describe().to_owned(), at_least, |input, output| {
-        Ok(devices.run(input, output)?)
-    })
+    let (input, mut output) = (made_up(shape.input())?, made_up(shape.output())?);
+    time(
+        shape,
+        devices.describe().to_owned(),
+        at_least,
+        1,
+        || Ok(devices.run(&input, &mut output)?),
+    )
 }
 
 fn shape(args: &BenchConvArgs) -> Result<Shape> {
@@ -87,21 +126,22 @@ fn shape(args: &BenchConvArgs) -> Result<Shape> {
     )?)
 }
 
+/// `run` convolves so many `repeats`.
 fn time(
     shape: Shape,
     devices: String,
     at_least: f64,
-    mut run: impl FnMut(&[f32], &mut [f32]) -> Result<()>,
+    repeats: usize,
+    mut run: impl FnMut() -> Result<()>,
 ) -> Result<Timing> {
-    let (input, mut output) = (made_up(shape.input())?, made_up(shape.output())?);
     // Warms the caches and the buffers' pages.
-    run(&input, &mut output)?;
+    run()?;
     let (mut times, mut total) = (Vec::new(), 0.0);
     while times.len() < FEWEST_RUNS || total < at_least {
-        times.push(seconds(|| run(&input, &mut output))?);
+        times.push(seconds(&mut run)?);
         total += times[times.len() - 1];
     }
-    let seconds = median(times);
+    let seconds = median(times) / repeats as f64;
     Ok(Timing { seconds, gflops: shape.operations() / seconds / 1e9, devices })
 }
 

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, ValueEnum};
 use conv::{Algorithm, Geometry};
+use conv_cuda::Precision;
 
 use super::numbers::{positive, whole};
 
@@ -50,6 +51,9 @@ pub struct ConvFlags {
     /// The CPU's algorithm [default: the fastest, by estimate]
     #[arg(long, value_enum)]
     algorithm: Option<AlgorithmChoice>,
+    /// How CUDA multiplies
+    #[arg(long, value_enum, default_value_t)]
+    precision: PrecisionChoice,
 }
 
 #[derive(Args)]
@@ -60,6 +64,9 @@ pub struct BenchConvArgs {
     /// Repeat for this long, and at least five times
     #[arg(long, value_name = "X", default_value = "1", value_parser = positive::<f64>)]
     pub seconds: f64,
+    /// Leave the tensors on one device, to time it without the transfers
+    #[arg(long)]
+    pub resident: bool,
     #[command(flatten)]
     pub flags: ConvFlags,
 }
@@ -90,7 +97,22 @@ enum AlgorithmChoice {
     Fft,
 }
 
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum PrecisionChoice {
+    #[default]
+    F32,
+    /// On tensor cores, to about three digits
+    Tf32,
+}
+
 impl ConvFlags {
+    pub fn precision(&self) -> Precision {
+        match self.precision {
+            PrecisionChoice::F32 => Precision::F32,
+            PrecisionChoice::Tf32 => Precision::Tf32,
+        }
+    }
+
     pub fn geometry(&self) -> Geometry {
         let mut geometry = Geometry::default();
         (geometry.stride, geometry.padding) = (self.stride, self.pad);

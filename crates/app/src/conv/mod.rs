@@ -34,7 +34,7 @@ struct Summary {
 
 pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
     if !rank.is_root() {
-        Follower::new(rank.comm, backends::open(&args.flags, rank)?)
+        Follower::new(rank.comm, backends::devices(&args.flags, rank)?)
             .map_err(name_the_flag)?
             .run()?;
         return memory::peaks(rank.comm).map(drop);
@@ -45,7 +45,7 @@ pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
     let (images, weights) = files::open(args, rank)?;
     let layer = weights.layer()?;
     let shape = *layer.shape();
-    let leader = Leader::new(rank.comm, &layer, backends::open(&args.flags, rank)?);
+    let leader = Leader::new(rank.comm, &layer, backends::devices(&args.flags, rank)?);
     let mut leader =
         leader.map_err(name_the_flag).with_context(|| format!("cannot convolve {shape}"))?;
     drop(weights);

@@ -28,17 +28,17 @@ pub fn timed_shape() -> Shape {
 
 impl Check {
     /// A device that did not open passes nothing.
-    pub fn of(backend: Result<impl Backend + 'static>) -> Self {
+    pub fn of(backend: Result<impl Backend + 'static>, tolerance: f64) -> Self {
         let mut check = Self { cases: conformance::cases().len(), ..Self::default() };
-        if let Err(error) = backend.and_then(|backend| check.run(backend)) {
+        if let Err(error) = backend.and_then(|backend| check.run(backend, tolerance)) {
             check.failures.push(format!("{error:#}"));
         }
         check
     }
 
-    fn run(&mut self, mut backend: impl Backend + 'static) -> Result<()> {
+    fn run(&mut self, mut backend: impl Backend + 'static, tolerance: f64) -> Result<()> {
         for case in conformance::cases() {
-            match case.check(&mut backend) {
+            match case.within(tolerance).check(&mut backend) {
                 Ok(error) => {
                     self.passed += 1;
                     self.largest_error = self.largest_error.max(error);

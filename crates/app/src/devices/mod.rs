@@ -5,7 +5,10 @@ mod check;
 use anyhow::{Result, ensure};
 use comm::Rank;
 use conv::Backend;
-use conv_vulkan::compute::DeviceKind;
+use conv::conformance::TOLERANCE;
+use conv_cuda::{CudaBackend, Gpu, Precision};
+use conv_dist::share_of_devices;
+use conv_vulkan::compute::{Adapter, DeviceKind};
 use cpu_kernels::Isa;
 use serde::{Deserialize, Serialize};
 
@@ -61,13 +64,54 @@ fn inspect(args: &DevicesArgs, rank: &RankContext) -> Result<RankReport> {
         kind: "processor".into(),
         driver: None,
         used: true,
-        check: args.check.then(|| Check::of(Ok(cpu))),
+        check: args.check.then(|| Check::of(Ok(cpu), TOLERANCE)),
     }];
     let mut missing = Vec::new();
-    let adapters = backends::vulkan_adapters().inspect_err(|error| missing.push(error.to_string()));
-    let adapters = adapters.unwrap_or_default();
+    for found in [cuda(args, rank), vulkan(args, rank)] {
+        match found {
+            Ok(found) => devices.extend(found),
+            Err(reason) => missing.push(reason.to_string()),
+        }
+    }
+    Ok(RankReport {
+        rank: rank.comm.rank().0,
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        cores,
+        isa: Isa::from_env()?.to_string(),
+        devices,
+        missing,
+    })
+}
+
+/// A check has a second line for a GPU's tensor cores.
+fn cuda(args: &DevicesArgs, rank: &RankContext) -> Result<Vec<DeviceReport>> {
+    let (gpus, mut reports) = (Gpu::all()?, Vec::new());
+    for (index, gpu) in gpus.iter().enumerate() {
+        let tf32 = (args.check && gpu.has_tf32()).then_some((Precision::Tf32, ", tf32"));
+        for (precision, suffix) in [(Precision::F32, "")].into_iter().chain(tf32) {
+            let check = || {
+                Check::of(
+                    CudaBackend::new(gpu, precision).map_err(Into::into),
+                    precision.tolerance(),
+                )
+            };
+            reports.push(DeviceReport {
+                backend: "cuda".into(),
+                name: format!("{gpu}{suffix}"),
+                kind: "gpu".into(),
+                driver: Some(gpu.driver()),
+                used: share_of_devices(rank.comm, gpus.len()).contains(&index),
+                check: args.check.then(check),
+            });
+        }
+    }
+    Ok(reports)
+}
+
+fn vulkan(args: &DevicesArgs, rank: &RankContext) -> Result<Vec<DeviceReport>> {
+    let adapters = backends::vulkan_adapters()?;
     let share = backends::vulkan_share(&adapters, rank);
-    devices.extend(adapters.iter().enumerate().map(|(index, adapter)| DeviceReport {
+    let report = |(index, adapter): (usize, &Adapter)| DeviceReport {
         backend: "vulkan".into(),
         name: adapter.name().into(),
         kind: match adapter.kind() {
@@ -77,16 +121,9 @@ fn inspect(args: &DevicesArgs, rank: &RankContext) -> Result<RankReport> {
         },
         driver: Some(adapter.driver()),
         used: share.contains(&index),
-        check: args.check.then(|| Check::of(backends::vulkan(adapter))),
-    }));
-    Ok(RankReport {
-        rank: rank.comm.rank().0,
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-        cores,
-        isa: Isa::from_env()?.to_string(),
-        devices,
-        missing,
-    })
+        check: args.check.then(|| Check::of(backends::vulkan(adapter), TOLERANCE)),
+    };
+    Ok(adapters.iter().enumerate().map(report).collect())
 }
 
 /// With notes below it, each of which stands once.

@@ -56,5 +56,5 @@ pub fn arbitrary_case() -> impl Strategy<Value = Case> {
         1 => tensor().prop_map(TensorShape::from).prop_map(Operation::GlobalAveragePool),
     ];
     (operation, any::<u64>(), prop::bool::weighted(0.15))
-        .prop_map(|(operation, seed, non_finite)| Case { operation, seed, non_finite })
+        .prop_map(|(operation, seed, non_finite)| Case { seed, non_finite, ..Case::new(operation) })
 }

@@ -39,6 +39,7 @@ pub struct Case {
     seed: u64,
     /// Whether a NaN and both infinities are among the inputs.
     non_finite: bool,
+    tolerance: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +60,7 @@ pub enum Failure {
     /// It gave an error.
     #[error(transparent)]
     Backend(#[from] Error),
-    /// Its result was further off than [`TOLERANCE`].
+    /// Its result was further off than the tolerance.
     #[error("the result differs from the reference, with a relative error of {0:.1e}")]
     Differs(f64),
     /// It took a tensor or a slice of the wrong size.
@@ -79,11 +80,26 @@ impl Case {
         Self::new(Operation::Convolution { shape, fused })
     }
 
-    fn new(operation: Operation) -> Self {
-        Self { operation, seed: 0, non_finite: false }
+    /// A max pooling of such an `input`.
+    pub fn max_pool(pooling: Pooling, input: TensorShape) -> Self {
+        Self::new(Operation::MaxPool(pooling, input))
     }
 
-    /// Runs the case, and returns the largest relative error if that is within [`TOLERANCE`].
+    /// A global average pooling of such an `input`.
+    pub fn global_average_pool(input: TensorShape) -> Self {
+        Self::new(Operation::GlobalAveragePool(input))
+    }
+
+    /// With another limit than [`TOLERANCE`], for a backend that is less precise on purpose.
+    pub fn within(self, tolerance: f64) -> Self {
+        Self { tolerance, ..self }
+    }
+
+    fn new(operation: Operation) -> Self {
+        Self { operation, seed: 0, non_finite: false, tolerance: TOLERANCE }
+    }
+
+    /// Runs the case, and returns the largest relative error if that is within the tolerance.
     pub fn check<B: Backend>(&self, backend: &mut B) -> Result<f64, Failure> {
         let error = match self.operation {
             Operation::Convolution { shape, fused } => self.convolve(backend, shape, fused)?,
@@ -105,7 +121,7 @@ impl Case {
                 relative_error(&actual, &reference::global_average_pool(shape, &values))
             }
         };
-        if error <= TOLERANCE { Ok(error) } else { Err(Failure::Differs(error)) }
+        if error <= self.tolerance { Ok(error) } else { Err(Failure::Differs(error)) }
     }
 
     fn convolve<B: Backend>(

@@ -1,0 +1,36 @@
+//! Convolution on NVIDIA GPUs from the V100 on.
+//!
+//! [`CudaBackend`] implements `conv`'s backend trait. The crate builds with no CUDA at hand: its
+//! kernels are compiled in as PTX, and the driver is looked for at run time.
+//!
+//! ```
+//! use conv::{Backend, Geometry, Layer, Shape};
+//! use convoy_conv_cuda::{CudaBackend, Gpu, Precision};
+//!
+//! // With no driver or no GPU, `Gpu::all` says so.
+//! for gpu in Gpu::all().unwrap_or_default() {
+//!     let mut backend = CudaBackend::new(&gpu, Precision::F32)?;
+//!     let shape = Shape::new([1, 1, 2, 2], [1, 1, 2, 2], Geometry::default())?;
+//!     let (plan, mut sum) = (backend.plan(&Layer::new(shape, &[1.0; 4])?)?, [0.0]);
+//!     backend.convolve_host(&plan, &[1.0, 2.0, 3.0, 4.0], &mut sum)?;
+//!     assert_eq!(sum, [10.0]);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod backend;
+mod driver;
+mod error;
+mod gpu;
+mod kernels;
+mod plan;
+mod self_check;
+#[cfg(test)]
+mod tests;
+mod tiles;
+mod transfer;
+
+pub use backend::{CudaBackend, CudaTensor, Precision};
+pub use error::Error;
+pub use gpu::Gpu;
+pub use plan::CudaPlan;

@@ -1,0 +1,176 @@
+//! The backend on a real GPU if there is one, and else on the stand-in driver.
+
+use std::process::Command;
+
+use conv::conformance::{self, Case, arbitrary_case};
+use conv::{Backend, Geometry, Shape};
+use proptest::prelude::*;
+use test_support::stand_in_cuda;
+
+use crate::kernels::Kernel;
+use crate::tiles::{F32_TILES, TF32_TILES, Tile};
+use crate::{CudaBackend, Gpu, Precision};
+
+/// Runs the calling test again on the stand-in, once with each list of settings, and there runs
+/// `test` with that list's number.
+fn on_stand_in(runs: &[&[(&str, &str)]], test: impl FnOnce(usize)) {
+    if let Ok(number) = std::env::var("RUN")
+        && std::env::var_os(stand_in_cuda::IS_IN_USE).is_some()
+    {
+        return test(number.parse().unwrap());
+    }
+    for (number, settings) in runs.iter().enumerate() {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        command
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env("RUN", number.to_string());
+        let output = stand_in_cuda::give_to(&mut command, 1)
+            .envs(settings.iter().copied())
+            .output()
+            .unwrap();
+        let text = String::from_utf8_lossy(&output.stdout);
+        assert!(text.contains("1 passed"), "with {settings:?}, {}: {text}", output.status);
+    }
+}
+
+fn on_any_gpu(test: impl FnOnce()) {
+    if Gpu::all().is_ok() { test() } else { on_stand_in(&[&[]], |_| test()) }
+}
+
+fn backend(precision: Precision) -> CudaBackend {
+    CudaBackend::new(&Gpu::all().unwrap()[0], precision).unwrap()
+}
+
+fn conforms(precision: Precision, kernels: impl IntoIterator<Item = Kernel>) {
+    let mut backend = backend(precision);
+    for kernel in kernels {
+        backend.forced = Some(kernel);
+        for case in conformance::cases() {
+            let outcome = case.within(precision.tolerance()).check(&mut backend);
+            assert!(outcome.is_ok(), "{case} with {}: {outcome:?}", kernel.name());
+        }
+    }
+}
+
+fn small_case(batch: usize) -> Case {
+    Case::convolution(
+        Shape::new([batch, 3, 30, 30], [5, 3, 1, 1], Geometry::default()).unwrap(),
+        true,
+    )
+}
+
+#[test]
+fn every_f32_tile_conforms() {
+    on_any_gpu(|| conforms(Precision::F32, F32_TILES.map(Kernel::F32)));
+}
+
+#[test]
+fn every_tf32_tile_conforms() {
+    let test = || conforms(Precision::Tf32, TF32_TILES.map(Kernel::Tf32));
+    if Gpu::all().is_ok_and(|gpus| gpus[0].has_tf32()) {
+        test();
+    } else {
+        on_stand_in(&[&[]], |_| test());
+    }
+}
+
+#[test]
+fn random_cases_conform_in_chunks_of_any_size() {
+    on_any_gpu(|| {
+        let backend = std::cell::RefCell::new(backend(Precision::F32));
+        proptest!(test_support::seeded(100), |(case in arbitrary_case(), chunk in 1..50_000_usize)| {
+            let backend = &mut *backend.borrow_mut();
+            backend.longest_chunk = chunk;
+            let outcome = case.check(backend);
+            prop_assert!(outcome.is_ok(), "{case}: {outcome:?}");
+        });
+    });
+}
+
+#[test]
+fn a_batch_larger_than_the_gpus_memory_is_chunked() {
+    on_stand_in(&[&[("STAND_IN_MEMORY", "1000000")]], |_| {
+        let mut backend = backend(Precision::F32);
+        let shape = Shape::new([100, 4, 30, 30], [4, 4, 1, 1], Geometry::default()).unwrap();
+        assert!(backend.allocate(shape.input()).unwrap_err().to_string().contains("OUT_OF_MEMORY"));
+        let (filters, input) =
+            (conformance::random_values(16, 1), conformance::random_values(360_000, 2));
+        let (layer, mut output) = (conv::Layer::new(shape, &filters).unwrap(), vec![0.0; 360_000]);
+        let plan = backend.plan(&layer).unwrap();
+        backend.convolve_host(&plan, &input, &mut output).unwrap();
+        let expected = conv::reference::convolve(&layer, &input, None);
+        assert!(conv::reference::relative_error(&output, &expected) <= conformance::TOLERANCE);
+    });
+}
+
+#[test]
+fn a_failure_of_any_call_is_reported_with_its_gpu() {
+    let calls = [
+        "cuDevicePrimaryCtxRetain:1",
+        "cuStreamCreate:2",
+        "cuMemGetInfo:1",
+        "cuMemAlloc:9",
+        "cuMemHostAlloc:4",
+        "cuEventCreate:3",
+        "cuModuleLoadData:2",
+        "cuModuleGetFunction:5",
+        "cuLaunchKernel:9",
+        "cuMemcpyHtoDAsync:8",
+        "cuMemcpyDtoHAsync:3",
+        "cuEventRecord:9",
+        "cuStreamWaitEvent:4",
+        "cuEventSynchronize:7",
+        "cuCtxSynchronize:1",
+    ];
+    let runs = calls.map(|call| [("STAND_IN_FAIL", call)]);
+    on_stand_in(&runs.each_ref().map(|run| &run[..]), |number| {
+        let error = match CudaBackend::new(&Gpu::all().unwrap()[0], Precision::F32) {
+            Ok(mut backend) => small_case(2).check(&mut backend).unwrap_err().to_string(),
+            Err(error) => error.to_string(),
+        };
+        let call = calls[number].split(':').next().unwrap();
+        assert!(error.starts_with(&format!("GPU 0 (Stand-in GPU): {call} failed")), "{error}");
+    });
+}
+
+#[test]
+fn a_kernel_that_differs_from_the_reference_stays_refused() {
+    on_stand_in(&[&[("STAND_IN_BREAK", "f32_32x32")]], |_| {
+        let mut backend = backend(Precision::F32);
+        backend.forced = Some(Kernel::F32(F32_TILES[3]));
+        for _ in 0..2 {
+            let error = small_case(1).check(&mut backend).unwrap_err().to_string();
+            assert!(error.contains("the kernel f32_32x32 failed its self-check"), "{error}");
+        }
+    });
+}
+
+#[test]
+fn old_drivers_and_gpus_are_told_apart() {
+    let cases = [
+        (("STAND_IN_VERSION", "11040"), "is for CUDA 11.4, but 12.0 is needed"),
+        (("CUDA_VISIBLE_DEVICES", ""), "shows no GPU"),
+        (("STAND_IN_CAPABILITY", "61"), "capability 6.1, but Convoy needs 7.0"),
+        (("STAND_IN_CAPABILITY", "70"), "capability 7.0, but tf32 needs 8.0"),
+    ];
+    on_stand_in(&cases.each_ref().map(|case| std::slice::from_ref(&case.0)), |number| {
+        let outcome = Gpu::all().and_then(|gpus| {
+            small_case(1).check(&mut CudaBackend::new(&gpus[0], Precision::F32)?).unwrap();
+            CudaBackend::new(&gpus[0], Precision::Tf32)
+        });
+        let error = outcome.unwrap_err().to_string();
+        assert!(error.contains(cases[number].1), "{error}");
+    });
+}
+
+#[test]
+fn tiles_shrink_where_large_ones_would_leave_multiprocessors_idle() {
+    let best = |batch, filters, multiprocessors| {
+        let shape =
+            Shape::new([batch, 64, 14, 14], [filters, 64, 1, 1], Geometry::default()).unwrap();
+        let tile = Tile::best(&F32_TILES, &shape, multiprocessors);
+        [tile.pixels, tile.filters]
+    };
+    assert_eq!([best(1024, 256, 108), best(1024, 64, 108)], [[128, 128], [128, 64]]);
+    assert_eq!([best(2, 256, 132), best(2, 256, 2)], [[32, 32], [128, 128]]);
+}

@@ -1,0 +1,146 @@
+// Runs a grid, block after block.
+
+#include "device.h"
+
+#include <cmath>
+#include <csetjmp>
+#include <deque>
+#include <ucontext.h>
+#include <vector>
+
+Index threadIdx, blockIdx, blockDim;
+
+namespace {
+
+constexpr unsigned WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 << 10;
+
+struct Copy {
+    float4* target;
+    const float4* source;
+};
+
+struct Fiber {
+    jmp_buf place;
+    std::vector<char> stack;
+    bool is_done;
+    std::vector<Copy> open_copies;
+    std::deque<std::vector<Copy>> copy_groups;
+};
+
+struct Barrier {
+    unsigned arrived = 0, generation = 0;
+};
+
+// A lane can be one product ahead of the others, so the operands have two places.
+struct Warp {
+    Barrier barrier;
+    float a[2][16][8], b[2][8][8];
+};
+
+Fiber fibers[MOST_THREADS];
+Warp warps[MOST_THREADS / WARP];
+Barrier block_barrier;
+unsigned running;
+jmp_buf launcher;
+void (*kernel)(const void*);
+const void* kernel_argument;
+
+// With `_longjmp`, because `swapcontext` makes a system call each time.
+__attribute__((noinline)) void jump(jmp_buf from, jmp_buf to) {
+    if (!_setjmp(from)) _longjmp(to, 1);
+}
+
+// To the next thread that is not done, among the `count` from `first` on.
+void yield_within(unsigned first, unsigned count) {
+    const unsigned self = threadIdx.x;
+    do threadIdx.x = first + (threadIdx.x - first + 1) % count;
+    while (fibers[threadIdx.x].is_done && threadIdx.x != self);
+    jump(fibers[self].place, fibers[threadIdx.x].place);
+}
+
+// Threads that are done count as arrived, so `expected` can fall meanwhile.
+void meet(Barrier& barrier, const unsigned& expected, unsigned first, unsigned count) {
+    const unsigned generation = barrier.generation;
+    barrier.arrived++;
+    while (barrier.generation == generation) {
+        if (barrier.arrived == expected) barrier = {0, generation + 1};
+        else yield_within(first, count);
+    }
+}
+
+void serve() {
+    jump(fibers[threadIdx.x].place, launcher);
+    for (;;) {
+        kernel(kernel_argument);
+        fibers[threadIdx.x].is_done = true;
+        if (--running == 0) jump(fibers[threadIdx.x].place, launcher);
+        else yield_within(0, blockDim.x);
+    }
+}
+
+void create(Fiber& fiber) {
+    ucontext_t context;
+    getcontext(&context);
+    fiber.stack.resize(STACK_BYTES);
+    context.uc_stack = {fiber.stack.data(), 0, STACK_BYTES};
+    makecontext(&context, serve, 0);
+    if (!_setjmp(launcher)) setcontext(&context);
+}
+
+// Tensor cores ignore an operand's low 13 bits.
+float from_tf32(unsigned bits) {
+    return __uint_as_float(bits & ~0x1fffu);
+}
+
+}  // namespace
+
+void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*), const void* argument) {
+    kernel = thread, kernel_argument = argument, blockDim.x = threads;
+    for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
+        if (fibers[threadIdx.x].stack.empty()) create(fibers[threadIdx.x]);
+    }
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        for (unsigned at = 0; at < threads; at++) fibers[at].is_done = false, fibers[at].copy_groups.clear();
+        running = threads, threadIdx.x = 0;
+        jump(launcher, fibers[0].place);
+    }
+}
+
+void __syncthreads() {
+    meet(block_barrier, running, 0, blockDim.x);
+}
+
+void copy_async(float4* target, const float4* source, bool is_wanted) {
+    *target = {NAN, NAN, NAN, NAN};
+    fibers[threadIdx.x].open_copies.push_back({target, is_wanted ? source : nullptr});
+}
+
+void commit_copies() {
+    fibers[threadIdx.x].copy_groups.emplace_back().swap(fibers[threadIdx.x].open_copies);
+}
+
+void land_copies(unsigned pending) {
+    for (auto& groups = fibers[threadIdx.x].copy_groups; groups.size() > pending; groups.pop_front()) {
+        for (Copy copy : groups.front()) *copy.target = copy.source ? *copy.source : float4{};
+    }
+}
+
+// To the nearest, with ties away from zero.
+unsigned to_tf32(float value) {
+    return std::isfinite(value) ? (__float_as_uint(value) + 0x1000) & ~0x1fffu : __float_as_uint(value);
+}
+
+void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+    Warp& warp = warps[threadIdx.x / WARP];
+    const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4, turn = warp.barrier.generation % 2;
+    auto &left = warp.a[turn];
+    auto &right = warp.b[turn];
+    left[g][t] = from_tf32(a[0]), left[g + 8][t] = from_tf32(a[1]);
+    left[g][t + 4] = from_tf32(a[2]), left[g + 8][t + 4] = from_tf32(a[3]);
+    right[t][g] = from_tf32(b[0]), right[t + 4][g] = from_tf32(b[1]);
+    meet(warp.barrier, WARP, threadIdx.x / WARP * WARP, WARP);
+    for (unsigned k = 0; k < 8; k++) {
+        c[0] += left[g][k] * right[k][2 * t], c[1] += left[g][k] * right[k][2 * t + 1];
+        c[2] += left[g + 8][k] * right[k][2 * t], c[3] += left[g + 8][k] * right[k][2 * t + 1];
+    }
+}

@@ -1,0 +1,264 @@
+// A stand-in for libcuda.so, for tests alone. It runs the kernels' own source on the host, and is
+// as unforgiving as the real driver may be:
+//
+// - a stream does nothing until something waits for it, and then only as much as that needs;
+// - memory starts as NaN, and ends at a page that cannot be touched;
+// - launches, copies and their pointers are checked.
+//
+// STAND_IN_GPUS (1 to 4), STAND_IN_VERSION, STAND_IN_CAPABILITY and STAND_IN_MEMORY (bytes) describe
+// the machine. STAND_IN_FAIL=cuName:N fails that call from its Nth use on. STAND_IN_BREAK=kernel
+// makes that kernel do nothing.
+
+#include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <dlfcn.h>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "device.h"
+#include "problem.cuh"
+
+namespace {
+
+enum Result {
+    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201,
+    INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, LAUNCH_FAILED = 719,
+};
+
+struct Context {
+    size_t bytes_used = 0;
+};
+
+struct Stream {
+    Context* context;
+    std::deque<std::function<void()>> waiting;
+    size_t done = 0;
+
+    size_t given() const { return done + waiting.size(); }
+
+    void run_until(size_t count) {
+        while (done < count) waiting.front()(), waiting.pop_front(), done++;
+    }
+};
+
+// How far a stream must get.
+struct Event {
+    Stream* stream = nullptr;
+    size_t count = 0;
+
+    void reach() const { if (stream) stream->run_until(count); }
+};
+
+struct Allocation {
+    size_t bytes;
+    // Null for pinned host memory.
+    Context* context;
+};
+
+struct Function {
+    void (*run)(Problem);
+    Context* context;
+    unsigned threads;
+};
+
+std::mutex lock;
+Context contexts[4];
+thread_local Context* current;
+// Streams are never freed, because events may still name them.
+std::deque<Stream> streams;
+std::deque<Function> functions;
+std::map<const char*, Allocation> allocations;
+
+long setting(const char* name, long usual) {
+    return getenv(name) ? atol(getenv(name)) : usual;
+}
+
+int visible_gpus() {
+    const char* list = getenv("CUDA_VISIBLE_DEVICES");
+    const long all = setting("STAND_IN_GPUS", 1);
+    int count = 0;
+    // The list ends at its first entry that is no GPU.
+    for (char* end; list && count < all; list = end + (*end == ','), count++) {
+        const long number = strtol(list, &end, 10);
+        if (end == list || number < 0 || number >= all) break;
+    }
+    return list ? count : all;
+}
+
+bool is_to_fail(const std::string& call) {
+    static long uses = 0;
+    const std::string wanted = getenv("STAND_IN_FAIL") ? getenv("STAND_IN_FAIL") : "";
+    const size_t colon = wanted.find(':');
+    return colon != std::string::npos && call.rfind(wanted.substr(0, colon), 0) == 0 &&
+           ++uses >= atol(&wanted[colon + 1]);
+}
+
+size_t whole_pages(size_t bytes) {
+    return (bytes + getpagesize() - 1) / getpagesize() * getpagesize();
+}
+
+Result allocate(void** address, size_t bytes, Context* context) {
+    if (bytes == 0) return INVALID_VALUE;
+    const size_t page = getpagesize(), usable = whole_pages(bytes);
+    char* first = (char*)mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (first == MAP_FAILED || mprotect(first + page, usable, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    memset(first + page, 0xff, usable);
+    *address = first + page + usable - bytes;
+    allocations[(char*)*address] = {bytes, context};
+    return SUCCESS;
+}
+
+// Work that is still queued is not waited for, and will fault.
+Result release(char* address, Context* context) {
+    auto found = allocations.find(address);
+    if (found == allocations.end() || found->second.context != context) return INVALID_VALUE;
+    const size_t bytes = found->second.bytes, usable = whole_pages(bytes);
+    if (context) context->bytes_used -= bytes;
+    munmap(address + bytes - usable - getpagesize(), usable + 2 * getpagesize());
+    allocations.erase(found);
+    return SUCCESS;
+}
+
+bool lies_in(const void* address, size_t bytes, Context* context) {
+    auto after = allocations.upper_bound((const char*)address);
+    if (after == allocations.begin()) return false;
+    const auto& [start, allocation] = *--after;
+    return allocation.context == context && (const char*)address + bytes <= start + allocation.bytes;
+}
+
+Result enqueue(Stream* stream, std::function<void()> work) {
+    if (!stream || stream->context != current) return INVALID_HANDLE;
+    stream->waiting.push_back(std::move(work));
+    return SUCCESS;
+}
+
+// The host's side must be pinned, or the copy would not overlap with anything.
+Result copy(void* to, Context* to_context, const void* from, Context* from_context, size_t bytes, Stream* stream) {
+    if (!lies_in(to, bytes, to_context) || !lies_in(from, bytes, from_context)) return INVALID_VALUE;
+    return enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
+
+}  // namespace
+
+#define CALL                                                                                       \
+    std::lock_guard<std::mutex> guard(lock);                                                       \
+    if (is_to_fail(__func__)) return LAUNCH_FAILED
+#define CALL_IN_CONTEXT                                                                            \
+    CALL;                                                                                          \
+    if (!current) return INVALID_CONTEXT
+
+extern "C" {
+
+Result cuGetErrorName(Result result, const char** name) {
+    *name = result == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : "CUDA_ERROR_OF_THE_STAND_IN";
+    return SUCCESS;
+}
+
+Result cuDriverGetVersion(int* version) { CALL; *version = setting("STAND_IN_VERSION", 12000); return SUCCESS; }
+Result cuInit(unsigned) { CALL; return visible_gpus() ? SUCCESS : NO_DEVICE; }
+Result cuDeviceGetCount(int* count) { CALL; *count = visible_gpus(); return SUCCESS; }
+Result cuDeviceGet(int* device, int at) { CALL; *device = at; return at < visible_gpus() ? SUCCESS : INVALID_VALUE; }
+Result cuDeviceGetName(char* name, int len, int) { CALL; snprintf(name, len, "Stand-in GPU"); return SUCCESS; }
+
+Result cuDeviceGetAttribute(int* value, int attribute, int) {
+    CALL;
+    const int capability = setting("STAND_IN_CAPABILITY", 80);
+    const std::map<int, int> known = {{16, 4}, {75, capability / 10}, {76, capability % 10}};
+    if (!known.count(attribute)) return INVALID_VALUE;
+    *value = known.at(attribute);
+    return SUCCESS;
+}
+
+Result cuDevicePrimaryCtxRetain(Context** context, int device) { CALL; *context = &contexts[device]; return SUCCESS; }
+Result cuDevicePrimaryCtxRelease_v2(int) { CALL; return SUCCESS; }
+Result cuCtxSetCurrent(Context* context) { CALL; current = context; return SUCCESS; }
+
+Result cuCtxSynchronize() {
+    CALL_IN_CONTEXT;
+    for (Stream& stream : streams) if (stream.context == current) stream.run_until(stream.given());
+    return SUCCESS;
+}
+
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+    CALL_IN_CONTEXT;
+    *total = setting("STAND_IN_MEMORY", 1l << 30), *free = *total - current->bytes_used;
+    return SUCCESS;
+}
+
+Result cuMemAlloc_v2(void** address, size_t bytes) {
+    CALL_IN_CONTEXT;
+    if (bytes > setting("STAND_IN_MEMORY", 1l << 30) - current->bytes_used) return OUT_OF_MEMORY;
+    const Result result = allocate(address, bytes, current);
+    if (result == SUCCESS) current->bytes_used += bytes;
+    return result;
+}
+
+Result cuMemFree_v2(char* address) { CALL_IN_CONTEXT; return release(address, current); }
+Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { CALL_IN_CONTEXT; return allocate(address, bytes, nullptr); }
+Result cuMemFreeHost(char* address) { CALL_IN_CONTEXT; return release(address, nullptr); }
+
+Result cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+    CALL_IN_CONTEXT;
+    return copy(to, current, from, nullptr, bytes, stream);
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
+    CALL_IN_CONTEXT;
+    return copy(to, nullptr, from, current, bytes, stream);
+}
+
+Result cuStreamCreate(Stream** stream, unsigned) { CALL_IN_CONTEXT; *stream = &streams.emplace_back(Stream{current}); return SUCCESS; }
+Result cuStreamDestroy_v2(Stream* stream) { CALL_IN_CONTEXT; stream->context = nullptr; return SUCCESS; }
+Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) { CALL_IN_CONTEXT; return enqueue(stream, [now = *event] { now.reach(); }); }
+Result cuEventCreate(Event** event, unsigned) { CALL_IN_CONTEXT; *event = new Event; return SUCCESS; }
+Result cuEventRecord(Event* event, Stream* stream) { CALL_IN_CONTEXT; *event = {stream, stream->given()}; return SUCCESS; }
+Result cuEventSynchronize(Event* event) { CALL_IN_CONTEXT; event->reach(); return SUCCESS; }
+Result cuEventDestroy_v2(Event* event) { CALL_IN_CONTEXT; delete event; return SUCCESS; }
+
+Result cuModuleLoadData(std::string** module, const char* ptx) {
+    CALL_IN_CONTEXT;
+    const char* target = strstr(ptx, ".target sm_");
+    if (!target || atoi(target + 11) > setting("STAND_IN_CAPABILITY", 80)) return INVALID_PTX;
+    *module = new std::string(ptx);
+    return SUCCESS;
+}
+
+Result cuModuleUnload(std::string* module) { CALL_IN_CONTEXT; delete module; return SUCCESS; }
+
+// The kernel must be in the PTX too, which also gives its block size.
+Result cuModuleGetFunction(Function** function, std::string* ptx, const char* name) {
+    CALL_IN_CONTEXT;
+    Dl_info library;
+    dladdr(&lock, &library);
+    auto run = (void (*)(Problem))dlsym(dlopen(library.dli_fname, RTLD_NOW), name);
+    const size_t entry = ptx->find(".entry " + std::string(name) + "(");
+    if (!run || entry == std::string::npos) return NOT_FOUND;
+    if (getenv("STAND_IN_BREAK") && !strcmp(getenv("STAND_IN_BREAK"), name)) run = [](Problem) {};
+    const unsigned threads = atoi(&(*ptx)[ptx->find(".maxntid ", entry) + 9]);
+    *function = &functions.emplace_back(Function{run, current, threads});
+    return SUCCESS;
+}
+
+Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
+                      unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream* stream, void** arguments, void**) {
+    CALL_IN_CONTEXT;
+    if (function->context != current) return INVALID_HANDLE;
+    const bool is_one_dimensional = blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1;
+    const bool fits = blocks >= 1 && blocks < 1u << 31 && threads >= 1 && threads <= function->threads;
+    if (!is_one_dimensional || !fits || shared_bytes != 0) return INVALID_VALUE;
+    struct Launch { void (*run)(Problem); Problem problem; } launch = {function->run, *(Problem*)arguments[0]};
+    const Problem& p = launch.problem;
+    for (const void* pointer : std::initializer_list<const void*>{p.input, p.output, p.residual, p.weights, p.bias, p.terms}) {
+        if (pointer && !lies_in(pointer, 1, current)) return ILLEGAL_ADDRESS;
+    }
+    return enqueue(stream, [=] {
+        run_grid(blocks, threads, [](const void* own) { ((Launch*)own)->run(((Launch*)own)->problem); }, &launch);
+    });
+}
+
+}  // extern "C"
