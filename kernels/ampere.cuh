@@ -7,8 +7,9 @@
 // Starts to copy a quad to shared memory, or zeros unless `is_wanted`. `source` must be valid.
 DEVICE void copy_async(float4* target, const float4* source, bool is_wanted) {
     u32 address = __cvta_generic_to_shared(target), bytes = is_wanted ? 16 : 0;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-                 :: "r"(address), "l"(source), "r"(bytes) : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(bytes)
+                 : "memory");
 }
 
 // The copies that this thread has started since the last call become a group.
@@ -19,7 +20,7 @@ DEVICE void commit_copies() {
 // Waits for this thread's groups, but for the latest PENDING.
 template <int PENDING>
 DEVICE void wait_for_copies() {
-    asm volatile("cp.async.wait_group %0;" :: "n"(PENDING) : "memory");
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
 DEVICE u32 to_tf32(float value) {
@@ -30,10 +31,11 @@ DEVICE u32 to_tf32(float value) {
 
 // The warp adds a 16×8 matrix times an 8×8 one to `c`.
 DEVICE void mma(float (&c)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+    asm volatile(
+        "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
 #endif

@@ -83,10 +83,11 @@ DEVICE void implicit_gemm(const Problem& p) {
 }
 
 // `F32_TILES` in conv-cuda's `tiles.rs` lists these.
-#define KERNEL(PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS, BLOCKS)                              \
-    extern "C" __global__ void __launch_bounds__(PIXELS * FILTERS / OWN_PIXELS / OWN_QUADS / 4, BLOCKS) \
-        f32_##PIXELS##x##FILTERS(const Problem p) {                                                \
-        implicit_gemm<PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS>(p);                           \
+#define KERNEL(PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS, BLOCKS)                           \
+    extern "C" __global__ void __launch_bounds__(PIXELS / OWN_PIXELS * FILTERS / OWN_QUADS / 4, \
+                                                 BLOCKS)                                        \
+        f32_##PIXELS##x##FILTERS(const Problem p) {                                             \
+        implicit_gemm<PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS>(p);                        \
     }
 
 KERNEL(128, 128, 4, 8, 2, 1)

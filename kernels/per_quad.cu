@@ -54,7 +54,8 @@ KERNEL ragged_groups(const Problem p) {
             u32 channel = filter / (p.filters / p.groups) * group_channels + at;
             u64 quad = own.image * quads(p.channels) + channel / 4;
             const float* plane = (const float*)(p.input + quad * p.height * p.width) + channel % 4;
-            const float* weights = (const float*)p.weights + ((u64)filter * group_channels + at) * taps;
+            const float* weights =
+                (const float*)p.weights + ((u64)filter * group_channels + at) * taps;
             for_each_tap(p, own.pixel, [&](u32 tap, bool is_inside, long long offset) {
                 sum += __ldg(weights + tap) * (is_inside ? __ldg(plane + 4 * offset) : 0.0f);
             });
@@ -62,7 +63,8 @@ KERNEL ragged_groups(const Problem p) {
         return sum;
     };
     const u32 first = 4 * own.quad;
-    float4 sums = make_float4(sum_of(first), sum_of(first + 1), sum_of(first + 2), sum_of(first + 3));
+    float4 sums =
+        make_float4(sum_of(first), sum_of(first + 1), sum_of(first + 2), sum_of(first + 3));
     finish(p, own.place, own.quad, sums);
 }
 
@@ -93,7 +95,8 @@ extern "C" __global__ void __launch_bounds__(64) average_pool(const Problem p) {
         float4 pixel = __ldg(p.input + blockIdx.x * len + at);
         x += pixel.x, y += pixel.y, z += pixel.z, w += pixel.w;
     }
-    sums[0][threadIdx.x] = x, sums[1][threadIdx.x] = y, sums[2][threadIdx.x] = z, sums[3][threadIdx.x] = w;
+    sums[0][threadIdx.x] = x, sums[1][threadIdx.x] = y, sums[2][threadIdx.x] = z,
+    sums[3][threadIdx.x] = w;
     __syncthreads();
     if (threadIdx.x >= 4) return;
     double total = 0;
@@ -112,7 +115,8 @@ KERNEL to_quads(const Problem p) {
     if (own.image >= p.images) return;
     const float* first = (const float*)p.input + nchw_place(p, own);
     auto lane = [&](u32 at) {
-        return 4 * own.quad + at < p.filters ? __ldg(first + (u64)at * p.out_height * p.out_width) : 0.0f;
+        return 4 * own.quad + at < p.filters ? __ldg(first + (u64)at * p.out_height * p.out_width)
+                                             : 0.0f;
     };
     p.output[own.place] = make_float4(lane(0), lane(1), lane(2), lane(3));
 }

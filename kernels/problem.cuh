@@ -68,7 +68,8 @@ DEVICE float raised(float value, float floor) {
     return value < floor ? floor : value;
 }
 
-// A filter's result. Its sum is not used past the last filter, where it could be zero times infinity.
+// A filter's result. Its sum is not used past the last filter, where it could be zero times
+// infinity.
 DEVICE float result(const Problem& p, u32 filter, float sum, float bias, float residual) {
     return filter < p.filters ? raised(sum + bias + residual, p.floor) : 0.0f;
 }

@@ -1,5 +1,5 @@
-// Convolution in tf32, on tensor cores: pixels are the rows of the product, and filters its columns.
-// Asynchronous copies keep two steps on their way. The host has rounded the weights.
+// Convolution in tf32, on tensor cores: pixels are the rows of the product, and filters its
+// columns. Asynchronous copies keep two steps on their way. The host has rounded the weights.
 //
 // With g = lane / 4 and t = lane % 4, a lane holds these parts of `mma.m16n8k8`'s operands:
 //
@@ -87,19 +87,22 @@ DEVICE void tensor_cores(const Problem& p) {
             if (!tile.find_quad(first_filter / 4 + 2 * column + lane % 4 / 2, quad)) break;
             const u64 place = 2 * (pixel_place + quad * tile.out_plane()) + half;
             const float2 bias = ((const float2*)p.bias)[2 * quad + half];
-            const float2 residual = p.residual ? ((const float2*)p.residual)[place] : make_float2(0, 0);
+            const float2 residual =
+                p.residual ? ((const float2*)p.residual)[place] : make_float2(0, 0);
             const float* sum = &sums[row / 2][column][row % 2 * 2];
             const u32 filter = 4 * quad + 2 * half;
-            ((float2*)p.output)[place] = make_float2(result(p, filter, sum[0], bias.x, residual.x),
-                                                     result(p, filter + 1, sum[1], bias.y, residual.y));
+            ((float2*)p.output)[place] =
+                make_float2(result(p, filter, sum[0], bias.x, residual.x),
+                            result(p, filter + 1, sum[1], bias.y, residual.y));
         }
     }
 }
 
 // `TF32_TILES` in conv-cuda's `tiles.rs` lists these.
-#define KERNEL(PIXELS, FILTERS, BLOCKS)                                                            \
-    extern "C" __global__ void __launch_bounds__(128, BLOCKS) tf32_##PIXELS##x##FILTERS(const Problem p) { \
-        tensor_cores<PIXELS, FILTERS>(p);                                                          \
+#define KERNEL(PIXELS, FILTERS, BLOCKS)                       \
+    extern "C" __global__ void __launch_bounds__(128, BLOCKS) \
+        tf32_##PIXELS##x##FILTERS(const Problem p) {          \
+        tensor_cores<PIXELS, FILTERS>(p);                     \
     }
 
 KERNEL(128, 128, 2)

@@ -1,4 +1,5 @@
-// A block's tile of the implicit matrix product: some pixels of the batch, by some filters of a group.
+// A block's tile of the implicit matrix product: some pixels of the batch, by some filters of a
+// group.
 //
 // A step holds TERMS terms in shared memory, as a float4 of channels for each pixel and for each
 // filter. The weights are stored just so, tile after tile and filled up with zeros. Neighbouring
@@ -29,7 +30,9 @@ struct Tile {
     DEVICE u32 tiles_in_group() const { return (p.filters / p.groups + FILTERS - 1) / FILTERS; }
     DEVICE u32 filter_tile() const { return blockIdx.x % (tiles_in_group() * p.groups); }
     DEVICE u32 group() const { return filter_tile() / tiles_in_group(); }
-    DEVICE u64 first_pixel() const { return (u64)(blockIdx.x / (tiles_in_group() * p.groups)) * PIXELS; }
+    DEVICE u64 first_pixel() const {
+        return (u64)(blockIdx.x / (tiles_in_group() * p.groups)) * PIXELS;
+    }
     DEVICE u64 out_plane() const { return (u64)p.out_height * p.out_width; }
     DEVICE u32 steps() const { return p.term_count / TERMS; }
 

@@ -25,7 +25,9 @@ void main() {
         [[unroll]] for (uint at = 0; at < THREAD_PIXELS; at++) {
             uint place;
             vec4 pixel = vec4(0);
-            if (find_tap(windows[at], tap, place)) pixel = source[place + quad * plane(pass.source)];
+            if (find_tap(windows[at], tap, place)) {
+                pixel = source[place + quad * plane(pass.source)];
+            }
             sums[at] += weight * pixel;
         }
     }

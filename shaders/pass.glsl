@@ -1,8 +1,8 @@
 // What every shader of the backend is told, as `Constants` in conv-vulkan's `backend/passes.rs`.
 //
-// A tensor is stored as image, quad, row, column, where a quad is a vec4 of four channels. The lanes
-// past the last channel may hold anything. A large tensor is cut into parts, and a pass adds what
-// one part of the input gives to one region of one part of the output.
+// A tensor is stored as image, quad, row, column, where a quad is a vec4 of four channels. The
+// lanes past the last channel may hold anything. A large tensor is cut into parts, and a pass adds
+// what one part of the input gives to one region of one part of the output.
 
 struct Part {
     uint quads, height, width;

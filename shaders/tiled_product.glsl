@@ -141,7 +141,9 @@ void main() {
         }
         [[unroll]] for (uint at = 0; at < WEIGHT_LOADS; at++) {
             uint cell = thread + at * THREADS;
-            if (WEIGHT_CELLS >= THREADS || cell < WEIGHT_CELLS) weight_tile[cell] = next_weights[at];
+            if (WEIGHT_CELLS >= THREADS || cell < WEIGHT_CELLS) {
+                weight_tile[cell] = next_weights[at];
+            }
         }
         barrier();
     }

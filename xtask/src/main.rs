@@ -26,7 +26,7 @@ usage: cargo xtask COMMAND
   test         set up, and run every test; further arguments go to `cargo test`
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
-  lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and the Python scripts
+  lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, vulkan, cuda, comm or sched
 ";
 

@@ -2,7 +2,7 @@
 #![expect(unsafe_code)]
 
 use conv::conformance::TOLERANCE;
-use conv::{Backend, Layer, Pooling, Shape, TensorShape};
+use conv::{Backend, Layer, Pooling, TensorShape};
 
 use crate::driver::{Buffer, Context};
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
@@ -10,10 +10,7 @@ use crate::plan::{CudaPlan, choose};
 use crate::transfer::Lane;
 use crate::{Error, Gpu, self_check};
 
-/// A batch is cut into so many chunks, to have something to overlap, unless they would be tiny.
-const FEWEST_CHUNKS: usize = 4;
 /// In floats of input and output together.
-const SHORTEST_CHUNK: usize = 1 << 20;
 const LONGEST_CHUNK: usize = 16 << 20;
 
 /// How the matrix products multiply. Sums are always taken in `f32`.
@@ -133,14 +130,6 @@ impl CudaBackend {
         // SAFETY: the problem has the sizes of these tensors.
         Ok(unsafe { self.launcher.launch(kernel, problem) }?)
     }
-
-    /// The images in each chunk of a batch.
-    fn chunk_images(&self, shape: &Shape, batch: usize) -> usize {
-        let image = floats(shape.input().with_batch(1))
-            .saturating_add(floats(shape.output().with_batch(1)));
-        let wanted = batch.div_ceil(FEWEST_CHUNKS).max(SHORTEST_CHUNK / image);
-        wanted.min(self.longest_chunk / image).min(batch).max(1)
-    }
 }
 
 impl Backend for CudaBackend {
@@ -210,8 +199,8 @@ impl Backend for CudaBackend {
         input: &[f32],
         output: &mut [f32],
     ) -> Result<(), conv::Error> {
-        let images =
-            self.chunk_images(&plan.shape, plan.shape.batch_of(input.len(), output.len())?);
+        let batch = plan.shape.batch_of(input.len(), output.len())?;
+        let images = plan.shape.chunk_images(batch, LANES, self.longest_chunk);
         let shapes =
             [plan.shape.input(), plan.shape.output()].map(|shape| shape.with_batch(images));
         for (buffer, len) in self.chunk.iter_mut().zip(shapes.map(floats)) {

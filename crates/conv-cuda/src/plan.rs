@@ -23,7 +23,7 @@ pub struct CudaPlan {
 
 pub(crate) fn choose(shape: &Shape, precision: Precision, multiprocessors: usize) -> Kernel {
     let group = [shape.group_channels(), shape.group_filters()];
-    if group == [1, 1] {
+    if shape.is_depthwise() {
         Kernel::Depthwise
     } else if shape.groups() > 1 && group.iter().any(|len| !len.is_multiple_of(LANES)) {
         Kernel::RaggedGroups

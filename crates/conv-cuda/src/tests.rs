@@ -78,7 +78,8 @@ fn every_tf32_tile_conforms() {
 fn random_cases_conform_in_chunks_of_any_size() {
     on_any_gpu(|| {
         let backend = std::cell::RefCell::new(backend(Precision::F32));
-        proptest!(test_support::seeded(100), |(case in arbitrary_case(), chunk in 1..50_000_usize)| {
+        let inputs = (arbitrary_case(), 1..50_000_usize);
+        proptest!(test_support::seeded(100), |((case, chunk) in inputs)| {
             let backend = &mut *backend.borrow_mut();
             backend.longest_chunk = chunk;
             let outcome = case.check(backend);

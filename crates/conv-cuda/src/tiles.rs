@@ -31,8 +31,8 @@ impl Tile {
         pixels.div_ceil(self.pixels) * (filters / groups).div_ceil(self.filters) * groups
     }
 
-    /// The one that leaves the busiest multiprocessor the least to do. A large tile fetches less for
-    /// each product, but wastes more at the edges, and may leave multiprocessors idle.
+    /// The one that leaves the busiest multiprocessor the least to do. A large tile fetches less
+    /// for each product, but wastes more at the edges, and may leave multiprocessors idle.
     pub fn best(tiles: &[Self], shape: &Shape, multiprocessors: usize) -> Self {
         let output = shape.output();
         let pixels = output.batch.max(1) * output.height * output.width;

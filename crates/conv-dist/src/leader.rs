@@ -31,7 +31,8 @@ pub struct Report {
 }
 
 impl<'c> Leader<'c> {
-    /// Broadcasts the layer, and plans it. Collective, with [`Follower::new`](crate::Follower::new).
+    /// Broadcasts the layer, and plans it. Collective, with
+    /// [`Follower::new`](crate::Follower::new).
     pub fn new(comm: &'c Comm, layer: &Layer, devices: Vec<Device>) -> Result<Self, Error> {
         let chunks = Chunks::new(*layer.shape(), comm.size());
         let largest = chunks.largest()?;
@@ -48,7 +49,8 @@ impl<'c> Leader<'c> {
         self.devices.describe()
     }
 
-    /// Convolves the layer's batch, while every follower is in [`Follower::run`](crate::Follower::run).
+    /// Convolves the layer's batch, while every follower is in
+    /// [`Follower::run`](crate::Follower::run).
     ///
     /// `read` fills its slice with the images of its range, and is called in their order. `write`
     /// is given results as they come, in any order. Each runs on a thread of its own.

@@ -16,7 +16,8 @@
 //!     if comm.rank() == Rank::ROOT {
 //!         // Three images of one pixel, and a filter that doubles.
 //!         let shape = Shape::new([3, 1, 1, 1], [1, 1, 1, 1], Geometry::default())?;
-//!         let mut leader = Leader::new(comm, &Layer::new(shape, &[2.0])?, vec![Device::new(cpu)])?;
+//!         let layer = Layer::new(shape, &[2.0])?;
+//!         let mut leader = Leader::new(comm, &layer, vec![Device::new(cpu)])?;
 //!         leader.run_in_memory(&[1.0, 2.0, 3.0], &mut output)?;
 //!     } else {
 //!         Follower::new(comm, vec![Device::new(cpu)])?.run()?;

@@ -1,9 +1,9 @@
 //! The messages of a job.
 //!
-//! At set-up the leader broadcasts the layer, with the largest chunk as its batch. In a run it sends
-//! each follower [`INPUT`]s, never more than [`IN_HAND`] ahead of the [`OUTPUT`]s that have begun to
-//! come back. A follower answers in order, so neither message needs to name its chunk. Once all
-//! results are written, an empty `INPUT` ends the run.
+//! At set-up the leader broadcasts the layer, with the largest chunk as its batch. In a run it
+//! sends each follower [`INPUT`]s, never more than [`IN_HAND`] ahead of the [`OUTPUT`]s that have
+//! begun to come back. A follower answers in order, so neither message needs to name its chunk.
+//! Once all results are written, an empty `INPUT` ends the run.
 
 use comm::{Comm, Rank, Tag};
 use conv::{Activation, Geometry, Layer, Shape};

@@ -54,7 +54,12 @@ proptest! {
     #![proptest_config(test_support::seeded(60))]
 
     #[test]
-    fn any_ranks_and_devices_give_the_reference(shape in arbitrary_shape(), batch in 0..12_usize, ranks in 1..6_usize, device_count in 1..6_usize) {
+    fn any_ranks_and_devices_give_the_reference(
+        shape in arbitrary_shape(),
+        batch in 0..12_usize,
+        ranks in 1..6_usize,
+        device_count in 1..6_usize,
+    ) {
         let shape = shape.with_batch(batch).unwrap();
         job(ranks).run(|comm| run_twice(comm, shape, device_count)).unwrap();
     }

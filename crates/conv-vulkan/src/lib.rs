@@ -1,8 +1,8 @@
 //! Convolution on any Vulkan 1.1 device.
 //!
-//! [`VulkanBackend`] implements `conv`'s backend trait. It stands on [`compute`], a small layer over
-//! vulkano that runs any compute shader. The crate builds with no Vulkan at hand: its shaders are
-//! compiled in, and the loader is looked for at run time.
+//! [`VulkanBackend`] implements `conv`'s backend trait. It stands on [`compute`], a small layer
+//! over vulkano that runs any compute shader. The crate builds with no Vulkan at hand: its shaders
+//! are compiled in, and the loader is looked for at run time.
 //!
 //! ```
 //! use conv::{Backend, Geometry, Layer, Shape};

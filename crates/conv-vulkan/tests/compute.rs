@@ -202,7 +202,8 @@ fn the_pipeline_cache_is_kept_unless_it_is_damaged() {
 fn the_validation_layer_is_heard() {
     let (vulkan, messages) = Vulkan::load_validated(Validation::Bounds).unwrap();
     let device = vulkan.adapters().unwrap()[0].open_with_cache(None).unwrap();
-    // Its constants are zeros but for `end_term`, the 21st: it reads eight quads from a tensor of one.
+    // Its constants are zeros but for `end_term`, the 21st: it reads eight quads from a tensor of
+    // one.
     let mut constants = [0_u32; 30];
     constants[20] = 8;
     // SAFETY: the layer rewrites the shader to skip, and report, what is out of bounds.

@@ -271,6 +271,16 @@ impl Shape {
         self.group_channels() * self.axes[0].taps * self.axes[1].taps
     }
 
+    /// Whether each channel has one filter of its own.
+    pub fn is_depthwise(&self) -> bool {
+        self.group_channels() == 1 && self.group_filters() == 1
+    }
+
+    /// Whether each output reads just the pixel in its own place.
+    pub fn is_pointwise(&self) -> bool {
+        self.axes.iter().all(|axis| (axis.taps, axis.stride, axis.padding) == (1, 1, 0))
+    }
+
     /// The multiplications and additions of a direct convolution.
     pub fn operations(&self) -> f64 {
         2.0 * self.output().values() as f64 * self.depth() as f64
@@ -291,6 +301,19 @@ impl Shape {
         input.must_be(self.input.with_batch(input.batch), "input")?;
         output.must_be(self.output().with_batch(input.batch), "output")?;
         residual.map_or(Ok(()), |residual| residual.must_be(output, "residual"))
+    }
+
+    /// For backends that overlap transfers with work, and fill channels up to a multiple of
+    /// `lanes`: the images in each chunk of a `batch`. A chunk's input and output have at `most` so
+    /// many values, unless one image has more.
+    pub fn chunk_images(&self, batch: usize, lanes: usize, most: usize) -> usize {
+        let [input, output] = [self.input, self.output()].map(|shape| {
+            TensorShape { channels: shape.channels.next_multiple_of(lanes), ..shape }.image_values()
+        });
+        let image_len = input.saturating_add(output);
+        // Four chunks leave something to overlap, unless they would be tiny.
+        let wanted = batch.div_ceil(4).max((1 << 20) / image_len);
+        wanted.min(most / image_len).min(batch).max(1)
     }
 
     /// For backends: the number of images in slices of these lengths, which must agree.

@@ -5,7 +5,6 @@ use convoy_cpu_kernels::{
 };
 use half::{bf16, f16};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -91,11 +90,7 @@ fn plain_attention(query: &[f32], keys: &[f32], values: &[f32], visible: usize) 
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 40,
-        rng_seed: RngSeed::Fixed(1),
-        ..Default::default()
-    })]
+    #![proptest_config(test_support::seeded(40))]
 
     #[test]
     fn products_are_right_and_blind_to_their_batch(

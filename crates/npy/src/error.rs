@@ -27,7 +27,10 @@ pub enum Error {
     #[error("the shape {} is too large to address", shape_text(.0))]
     TooLarge(Vec<u64>),
     /// The file ends early.
-    #[error("the file is cut off: the shape {} needs {needed} bytes of data, but there are {found}", shape_text(.shape))]
+    #[error(
+        "the file is cut off: the shape {} needs {needed} bytes of data, but there are {found}",
+        shape_text(.shape)
+    )]
     CutOff {
         /// The array's.
         shape: Vec<usize>,

@@ -102,9 +102,14 @@ mod tests {
         #![proptest_config(test_support::seeded(200))]
 
         #[test]
-        fn any_slab_length_gives_c_order(shape in [1..9_usize, 1..5_usize, 1..6_usize], slab_len in 1..200_usize, rows_at_once in 1..4_usize) {
+        fn any_slab_length_gives_c_order(
+            shape in [1..9_usize, 1..5_usize, 1..6_usize],
+            slab_len in 1..200_usize,
+            rows_at_once in 1..4_usize,
+        ) {
             let [rows, height, width] = shape;
-            let value = |at: usize| ((at % rows * height + at / rows % height) * width + at / rows / height) as f32;
+            let line = |at: usize| at % rows * height + at / rows % height;
+            let value = |at: usize| (line(at) * width + at / rows / height) as f32;
             let stored = Vec::from_iter((0..rows * height * width).map(value));
             let mut header = crate::header::for_floats(&shape).unwrap();
             let order = header.windows(5).position(|word| word == b"False").unwrap();
@@ -114,7 +119,9 @@ mod tests {
 
             let mut slabs = Slabs::sort(&mut Stream::open(file.path()).unwrap(), slab_len).unwrap();
             let mut values = vec![f32::NAN; stored.len()];
-            values.chunks_mut(rows_at_once * height * width).for_each(|rows| slabs.read(rows).unwrap());
+            for rows in values.chunks_mut(rows_at_once * height * width) {
+                slabs.read(rows).unwrap();
+            }
             prop_assert_eq!(values, Vec::from_iter((0..stored.len()).map(|at| at as f32)));
         }
     }

@@ -94,13 +94,15 @@ float from_tf32(unsigned bits) {
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*), const void* argument) {
+void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*),
+              const void* argument) {
     kernel = thread, kernel_argument = argument, blockDim.x = threads;
     for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
         if (fibers[threadIdx.x].stack.empty()) create(fibers[threadIdx.x]);
     }
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
-        for (unsigned at = 0; at < threads; at++) fibers[at].is_done = false, fibers[at].copy_groups.clear();
+        for (unsigned at = 0; at < threads; at++)
+            fibers[at].is_done = false, fibers[at].copy_groups.clear();
         running = threads, threadIdx.x = 0;
         jump(launcher, fibers[0].place);
     }
@@ -120,21 +122,24 @@ void commit_copies() {
 }
 
 void land_copies(unsigned pending) {
-    for (auto& groups = fibers[threadIdx.x].copy_groups; groups.size() > pending; groups.pop_front()) {
+    for (auto& groups = fibers[threadIdx.x].copy_groups; groups.size() > pending;
+         groups.pop_front()) {
         for (Copy copy : groups.front()) *copy.target = copy.source ? *copy.source : float4{};
     }
 }
 
 // To the nearest, with ties away from zero.
 unsigned to_tf32(float value) {
-    return std::isfinite(value) ? (__float_as_uint(value) + 0x1000) & ~0x1fffu : __float_as_uint(value);
+    return std::isfinite(value) ? (__float_as_uint(value) + 0x1000) & ~0x1fffu
+                                : __float_as_uint(value);
 }
 
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
     Warp& warp = warps[threadIdx.x / WARP];
-    const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4, turn = warp.barrier.generation % 2;
-    auto &left = warp.a[turn];
-    auto &right = warp.b[turn];
+    const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4,
+                   turn = warp.barrier.generation % 2;
+    auto& left = warp.a[turn];
+    auto& right = warp.b[turn];
     left[g][t] = from_tf32(a[0]), left[g + 8][t] = from_tf32(a[1]);
     left[g][t + 4] = from_tf32(a[2]), left[g + 8][t + 4] = from_tf32(a[3]);
     right[t][g] = from_tf32(b[0]), right[t + 4][g] = from_tf32(b[1]);

@@ -13,17 +13,34 @@
 // One block runs at a time.
 #define __shared__ static
 
-struct alignas(8) float2 { float x, y; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct Index { unsigned x; };
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct Index {
+    unsigned x;
+};
 
 extern Index threadIdx, blockIdx, blockDim;
 
-inline float2 make_float2(float x, float y) { return {x, y}; }
-inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
-inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
-inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
-template <typename T> T __ldg(const T* address) { return *address; }
+inline float2 make_float2(float x, float y) {
+    return {x, y};
+}
+inline float4 make_float4(float x, float y, float z, float w) {
+    return {x, y, z, w};
+}
+inline unsigned __float_as_uint(float value) {
+    return __builtin_bit_cast(unsigned, value);
+}
+inline float __uint_as_float(unsigned bits) {
+    return __builtin_bit_cast(float, bits);
+}
+template <typename T>
+T __ldg(const T* address) {
+    return *address;
+}
 
 void __syncthreads();
 
@@ -32,7 +49,10 @@ void __syncthreads();
 void copy_async(float4* target, const float4* source, bool is_wanted);
 void commit_copies();
 void land_copies(unsigned pending);
-template <int PENDING> void wait_for_copies() { land_copies(PENDING); }
+template <int PENDING>
+void wait_for_copies() {
+    land_copies(PENDING);
+}
 unsigned to_tf32(float value);
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]);
 

@@ -5,9 +5,9 @@
 // - memory starts as NaN, and ends at a page that cannot be touched;
 // - launches, copies and their pointers are checked.
 //
-// STAND_IN_GPUS (1 to 4), STAND_IN_VERSION, STAND_IN_CAPABILITY and STAND_IN_MEMORY (bytes) describe
-// the machine. STAND_IN_FAIL=cuName:N fails that call from its Nth use on. STAND_IN_BREAK=kernel
-// makes that kernel do nothing.
+// STAND_IN_GPUS (1 to 4), STAND_IN_VERSION, STAND_IN_CAPABILITY and STAND_IN_MEMORY (bytes)
+// describe the machine. STAND_IN_FAIL=cuName:N fails that call from its Nth use on.
+// STAND_IN_BREAK=kernel makes that kernel do nothing.
 
 #include <cstdio>
 #include <cstdlib>
@@ -26,8 +26,16 @@
 namespace {
 
 enum Result {
-    SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201,
-    INVALID_PTX = 218, INVALID_HANDLE = 400, NOT_FOUND = 500, ILLEGAL_ADDRESS = 700, LAUNCH_FAILED = 719,
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_CONTEXT = 201,
+    INVALID_PTX = 218,
+    INVALID_HANDLE = 400,
+    NOT_FOUND = 500,
+    ILLEGAL_ADDRESS = 700,
+    LAUNCH_FAILED = 719,
 };
 
 struct Context {
@@ -51,7 +59,9 @@ struct Event {
     Stream* stream = nullptr;
     size_t count = 0;
 
-    void reach() const { if (stream) stream->run_until(count); }
+    void reach() const {
+        if (stream) stream->run_until(count);
+    }
 };
 
 struct Allocation {
@@ -105,8 +115,10 @@ size_t whole_pages(size_t bytes) {
 Result allocate(void** address, size_t bytes, Context* context) {
     if (bytes == 0) return INVALID_VALUE;
     const size_t page = getpagesize(), usable = whole_pages(bytes);
-    char* first = (char*)mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (first == MAP_FAILED || mprotect(first + page, usable, PROT_READ | PROT_WRITE)) return OUT_OF_MEMORY;
+    char* first =
+        (char*)mmap(nullptr, usable + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (first == MAP_FAILED || mprotect(first + page, usable, PROT_READ | PROT_WRITE))
+        return OUT_OF_MEMORY;
     memset(first + page, 0xff, usable);
     *address = first + page + usable - bytes;
     allocations[(char*)*address] = {bytes, context};
@@ -128,7 +140,8 @@ bool lies_in(const void* address, size_t bytes, Context* context) {
     auto after = allocations.upper_bound((const char*)address);
     if (after == allocations.begin()) return false;
     const auto& [start, allocation] = *--after;
-    return allocation.context == context && (const char*)address + bytes <= start + allocation.bytes;
+    return allocation.context == context &&
+           (const char*)address + bytes <= start + allocation.bytes;
 }
 
 Result enqueue(Stream* stream, std::function<void()> work) {
@@ -138,18 +151,20 @@ Result enqueue(Stream* stream, std::function<void()> work) {
 }
 
 // The host's side must be pinned, or the copy would not overlap with anything.
-Result copy(void* to, Context* to_context, const void* from, Context* from_context, size_t bytes, Stream* stream) {
-    if (!lies_in(to, bytes, to_context) || !lies_in(from, bytes, from_context)) return INVALID_VALUE;
+Result copy(void* to, Context* to_context, const void* from, Context* from_context, size_t bytes,
+            Stream* stream) {
+    if (!lies_in(to, bytes, to_context) || !lies_in(from, bytes, from_context))
+        return INVALID_VALUE;
     return enqueue(stream, [=] { memcpy(to, from, bytes); });
 }
 
 }  // namespace
 
-#define CALL                                                                                       \
-    std::lock_guard<std::mutex> guard(lock);                                                       \
+#define CALL                                 \
+    std::lock_guard<std::mutex> guard(lock); \
     if (is_to_fail(__func__)) return LAUNCH_FAILED
-#define CALL_IN_CONTEXT                                                                            \
-    CALL;                                                                                          \
+#define CALL_IN_CONTEXT \
+    CALL;               \
     if (!current) return INVALID_CONTEXT
 
 extern "C" {
@@ -159,11 +174,30 @@ Result cuGetErrorName(Result result, const char** name) {
     return SUCCESS;
 }
 
-Result cuDriverGetVersion(int* version) { CALL; *version = setting("STAND_IN_VERSION", 12000); return SUCCESS; }
-Result cuInit(unsigned) { CALL; return visible_gpus() ? SUCCESS : NO_DEVICE; }
-Result cuDeviceGetCount(int* count) { CALL; *count = visible_gpus(); return SUCCESS; }
-Result cuDeviceGet(int* device, int at) { CALL; *device = at; return at < visible_gpus() ? SUCCESS : INVALID_VALUE; }
-Result cuDeviceGetName(char* name, int len, int) { CALL; snprintf(name, len, "Stand-in GPU"); return SUCCESS; }
+Result cuDriverGetVersion(int* version) {
+    CALL;
+    *version = setting("STAND_IN_VERSION", 12000);
+    return SUCCESS;
+}
+Result cuInit(unsigned) {
+    CALL;
+    return visible_gpus() ? SUCCESS : NO_DEVICE;
+}
+Result cuDeviceGetCount(int* count) {
+    CALL;
+    *count = visible_gpus();
+    return SUCCESS;
+}
+Result cuDeviceGet(int* device, int at) {
+    CALL;
+    *device = at;
+    return at < visible_gpus() ? SUCCESS : INVALID_VALUE;
+}
+Result cuDeviceGetName(char* name, int len, int) {
+    CALL;
+    snprintf(name, len, "Stand-in GPU");
+    return SUCCESS;
+}
 
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
     CALL;
@@ -174,13 +208,25 @@ Result cuDeviceGetAttribute(int* value, int attribute, int) {
     return SUCCESS;
 }
 
-Result cuDevicePrimaryCtxRetain(Context** context, int device) { CALL; *context = &contexts[device]; return SUCCESS; }
-Result cuDevicePrimaryCtxRelease_v2(int) { CALL; return SUCCESS; }
-Result cuCtxSetCurrent(Context* context) { CALL; current = context; return SUCCESS; }
+Result cuDevicePrimaryCtxRetain(Context** context, int device) {
+    CALL;
+    *context = &contexts[device];
+    return SUCCESS;
+}
+Result cuDevicePrimaryCtxRelease_v2(int) {
+    CALL;
+    return SUCCESS;
+}
+Result cuCtxSetCurrent(Context* context) {
+    CALL;
+    current = context;
+    return SUCCESS;
+}
 
 Result cuCtxSynchronize() {
     CALL_IN_CONTEXT;
-    for (Stream& stream : streams) if (stream.context == current) stream.run_until(stream.given());
+    for (Stream& stream : streams)
+        if (stream.context == current) stream.run_until(stream.given());
     return SUCCESS;
 }
 
@@ -198,9 +244,18 @@ Result cuMemAlloc_v2(void** address, size_t bytes) {
     return result;
 }
 
-Result cuMemFree_v2(char* address) { CALL_IN_CONTEXT; return release(address, current); }
-Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { CALL_IN_CONTEXT; return allocate(address, bytes, nullptr); }
-Result cuMemFreeHost(char* address) { CALL_IN_CONTEXT; return release(address, nullptr); }
+Result cuMemFree_v2(char* address) {
+    CALL_IN_CONTEXT;
+    return release(address, current);
+}
+Result cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+    CALL_IN_CONTEXT;
+    return allocate(address, bytes, nullptr);
+}
+Result cuMemFreeHost(char* address) {
+    CALL_IN_CONTEXT;
+    return release(address, nullptr);
+}
 
 Result cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, Stream* stream) {
     CALL_IN_CONTEXT;
@@ -212,13 +267,40 @@ Result cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* st
     return copy(to, nullptr, from, current, bytes, stream);
 }
 
-Result cuStreamCreate(Stream** stream, unsigned) { CALL_IN_CONTEXT; *stream = &streams.emplace_back(Stream{current}); return SUCCESS; }
-Result cuStreamDestroy_v2(Stream* stream) { CALL_IN_CONTEXT; stream->context = nullptr; return SUCCESS; }
-Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) { CALL_IN_CONTEXT; return enqueue(stream, [now = *event] { now.reach(); }); }
-Result cuEventCreate(Event** event, unsigned) { CALL_IN_CONTEXT; *event = new Event; return SUCCESS; }
-Result cuEventRecord(Event* event, Stream* stream) { CALL_IN_CONTEXT; *event = {stream, stream->given()}; return SUCCESS; }
-Result cuEventSynchronize(Event* event) { CALL_IN_CONTEXT; event->reach(); return SUCCESS; }
-Result cuEventDestroy_v2(Event* event) { CALL_IN_CONTEXT; delete event; return SUCCESS; }
+Result cuStreamCreate(Stream** stream, unsigned) {
+    CALL_IN_CONTEXT;
+    *stream = &streams.emplace_back(Stream{current});
+    return SUCCESS;
+}
+Result cuStreamDestroy_v2(Stream* stream) {
+    CALL_IN_CONTEXT;
+    stream->context = nullptr;
+    return SUCCESS;
+}
+Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
+    CALL_IN_CONTEXT;
+    return enqueue(stream, [now = *event] { now.reach(); });
+}
+Result cuEventCreate(Event** event, unsigned) {
+    CALL_IN_CONTEXT;
+    *event = new Event;
+    return SUCCESS;
+}
+Result cuEventRecord(Event* event, Stream* stream) {
+    CALL_IN_CONTEXT;
+    *event = {stream, stream->given()};
+    return SUCCESS;
+}
+Result cuEventSynchronize(Event* event) {
+    CALL_IN_CONTEXT;
+    event->reach();
+    return SUCCESS;
+}
+Result cuEventDestroy_v2(Event* event) {
+    CALL_IN_CONTEXT;
+    delete event;
+    return SUCCESS;
+}
 
 Result cuModuleLoadData(std::string** module, const char* ptx) {
     CALL_IN_CONTEXT;
@@ -228,7 +310,11 @@ Result cuModuleLoadData(std::string** module, const char* ptx) {
     return SUCCESS;
 }
 
-Result cuModuleUnload(std::string* module) { CALL_IN_CONTEXT; delete module; return SUCCESS; }
+Result cuModuleUnload(std::string* module) {
+    CALL_IN_CONTEXT;
+    delete module;
+    return SUCCESS;
+}
 
 // The kernel must be in the PTX too, which also gives its block size.
 Result cuModuleGetFunction(Function** function, std::string* ptx, const char* name) {
@@ -244,20 +330,29 @@ Result cuModuleGetFunction(Function** function, std::string* ptx, const char* na
     return SUCCESS;
 }
 
-Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
-                      unsigned threads_y, unsigned threads_z, unsigned shared_bytes, Stream* stream, void** arguments, void**) {
+Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                      unsigned threads, unsigned threads_y, unsigned threads_z,
+                      unsigned shared_bytes, Stream* stream, void** arguments, void**) {
     CALL_IN_CONTEXT;
     if (function->context != current) return INVALID_HANDLE;
-    const bool is_one_dimensional = blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1;
-    const bool fits = blocks >= 1 && blocks < 1u << 31 && threads >= 1 && threads <= function->threads;
+    const bool is_one_dimensional =
+        blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1;
+    const bool fits =
+        blocks >= 1 && blocks < 1u << 31 && threads >= 1 && threads <= function->threads;
     if (!is_one_dimensional || !fits || shared_bytes != 0) return INVALID_VALUE;
-    struct Launch { void (*run)(Problem); Problem problem; } launch = {function->run, *(Problem*)arguments[0]};
+    struct Launch {
+        void (*run)(Problem);
+        Problem problem;
+    } launch = {function->run, *(Problem*)arguments[0]};
     const Problem& p = launch.problem;
-    for (const void* pointer : std::initializer_list<const void*>{p.input, p.output, p.residual, p.weights, p.bias, p.terms}) {
+    for (const void* pointer : std::initializer_list<const void*>{p.input, p.output, p.residual,
+                                                                  p.weights, p.bias, p.terms}) {
         if (pointer && !lies_in(pointer, 1, current)) return ILLEGAL_ADDRESS;
     }
     return enqueue(stream, [=] {
-        run_grid(blocks, threads, [](const void* own) { ((Launch*)own)->run(((Launch*)own)->problem); }, &launch);
+        run_grid(
+            blocks, threads, [](const void* own) { ((Launch*)own)->run(((Launch*)own)->problem); },
+            &launch);
     });
 }
 

@@ -14,7 +14,7 @@ use conv::{Backend, Layer, Pooling, TensorShape};
 
 use self::kernels::Kernel;
 pub use self::plan::VulkanPlan;
-use self::streaming::{Stages, chunk_images};
+use self::streaming::Stages;
 pub use self::tensor::VulkanTensor;
 use self::tuning::Tuning;
 use crate::compute::{Algorithm, Device, Error, Sequence, Submission};
@@ -152,7 +152,7 @@ impl Backend for VulkanBackend {
         output: &mut [f32],
     ) -> Result<(), conv::Error> {
         let batch = plan.shape.batch_of(input.len(), output.len())?;
-        let images = chunk_images(&plan.shape, batch, &self.tuning);
+        let images = plan.shape.chunk_images(batch, tensor::LANES, self.tuning.chunk_words);
         let shapes =
             [plan.shape.input(), plan.shape.output()].map(|shape| shape.with_batch(images));
         // The old ones go first, to leave their memory to the new.

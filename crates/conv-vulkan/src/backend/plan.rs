@@ -42,9 +42,9 @@ pub(super) fn choose(shape: &Shape, tuning: &Tuning) -> Kernel {
         channels: shape.group_channels(),
         filters: shape.group_filters(),
     };
-    if (groups.channels, groups.filters) == (1, 1) {
+    if shape.is_depthwise() {
         Kernel::Depthwise(shape.axes())
-    } else if shape.axes().iter().all(|axis| (axis.taps, axis.stride, axis.padding) == (1, 1, 0)) {
+    } else if shape.is_pointwise() {
         Kernel::Pointwise(groups, tuning.tile(shape))
     } else {
         Kernel::ImplicitGemm(shape.axes(), groups, tuning.tile(shape))

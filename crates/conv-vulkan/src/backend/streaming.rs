@@ -7,29 +7,15 @@
 use conv::TensorShape;
 
 use super::plan::VulkanPlan;
-use super::tensor::{LANES, VulkanTensor};
+use super::tensor::VulkanTensor;
 use super::tuning::Tuning;
 use crate::compute::{Device, Download, Error, Submission};
-
-/// A batch is cut into so many chunks, to have something to overlap, unless they would be tiny.
-const FEWEST_CHUNKS: usize = 4;
-const SHORTEST_CHUNK_WORDS: usize = 1 << 20;
 
 /// Two chunks of input and two of output, which are kept from call to call.
 #[derive(Debug)]
 pub(super) struct Stages {
     inputs: [VulkanTensor; 2],
     outputs: [VulkanTensor; 2],
-}
-
-/// The images in each chunk of a batch.
-pub(super) fn chunk_images(shape: &conv::Shape, batch: usize, tuning: &Tuning) -> usize {
-    let words = |shape: TensorShape| {
-        TensorShape { channels: shape.channels.next_multiple_of(LANES), ..shape }.image_values()
-    };
-    let image_words = words(shape.input()).saturating_add(words(shape.output()));
-    let wanted = batch.div_ceil(FEWEST_CHUNKS).max(SHORTEST_CHUNK_WORDS / image_words);
-    wanted.min(tuning.chunk_words / image_words).min(batch).max(1)
 }
 
 impl Stages {

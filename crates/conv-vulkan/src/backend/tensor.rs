@@ -85,8 +85,8 @@ impl VulkanTensor {
         })
     }
 
-    /// `values` are the first images, in NCHW order. Staging copies them anyway, so interleaving the
-    /// channels on the way costs little.
+    /// `values` are the first images, in NCHW order. Staging copies them anyway, so interleaving
+    /// the channels on the way costs little.
     pub(super) fn upload(&self, sequence: &mut Sequence, values: &[f32]) -> Result<(), Error> {
         for (part, region) in self.parts_of(values.len() / self.shape.image_values()) {
             sequence.upload_with(part, words(&region), |staged| {

@@ -99,9 +99,11 @@ fn no_shader_reaches_outside_its_tensors() {
 fn random_cases_conform_under_random_limits() {
     validated(Validation::Synchronization, |backend| {
         let backend = std::cell::RefCell::new(backend);
-        proptest!(test_support::seeded(16), |(case in arbitrary_case(), part_words in 400..40_000_usize, terms in 10..200_usize)| {
+        let inputs = (arbitrary_case(), 400..40_000_usize, 10..200_usize);
+        proptest!(test_support::seeded(16), |((case, part_words, terms) in inputs)| {
             let backend = &mut **backend.borrow_mut();
-            (backend.tuning.part_words, backend.tuning.terms, backend.stages) = (part_words, terms, None);
+            (backend.tuning.part_words, backend.tuning.terms) = (part_words, terms);
+            backend.stages = None;
             check(backend, [case]);
         });
     });

@@ -31,8 +31,8 @@ pub(super) const GPU_TILES: [Tile; 6] = [
     tile([64, 1], [4, 1], 1),
 ];
 
-/// Lavapipe does every load lane by lane, and has no registers to run out of. So a thread takes many
-/// sums. Four times as many would run a third faster, but take nine seconds to compile.
+/// Lavapipe does every load lane by lane, and has no registers to run out of. So a thread takes
+/// many sums. Four times as many would run a third faster, but take nine seconds to compile.
 pub(super) const SOFTWARE_TILES: [Tile; 2] = [tile([16, 4], [8, 4], 1), tile([8, 1], [4, 1], 1)];
 
 impl Tile {
@@ -109,7 +109,8 @@ impl Tuning {
             let invocations = workgroups.map(|count| count as f64).iter().product::<f64>()
                 * tile.invocations() as f64;
             let [pixels, rows] = tile.each;
-            // A thread's share of filling the tile is a load, a store, and the arithmetic on indexes.
+            // A thread's share of filling the tile is a load, a store, and the arithmetic on
+            // indexes.
             let filling = (4 * (tile.pixels() + tile.rows() * LANES)).div_ceil(tile.invocations());
             let term =
                 pixels * rows * LANES * LANES + self.load_cost * (pixels + rows * LANES + filling);

@@ -141,8 +141,8 @@ impl Algorithm {
         Ok(())
     }
 
-    /// A zero for y or z means 1. Until this is called, the count is the one that gives each word of
-    /// the first tensor an invocation along x.
+    /// A zero for y or z means 1. Until this is called, the count is the one that gives each word
+    /// of the first tensor an invocation along x.
     pub fn set_workgroups(&mut self, [x, y, z]: [u32; 3]) -> Result<(), Error> {
         self.workgroups = Some(self.checked([x, y.max(1), z.max(1)])?);
         Ok(())

@@ -113,7 +113,8 @@ unsafe fn add(
     buffer: &mut RecordingCommandBuffer,
     command: &Command,
 ) -> Result<(), Box<ValidationError>> {
-    // SAFETY: the caller's duty. `Algorithm` has checked a dispatch's bindings, constants and count.
+    // SAFETY: the caller's duty. `Algorithm` has checked a dispatch's bindings, constants and
+    // count.
     unsafe {
         match command {
             Command::Barrier => {

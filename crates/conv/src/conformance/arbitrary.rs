@@ -50,8 +50,10 @@ pub fn arbitrary_case() -> impl Strategy<Value = Case> {
             pooling.output(input).ok().map(|_| Operation::MaxPool(pooling, input))
         },
     );
+    let convolution = (arbitrary_shape(), any::<bool>())
+        .prop_map(|(shape, fused)| Operation::Convolution { shape, fused });
     let operation = prop_oneof![
-        8 => (arbitrary_shape(), any::<bool>()).prop_map(|(shape, fused)| Operation::Convolution { shape, fused }),
+        8 => convolution,
         1 => max_pool,
         1 => tensor().prop_map(TensorShape::from).prop_map(Operation::GlobalAveragePool),
     ];

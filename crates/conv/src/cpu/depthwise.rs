@@ -18,8 +18,7 @@ pub(super) struct Depthwise(Shape);
 
 pub(super) fn design(shape: &Shape) -> Option<Depthwise> {
     let is_dense = !shape.axes().iter().any(|axis| axis.is_sparse());
-    (shape.group_channels() == 1 && shape.group_filters() == 1 && is_dense)
-        .then_some(Depthwise(*shape))
+    (shape.is_depthwise() && is_dense).then_some(Depthwise(*shape))
 }
 
 impl Depthwise {

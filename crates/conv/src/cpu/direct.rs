@@ -68,7 +68,7 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Direct> {
     let strip = strip_vectors(machine.isa) * LANES;
     let design = |algorithm, copies| Direct { shape: *shape, algorithm, copies, strip };
     let mut designs = Vec::new();
-    if shape.axes().iter().all(|axis| (axis.taps, axis.stride, axis.padding) == (1, 1, 0)) {
+    if shape.is_pointwise() {
         // Rows mean nothing here, so a plane is one long row.
         let of_len = |len| Copies::choices(Axis { input: len, output: len, ..across })[0];
         designs.push(design(Algorithm::Pointwise, [of_len(1), of_len(down.input * across.input)]));
@@ -145,8 +145,8 @@ impl Design for Direct {
 
     fn filters(&self) -> Panels {
         let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
-        // A long panel uses each strip of input often. A short one writes few streams at once, which
-        // counts for more where the sums are short.
+        // A long panel uses each strip of input often. A short one writes few streams at once,
+        // which counts for more where the sums are short.
         let longest = if self.shape.depth() > 64 { LONGEST_PANEL } else { LONGEST_PANEL / 2 };
         let len = group_len.div_ceil(group_len.div_ceil(longest)).next_multiple_of(TILE_ROWS);
         Panels {

@@ -149,7 +149,8 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
     }
 }
 
-/// Adds one term: a scalar for each row, times a vector for each column. Both come with their pitch.
+/// Adds one term: a scalar for each row, times a vector for each column. Both come with their
+/// pitch.
 ///
 /// # Safety
 ///

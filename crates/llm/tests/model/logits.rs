@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 
 use cpu_kernels::{Isa, WeightFormat};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::json;
 use test_support::made_up_model::{Dtype, LAYERS, MadeUpModel, Recipe, VOCABULARY};
 
@@ -87,11 +86,7 @@ fn rope_scaling_changes_the_frequencies() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 40,
-        rng_seed: RngSeed::Fixed(1),
-        ..Default::default()
-    })]
+    #![proptest_config(test_support::seeded(40))]
 
     /// The lengths go up and down, so the cache is extended, cut back and overwritten.
     #[test]

@@ -49,7 +49,11 @@ proptest! {
     #![proptest_config(test_support::seeded(300))]
 
     #[test]
-    fn every_design_agrees_with_the_reference(shape in arbitrary_shape(), blocks: Index, isa: Index) {
+    fn every_design_agrees_with_the_reference(
+        shape in arbitrary_shape(),
+        blocks: Index,
+        isa: Index,
+    ) {
         let isa = *isa.get(&Vec::from_iter(Isa::available()));
         let filters = random_values(shape.filter().iter().product(), 1);
         let input = random_values(shape.input().values(), 2);
