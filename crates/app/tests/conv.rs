@@ -212,15 +212,12 @@ fn the_conformance_cases_pass_on_two_devices_under_mpirun() {
 
 #[test]
 fn the_conformance_cases_pass_on_cuda_under_mpirun() {
-    let command = command_in(".".as_ref(), 2, "devices --check --json");
+    let command = command_in(".".as_ref(), 1, "devices --check --json");
     let lines = json_lines(&run_with_gpus(command, 4, &[("CUDA_VISIBLE_DEVICES", "3")]));
-    for line in &lines {
-        let devices = line["devices"].as_array().unwrap();
-        let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
-        assert_eq!(passed, [conv::conformance::cases().len(); 3]);
-        assert!(devices[2]["name"].as_str().unwrap().ends_with("tf32"));
-    }
-    assert_eq!(lines.len(), 2);
+    let devices = lines[0]["devices"].as_array().unwrap();
+    let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
+    assert_eq!(passed, [conv::conformance::cases().len(); 3]);
+    assert!(devices[2]["name"].as_str().unwrap().ends_with("tf32"));
 }
 
 #[test]

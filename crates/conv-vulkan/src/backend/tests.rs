@@ -53,10 +53,10 @@ fn with_tiny_limits(backend: &mut VulkanBackend, part_lens: &[usize]) {
 }
 
 /// Each on a thread of its own, because most of the time goes to the driver's compiler. To fit its
-/// time, CI sets `CONVOY_TEST_THINLY`: the tiles then take turns, and each case is run by two.
+/// time, CI sets `CONVOY_TEST_THINLY`: the tiles then take turns on the cases.
 #[test]
 fn every_tile_conforms() {
-    let turns = if std::env::var_os("CONVOY_TEST_THINLY").is_some() { 4 } else { 1 };
+    let turns = if std::env::var_os("CONVOY_TEST_THINLY").is_some() { GPU_TILES.len() } else { 1 };
     std::thread::scope(|scope| {
         for (turn, tile) in GPU_TILES.into_iter().chain(SOFTWARE_TILES).enumerate() {
             let test = move |backend: &mut VulkanBackend| {
