@@ -7,7 +7,7 @@ use conv::{Backend, Layer, Pooling, TensorShape};
 use crate::driver::{Buffer, Context};
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
 use crate::plan::{CudaPlan, choose};
-use crate::transfer::Lane;
+use crate::transfer::Direction;
 use crate::{Error, Gpu, self_check};
 
 /// In floats of input and output together.
@@ -43,8 +43,8 @@ impl Precision {
 pub struct CudaBackend {
     launcher: Launcher,
     precision: Precision,
-    uploads: Lane,
-    downloads: Lane,
+    uploads: Direction,
+    downloads: Direction,
     /// For the input and the output of a chunk.
     chunk: [Option<Buffer>; 2],
     /// The most floats in both together.
@@ -76,8 +76,8 @@ impl CudaBackend {
         let context = Context::new(gpu)?;
         Ok(Self {
             precision,
-            uploads: Lane::new(&context)?,
-            downloads: Lane::new(&context)?,
+            uploads: Direction::new(&context)?,
+            downloads: Direction::new(&context)?,
             chunk: [None, None],
             // A chunk lies on the GPU three times, and other ranks may share that.
             longest_chunk: LONGEST_CHUNK.min(context.free_bytes()? / size_of::<f32>() / 16),

@@ -25,7 +25,7 @@ struct Slot {
 }
 
 #[derive(Debug)]
-pub(crate) struct Lane {
+pub(crate) struct Direction {
     stream: Stream,
     slots: [Option<Slot>; 2],
     turn: usize,
@@ -34,7 +34,7 @@ pub(crate) struct Lane {
 /// Names a download that has begun. It must end before the next but one begins.
 pub(crate) struct Ticket(usize);
 
-impl Lane {
+impl Direction {
     pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
         Ok(Self { stream: Stream::new(context)?, slots: [None, None], turn: 0 })
     }
