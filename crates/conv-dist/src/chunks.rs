@@ -19,7 +19,8 @@ pub(crate) fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> 
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Chunks {
-    shape: Shape,
+    /// Of the whole batch.
+    pub shape: Shape,
     pub count: usize,
 }
 

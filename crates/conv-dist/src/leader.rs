@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use comm::Comm;
-use conv::{Layer, Shape};
+use conv::Layer;
 
 use crate::chunks::{Buffers, Chunks};
 use crate::dispatcher::{Dispatcher, Event, Workers};
@@ -15,7 +15,6 @@ use crate::{BoxedError, Device, Devices, Error};
 #[derive(Debug)]
 pub struct Leader<'c> {
     comm: &'c Comm,
-    shape: Shape,
     chunks: Chunks,
     devices: Devices,
     inputs: Buffers,
@@ -41,7 +40,7 @@ impl<'c> Leader<'c> {
         let (inputs, outputs) =
             (Buffers::new(count, largest.input())?, Buffers::new(count, largest.output())?);
         let (_, devices) = plan_everywhere(comm, Some((layer, largest)), devices)?;
-        Ok(Self { comm, shape: *layer.shape(), chunks, devices, inputs, outputs })
+        Ok(Self { comm, chunks, devices, inputs, outputs })
     }
 
     /// This rank's devices, and how they compute.
@@ -59,7 +58,7 @@ impl<'c> Leader<'c> {
         mut read: impl FnMut(Range<usize>, &mut [f32]) -> Result<(), BoxedError> + Send,
         mut write: impl FnMut(Range<usize>, &[f32]) -> Result<(), BoxedError> + Send,
     ) -> Result<Report, Error> {
-        let Self { comm, chunks, devices, inputs, outputs, .. } = self;
+        let Self { comm, chunks, devices, inputs, outputs } = self;
         let chunks = *chunks;
         std::thread::scope(|scope| {
             let stages = Stages::new(scope);
@@ -82,9 +81,10 @@ impl<'c> Leader<'c> {
 
     /// Like [`Leader::run`], for a batch that is in memory.
     pub fn run_in_memory(&mut self, input: &[f32], output: &mut [f32]) -> Result<Report, Error> {
-        self.shape.input().check_len(input.len())?;
-        self.shape.output().check_len(output.len())?;
-        let lens = [self.shape.input(), self.shape.output()].map(|shape| shape.image_values());
+        let shape = self.chunks.shape;
+        shape.input().check_len(input.len())?;
+        shape.output().check_len(output.len())?;
+        let lens = [shape.input(), shape.output()].map(|shape| shape.image_values());
         self.run(
             |images, values| {
                 values.copy_from_slice(&input[images.start * lens[0]..][..values.len()]);
