@@ -10,7 +10,7 @@ use conv_vulkan::VulkanBackend;
 use conv_vulkan::compute::{self, Adapter, DeviceKind, Vulkan};
 use cpu_kernels::Isa;
 
-use crate::cli::{BackendChoice, ConvFlags};
+use crate::cli::{BackendChoice, DeviceFlags};
 use crate::launch::RankContext;
 
 pub enum Opened {
@@ -30,12 +30,12 @@ impl From<Opened> for Device {
 }
 
 /// Collective.
-pub fn devices(flags: &ConvFlags, rank: &RankContext) -> Result<Vec<Device>> {
+pub fn devices(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<Device>> {
     Ok(open(flags, rank)?.into_iter().map(Device::from).collect())
 }
 
 /// At least one. Collective.
-pub fn open(flags: &ConvFlags, rank: &RankContext) -> Result<Vec<Opened>> {
+pub fn open(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<Opened>> {
     use BackendChoice::{Auto, Cpu, Cuda, Vulkan};
     let (algorithm, precision) = (flags.algorithm(), flags.precision());
     let backend = if flags.backend == Auto && algorithm.is_some() { Cpu } else { flags.backend };

@@ -39,6 +39,12 @@ pub fn log(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
 }
 
+/// A file's name or a label, with whatever would break a line or steer a terminal spelt out.
+pub fn printable(text: &str) -> String {
+    let spell = |c: char| if c.is_control() { c.escape_debug().collect() } else { String::from(c) };
+    text.chars().map(spell).collect()
+}
+
 /// Rows of equally many cells, with the columns lined up.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width =

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,6 +17,19 @@ use crate::console::{self, ClosedPipe};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
+
+/// A job that went through all its input, but could not use some of it. The other ranks end as
+/// usual: aborting them could lose output that the launcher has not passed on yet.
+#[derive(Debug)]
+pub struct Incomplete(pub String);
+
+impl Display for Incomplete {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Incomplete {}
 
 /// What a command is given on each rank.
 pub struct RankContext<'a> {
@@ -48,8 +62,17 @@ impl RankContext<'_> {
                 self.comm.rank(),
             ));
         }
-        Pool::new(threads).with_context(|| format!("cannot start {threads} threads"))
+        start_pool(threads)
     }
+
+    /// As many threads again, for work that overlaps with theirs. Collective.
+    pub fn another_pool(&self) -> Result<Pool> {
+        start_pool(self.flags.threads.unwrap_or(self.comm.core_share()?.threads))
+    }
+}
+
+fn start_pool(threads: NonZeroUsize) -> Result<Pool> {
+    Pool::new(threads).with_context(|| format!("cannot start {threads} threads"))
 }
 
 pub fn run(cli: &Cli, command: impl Fn(&RankContext) -> Result<()> + Sync) -> ExitCode {
@@ -57,17 +80,20 @@ pub fn run(cli: &Cli, command: impl Fn(&RankContext) -> Result<()> + Sync) -> Ex
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         std::panic::set_hook(Box::new(|_| ()));
     }
+    let incomplete = OnceLock::new();
     let body = |comm: &Comm| match command(&RankContext { comm, flags: &cli.common }) {
         Err(error) if error.is::<ClosedPipe>() => Ok(()),
+        Err(error) if error.is::<Incomplete>() => incomplete.set(error),
         outcome => outcome,
     };
-    match (Launch::detect(), cli.common.ranks) {
+    let code = match (Launch::detect(), cli.common.ranks) {
         (Some(_), None) => run_on_mpi(body),
         (Some(_), Some(_)) => {
             refuse("--ranks runs ranks as threads, and cannot be used under a launcher")
         }
         (None, ranks) => run_on_threads(ranks.unwrap_or(cli.command.fewest_ranks()), body),
-    }
+    };
+    incomplete.get().map_or(code, |shortfall| report(shortfall).into())
 }
 
 fn run_on_threads(ranks: NonZeroUsize, body: impl Fn(&Comm) -> Result<()> + Sync) -> ExitCode {

@@ -2,6 +2,7 @@
 
 mod backends;
 mod bench;
+mod classify;
 mod cli;
 mod console;
 mod conv;
@@ -40,8 +41,10 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::W2v(W2v::Train(args)) => w2v::train(args, rank),
         Command::W2v(W2v::Eval(args)) => w2v::eval(args, rank),
         Command::Conv(args) => conv::conv(args, rank),
+        Command::Classify(args) => classify::classify(args, rank),
         Command::Devices(args) => devices::devices(args, rank),
         Command::Bench(Bench::Conv(args)) => bench::conv(args, rank),
+        Command::Bench(Bench::Classify(args)) => bench::classify(args, rank),
         Command::Bench(Bench::Llm(args)) => bench::llm(args, rank),
         Command::Bench(Bench::Comm) => bench::comm(rank),
         Command::Bench(Bench::Sched) => bench::sched(rank),

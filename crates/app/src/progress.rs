@@ -7,6 +7,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::console::{self, LINE_INTERVAL};
 
+/// A shorter job shows no progress.
+pub const QUIET_SECONDS: f64 = 0.5;
+
 const BAR_STEPS: f64 = 1000.0;
 
 pub enum Meter {
@@ -39,6 +42,14 @@ impl Meter {
                 *last = Some(Instant::now());
             }
             Self::Quiet | Self::Lines(_) => {}
+        }
+    }
+
+    /// Takes the bar off the screen while results are printed.
+    pub fn aside<T>(&self, print: impl FnOnce() -> T) -> T {
+        match self {
+            Self::Bar(Some(bar)) => bar.suspend(print),
+            _ => print(),
         }
     }
 }

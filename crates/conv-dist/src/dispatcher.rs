@@ -7,11 +7,12 @@
 use std::collections::VecDeque;
 
 use comm::{Comm, Rank, Request, Source};
+use sched::{Stage, Stages};
 
 use crate::Error;
 use crate::chunks::{Buffers, Chunks};
+use crate::polling::{pause, reap};
 use crate::protocol::{IN_HAND, INPUT, OUTPUT};
-use crate::stage::{Stage, Stages, reap};
 
 pub(crate) enum Event {
     Read { chunk: usize, input: Vec<f32> },
@@ -20,7 +21,7 @@ pub(crate) enum Event {
 }
 
 pub(crate) struct Workers<'scope, 'env> {
-    pub stages: Stages<'scope, 'env, Event>,
+    pub stages: Stages<'scope, 'env, Event, Error>,
     pub reader: Stage<(usize, Vec<f32>)>,
     pub computer: Stage<(Vec<f32>, Vec<f32>)>,
     pub writer: Stage<(usize, Vec<f32>)>,
@@ -75,7 +76,7 @@ impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
             self.gather()?;
 
             let messages_are_moving = !self.sends.is_empty() || !self.receives.is_empty();
-            match self.workers.stages.next(messages_are_moving)? {
+            match self.workers.stages.next(pause(messages_are_moving))? {
                 Some(Event::Read { chunk, input }) => self.ready.push_back((chunk, input)),
                 Some(Event::Computed { input, output }) => {
                     self.inputs.give_back(input);

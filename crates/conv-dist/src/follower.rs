@@ -1,10 +1,11 @@
 //! A rank that convolves whatever it is sent.
 
 use comm::{Comm, Rank};
+use sched::Stages;
 
 use crate::chunks::Buffers;
+use crate::polling::{pause, reap};
 use crate::protocol::{IN_HAND, INPUT, OUTPUT, plan_everywhere};
-use crate::stage::{Stages, reap};
 use crate::{Device, Devices, Error};
 
 /// Any rank but 0.
@@ -30,10 +31,12 @@ impl<'c> Follower<'c> {
     pub fn run(&mut self) -> Result<(), Error> {
         let Self { comm, devices, image_len, inputs, outputs } = self;
         std::thread::scope(|scope| {
-            let stages = Stages::new(scope);
-            let computer = stages.start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
-                devices.run(&input, &mut output).map(|()| (input, output))
-            })?;
+            let stages = Stages::<_, Error>::new(scope);
+            let computer = stages
+                .start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
+                    devices.run(&input, &mut output).map(|()| (input, output))
+                })
+                .map_err(Error::Thread)?;
             let (mut computing, mut sends) = (0, Vec::new());
             loop {
                 reap(&mut sends, |(), output| outputs.give_back(output))?;
@@ -53,7 +56,7 @@ impl<'c> Follower<'c> {
                     }
                     computer.give((input, output));
                     computing += 1;
-                } else if let Some((input, output)) = stages.next(!sends.is_empty())? {
+                } else if let Some((input, output)) = stages.next(pause(!sends.is_empty()))? {
                     inputs.give_back(input);
                     sends.push(((), comm.start_send(Rank::ROOT, OUTPUT, output)?));
                     computing -= 1;

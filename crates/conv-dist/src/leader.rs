@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use comm::Comm;
 use conv::Layer;
+use sched::Stages;
 
 use crate::chunks::{Buffers, Chunks};
 use crate::dispatcher::{Dispatcher, Event, Workers};
 use crate::protocol::{IN_HAND, plan_everywhere};
-use crate::stage::Stages;
 use crate::{BoxedError, Device, Devices, Error};
 
 /// Rank 0. After an error on any rank, the job is over.
@@ -61,18 +61,24 @@ impl<'c> Leader<'c> {
         let Self { comm, chunks, devices, inputs, outputs } = self;
         let chunks = *chunks;
         std::thread::scope(|scope| {
-            let stages = Stages::new(scope);
-            let reader = stages.start(|(chunk, mut input): (usize, Vec<f32>)| {
-                read(chunks.images(chunk), &mut input).map_err(Error::Stream)?;
-                Ok(Event::Read { chunk, input })
-            })?;
-            let computer = stages.start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
-                devices.run(&input, &mut output).map(|()| Event::Computed { input, output })
-            })?;
-            let writer = stages.start(|(chunk, output): (usize, Vec<f32>)| {
-                write(chunks.images(chunk), &output).map_err(Error::Stream)?;
-                Ok(Event::Written { output })
-            })?;
+            let stages = Stages::<_, Error>::new(scope);
+            let reader = stages
+                .start(|(chunk, mut input): (usize, Vec<f32>)| {
+                    read(chunks.images(chunk), &mut input).map_err(Error::Stream)?;
+                    Ok(Event::Read { chunk, input })
+                })
+                .map_err(Error::Thread)?;
+            let computer = stages
+                .start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
+                    devices.run(&input, &mut output).map(|()| Event::Computed { input, output })
+                })
+                .map_err(Error::Thread)?;
+            let writer = stages
+                .start(|(chunk, output): (usize, Vec<f32>)| {
+                    write(chunks.images(chunk), &output).map_err(Error::Stream)?;
+                    Ok(Event::Written { output })
+                })
+                .map_err(Error::Thread)?;
             let workers = Workers { stages, reader, computer, writer };
             let images = Dispatcher::new(comm, chunks, workers, inputs, outputs).run()?;
             Ok(Report { images })

@@ -34,8 +34,8 @@ mod dispatcher;
 mod error;
 mod follower;
 mod leader;
+mod polling;
 mod protocol;
-mod stage;
 
 pub use devices::{Device, Devices, share_of_devices};
 pub use error::{BoxedError, Error};

@@ -88,6 +88,15 @@ pub enum Error {
     Comm(#[from] comm::Error),
 }
 
+impl From<pretrained::Error> for Error {
+    fn from(error: pretrained::Error) -> Self {
+        match error {
+            pretrained::Error::File { path, problem } => Self::File { path, problem },
+            pretrained::Error::Hub(error) => Self::Hub(error),
+        }
+    }
+}
+
 impl Error {
     pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
         Self::File { path: path.to_owned(), problem: problem.to_string() }

@@ -24,8 +24,10 @@ mod allocator;
 mod barrier;
 mod disjoint;
 mod pool;
+mod stages;
 mod sync;
 mod team;
 
 pub use disjoint::Disjoint;
 pub use pool::{Pool, Scratch};
+pub use stages::{Stage, Stages};

@@ -8,14 +8,13 @@ use conv_dist::{Device, Devices, Follower, Leader};
 use cpu_kernels::Floats;
 use serde::Serialize;
 
-use super::{median, seconds};
+use super::median_seconds;
 use crate::backends::Opened;
 use crate::cli::BenchConvArgs;
 use crate::conv::name_the_flag;
 use crate::launch::RankContext;
 use crate::{backends, console};
 
-const FEWEST_RUNS: usize = 5;
 /// Convolutions that are queued at once, to hide the wait for a device.
 const BURST: usize = 20;
 
@@ -42,7 +41,7 @@ pub fn conv(args: &BenchConvArgs, rank: &RankContext) -> Result<()> {
 
 /// Rank 0 gets the timing.
 fn through_host(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
-    let devices = backends::devices(&args.flags, rank)?;
+    let devices = backends::devices(&args.flags.device, rank)?;
     // Rank 0 says before each run whether there is one.
     let agree = |goes_on: bool| {
         let mut flag = vec![u8::from(goes_on)];
@@ -74,7 +73,7 @@ fn through_host(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timin
 fn resident(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
     ensure!(rank.comm.size() == 1, "--resident times one device, and takes one rank");
     let shape = shape(args).context("--shape")?;
-    let timing = match backends::open(&args.flags, rank)?.swap_remove(0) {
+    let timing = match backends::open(&args.flags.device, rank)?.swap_remove(0) {
         Opened::Cpu(backend) => time_resident(backend, shape, args.seconds),
         Opened::Cuda(backend) => time_resident(*backend, shape, args.seconds),
         Opened::Vulkan(backend) => time_resident(*backend, shape, args.seconds),
@@ -132,16 +131,9 @@ fn time(
     devices: String,
     at_least: f64,
     repeats: usize,
-    mut run: impl FnMut() -> Result<()>,
+    run: impl FnMut() -> Result<()>,
 ) -> Result<Timing> {
-    // Warms the caches and the buffers' pages.
-    run()?;
-    let (mut times, mut total) = (Vec::new(), 0.0);
-    while times.len() < FEWEST_RUNS || total < at_least {
-        times.push(seconds(&mut run)?);
-        total += times[times.len() - 1];
-    }
-    let seconds = median(times) / repeats as f64;
+    let seconds = median_seconds(at_least, run)? / repeats as f64;
     Ok(Timing { seconds, gflops: shape.operations() / seconds / 1e9, devices })
 }
 

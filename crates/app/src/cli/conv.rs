@@ -45,6 +45,12 @@ pub struct ConvFlags {
     /// Cut channels and filters into groups, so that a filter sees only its own group
     #[arg(long, value_name = "G", default_value = "1", value_parser = whole::<usize, MOST>)]
     groups: usize,
+    #[command(flatten)]
+    pub device: DeviceFlags,
+}
+
+#[derive(Args)]
+pub struct DeviceFlags {
     /// The kind of device
     #[arg(long, value_enum, default_value_t)]
     pub backend: BackendChoice,
@@ -106,18 +112,18 @@ enum PrecisionChoice {
 }
 
 impl ConvFlags {
+    pub fn geometry(&self) -> Geometry {
+        let geometry = Geometry::default().with_stride(self.stride).with_padding(self.pad);
+        geometry.with_dilation(self.dilation).with_groups(self.groups)
+    }
+}
+
+impl DeviceFlags {
     pub fn precision(&self) -> Precision {
         match self.precision {
             PrecisionChoice::F32 => Precision::F32,
             PrecisionChoice::Tf32 => Precision::Tf32,
         }
-    }
-
-    pub fn geometry(&self) -> Geometry {
-        let mut geometry = Geometry::default();
-        (geometry.stride, geometry.padding) = (self.stride, self.pad);
-        (geometry.dilation, geometry.groups) = (self.dilation, self.groups);
-        geometry
     }
 
     pub fn algorithm(&self) -> Option<Algorithm> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod classify;
 mod conv;
 mod llm;
 mod numbers;
@@ -9,7 +10,8 @@ use std::num::NonZeroUsize;
 
 use clap::{Args, Parser, Subcommand};
 
-pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, ConvFlags, DevicesArgs};
+pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
+pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs};
 pub use self::llm::{BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, Quantization, SamplingArgs};
 use self::numbers::whole;
 pub use self::w2v::{EvalArgs, TrainArgs, W2v};
@@ -57,6 +59,8 @@ pub enum Command {
     W2v(W2v),
     /// Convolve a batch of images, from and to .npy files
     Conv(ConvArgs),
+    /// Name what images show, with a ResNet
+    Classify(ClassifyArgs),
     /// List each rank's host, cores, instruction set and devices
     Devices(DevicesArgs),
     /// Measure speed
@@ -80,6 +84,8 @@ pub enum Bench {
     Llm(BenchLlmArgs),
     /// A convolution's time, from host memory to host memory
     Conv(BenchConvArgs),
+    /// A ResNet's images a second, without decoding
+    Classify(BenchClassifyArgs),
     /// The latency and the bandwidth between ranks 0 and 1
     Comm,
     /// The thread pool's cost for each job, and its balance with one slow worker

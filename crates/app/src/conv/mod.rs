@@ -14,11 +14,8 @@ use serde::Serialize;
 use crate::cli::ConvArgs;
 use crate::launch::RankContext;
 use crate::output::{Output, start_flushing};
-use crate::progress::Meter;
+use crate::progress::{Meter, QUIET_SECONDS};
 use crate::{backends, console, memory};
-
-/// A shorter job shows no progress.
-const QUIET_SECONDS: f64 = 0.5;
 
 #[derive(Serialize)]
 struct Summary {
@@ -34,7 +31,7 @@ struct Summary {
 
 pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
     if !rank.is_root() {
-        Follower::new(rank.comm, backends::devices(&args.flags, rank)?)
+        Follower::new(rank.comm, backends::devices(&args.flags.device, rank)?)
             .map_err(name_the_flag)?
             .run()?;
         return memory::peaks(rank.comm).map(drop);
@@ -45,7 +42,7 @@ pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
     let (images, weights) = files::open(args, rank)?;
     let layer = weights.layer()?;
     let shape = *layer.shape();
-    let leader = Leader::new(rank.comm, &layer, backends::devices(&args.flags, rank)?);
+    let leader = Leader::new(rank.comm, &layer, backends::devices(&args.flags.device, rank)?);
     let mut leader =
         leader.map_err(name_the_flag).with_context(|| format!("cannot convolve {shape}"))?;
     drop(weights);

@@ -1,12 +1,11 @@
 //! `generate` and `chat`.
 
-mod lines;
 mod setup;
 
 use std::io::{self, IsTerminal};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use comm::Launch;
 use llm::{Completion, FinishReason, GenerateOptions, Generator, Message};
 
@@ -67,17 +66,20 @@ pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
                 console::log(text);
             }
         };
-        let mut lines = lines::Lines::new(io::stdin().lock());
+        let mut lines = text::Lines::new(io::stdin().lock());
         let mut refused = 0;
         loop {
             cue("> ");
-            let Some(line) = lines.next_turn()? else { break cue("\n") };
+            let Some(line) = lines.next().transpose().context("standard input")? else {
+                break cue("\n");
+            };
             let expected_len = history.len() + 2;
-            match answer(rank, |on_text| generator.chat(session, &mut history, &line, on_text)) {
+            match answer(rank, |on_text| generator.chat(session, &mut history, &line.text, on_text))
+            {
                 Err(error)
                     if matches!(error.downcast_ref(), Some(llm::Error::PromptTooLong { .. })) =>
                 {
-                    console::log(format_args!("line {} is passed over: {error}\n", lines.number()));
+                    console::log(format_args!("line {} is passed over: {error}\n", line.number));
                     refused += 1;
                 }
                 Ok(()) if history.len() < expected_len => {

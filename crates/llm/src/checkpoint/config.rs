@@ -6,8 +6,8 @@ use hub::ModelFiles;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::small_file::read_json;
 use crate::Error;
+use pretrained::read_json;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {

@@ -1,22 +1,16 @@
 //! A model on disk, in Hugging Face's layout.
 
 mod config;
-pub(crate) mod small_file;
-mod tensor_file;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use hub::{Hub, ModelFiles};
-use serde::Deserialize;
+use pretrained::{Tensor, Tensors};
 
 pub(crate) use self::config::{Config, RopeScaling};
-pub(crate) use self::tensor_file::StoredTensor;
 use crate::{Error, Tokenizer, llama};
-
-const WHOLE: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
 
 /// A model whose files have been found and checked, but whose weights have not been read.
 #[derive(Debug)]
@@ -24,7 +18,7 @@ pub struct Checkpoint {
     pub(crate) files: ModelFiles,
     pub(crate) config: Config,
     /// The tensors that the architecture uses, each of the shape that the configuration implies.
-    tensors: BTreeMap<String, StoredTensor>,
+    tensors: BTreeMap<String, Tensor>,
 }
 
 impl Checkpoint {
@@ -35,20 +29,17 @@ impl Checkpoint {
             Some(folder) => (ModelFiles::in_folder(Path::new(".").join(folder)), Some(model)),
             None => (hub.model(model)?, None),
         };
-        let mut stored = single_file.map(tensor_file::open).transpose()?.unwrap_or_default();
+        let stored = single_file.map(Tensors::in_file).transpose()?;
         // Before the weights, so that an unsupported model is not downloaded.
         let config = Config::read(&files)?;
-        let (listing, paths) = match single_file {
-            Some(path) => (path.to_owned(), Vec::new()),
-            None => weight_files(&files)?,
-        };
-        for path in paths {
-            stored.append(&mut tensor_file::open(&path)?);
-        }
+        let mut stored = stored.map_or_else(|| Tensors::of_model(&files), Ok)?;
         let tensors = llama::tensor_shapes(&config).map(|(name, shape)| {
-            let missing = || Error::file(&listing, format!("there is no tensor {name}"));
-            let tensor = stored.remove(&name).ok_or_else(missing)?;
-            tensor.check(&shape).map(|()| (name, tensor))
+            let tensor = stored.take(&name)?;
+            match tensor.shape() {
+                actual if actual == shape => Ok((name, tensor)),
+                actual => Err(tensor
+                    .error(format!("has the shape {actual:?}, but config.json implies {shape:?}"))),
+            }
         });
         Ok(Self { tensors: tensors.collect::<Result<_, _>>()?, files, config })
     }
@@ -58,7 +49,7 @@ impl Checkpoint {
         Tokenizer::read(&self.files, &self.config)
     }
 
-    pub(crate) fn tensor(&self, name: &str) -> &StoredTensor {
+    pub(crate) fn tensor(&self, name: &str) -> &Tensor {
         &self.tensors[name]
     }
 
@@ -70,21 +61,4 @@ impl Checkpoint {
         self.tensors.values().try_for_each(|tensor| tensor.hash_samples(&mut hasher))?;
         Ok(hasher.finish())
     }
-}
-
-/// The file that lists the tensors, and the files that hold them.
-fn weight_files(files: &ModelFiles) -> Result<(PathBuf, Vec<PathBuf>), Error> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-
-    // What is on disk comes first, so that a cached model needs no network.
-    let index = if files.local(WHOLE).is_some() { None } else { files.find(INDEX)? };
-    let Some(index) = index else {
-        return Ok(files.require(WHOLE).map(|path| (path.clone(), vec![path]))?);
-    };
-    let shards =
-        BTreeSet::from_iter(small_file::read_json::<Index>(&index)?.weight_map.into_values());
-    Ok((index, shards.iter().map(|shard| files.require(shard)).collect::<Result<_, _>>()?))
 }

@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use cpu_kernels::{Arena, Isa, PANEL_ROWS, WeightFormat, Weights};
+use pretrained::{Element, Tensor};
 use sched::{Pool, Scratch};
 
-use crate::checkpoint::StoredTensor;
 use crate::{Checkpoint, Error};
 
 pub(crate) struct Loader<'a> {
@@ -21,7 +21,7 @@ pub(crate) struct Loader<'a> {
 /// Consecutive rows of a matrix that come from consecutive rows of a tensor.
 struct Run<'a> {
     rows: Range<usize>,
-    tensor: &'a StoredTensor,
+    tensor: &'a Tensor,
     first_row: usize,
 }
 
@@ -37,9 +37,7 @@ impl<'a> Loader<'a> {
     }
 
     pub(super) fn vector(&self, name: &str) -> Result<Vec<f32>, Error> {
-        let tensor = self.checkpoint.tensor(name);
-        let mut values = vec![0.0; tensor.shape()[0]];
-        tensor.read(0, &mut values, &mut Vec::new()).map(|()| values)
+        Ok(self.checkpoint.tensor(name).read_all()?)
     }
 
     /// One matrix with the tensors' rows one after another, so that one product serves them all.
@@ -69,9 +67,13 @@ impl<'a> Loader<'a> {
 
     /// `runs` are in order. Rows that none of them covers are zero.
     fn pack(&mut self, rows: usize, runs: &[Run]) -> Result<Arc<Weights>, Error> {
-        let (stored, columns) = (runs[0].tensor.format(), runs[0].tensor.shape()[1]);
-        let uniform = runs.iter().all(|run| run.tensor.format() == stored);
-        let format = self.quantize.unwrap_or(if uniform { stored } else { WeightFormat::F32 });
+        let (stored, columns) = (runs[0].tensor.element(), runs[0].tensor.shape()[1]);
+        let uniform = runs.iter().all(|run| run.tensor.element() == stored);
+        let format = self.quantize.unwrap_or(match stored {
+            Element::F16 if uniform => WeightFormat::F16,
+            Element::Bf16 if uniform => WeightFormat::Bf16,
+            _ => WeightFormat::F32,
+        });
         let mut weights = Weights::zeroed(&mut self.arena, format, rows, columns)
             .map_err(|_| Error::OutOfMemory("the weights"))?;
 

@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 
 use crate::Error;
-use crate::checkpoint::small_file::read_text;
+use pretrained::read_text;
 
 const OWN_FILE: &str = "chat_template.jinja";
 

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::chat_template::{ChatTemplate, special_token};
 use crate::checkpoint::Config;
-use crate::checkpoint::small_file::read_json;
 use crate::{Error, Message};
+use pretrained::read_json;
 
 /// Turns text into a model's tokens. It comes from [`Checkpoint::tokenizer`].
 ///

@@ -10,13 +10,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
-use cpu_kernels::WeightFormat;
 use half::slice::HalfFloatSliceExt;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::small_file::recognise_impostor;
-use crate::Error;
+use crate::{Error, recognise_impostor};
 
 /// The format's own limit.
 const MOST_HEADER_BYTES: u64 = 100_000_000;
@@ -31,20 +29,32 @@ struct TensorFile {
     data_start: u64,
 }
 
+/// How a tensor's numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Element {
+    /// IEEE single precision.
+    F32,
+    /// IEEE half precision.
+    F16,
+    /// The upper half of single precision.
+    Bf16,
+}
+
 /// A tensor that lies wholly within its file.
 #[derive(Debug)]
-pub(crate) struct StoredTensor {
+pub struct Tensor {
     file: Arc<TensorFile>,
     name: String,
     info: TensorInfo,
 }
 
-pub(super) fn open(path: &Path) -> Result<BTreeMap<String, StoredTensor>, Error> {
+pub(crate) fn open(path: &Path) -> Result<BTreeMap<String, Tensor>, Error> {
     let file = File::open(path).map_err(|error| Error::file(path, error))?;
     let (data_start, metadata) = read_header(&file).map_err(|error| Error::file(path, error))?;
     let file = Arc::new(TensorFile { path: path.to_owned(), file, data_start });
     let tensors = metadata.tensors().into_iter().map(|(name, info)| {
-        (name.clone(), StoredTensor { file: Arc::clone(&file), name, info: info.clone() })
+        (name.clone(), Tensor { file: Arc::clone(&file), name, info: info.clone() })
     });
     Ok(tensors.collect())
 }
@@ -62,7 +72,7 @@ fn read_header(file: &File) -> io::Result<(u64, Metadata)> {
     if let Some(impostor) = recognise_impostor(&start) {
         return Err(io::Error::other(impostor));
     } else if start.starts_with(b"GGUF") {
-        return Err(io::Error::other("this is a GGUF file; only safetensors models can be run"));
+        return Err(io::Error::other("this is a GGUF file, not a safetensors file"));
     }
     require(8)?;
     let header_len = start.first_chunk().copied().map_or(0, u64::from_le_bytes);
@@ -79,43 +89,50 @@ fn read_header(file: &File) -> io::Result<(u64, Metadata)> {
     Ok((data_start, metadata))
 }
 
-impl StoredTensor {
-    pub(super) fn check(&self, shape: &[usize]) -> Result<(), Error> {
-        let TensorInfo { dtype, shape: actual, .. } = &self.info;
-        if actual != shape {
-            Err(self.error(format!("has the shape {actual:?}, but config.json implies {shape:?}")))
-        } else if !matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
-            Err(self.error(format!("has the unsupported type {dtype}: use F32, F16 or BF16")))
-        } else {
-            Ok(())
-        }
-    }
-
-    pub(crate) fn format(&self) -> WeightFormat {
+impl Tensor {
+    pub(crate) fn checked(self) -> Result<Self, Error> {
         match self.info.dtype {
-            Dtype::F16 => WeightFormat::F16,
-            Dtype::BF16 => WeightFormat::Bf16,
-            _ => WeightFormat::F32,
+            Dtype::F32 | Dtype::F16 | Dtype::BF16 => Ok(self),
+            other => {
+                Err(self.error(format!("has the unsupported type {other}: use F32, F16 or BF16")))
+            }
         }
     }
 
-    pub(crate) fn shape(&self) -> &[usize] {
+    /// How it is stored. It is always read as `f32`.
+    pub fn element(&self) -> Element {
+        match self.info.dtype {
+            Dtype::F16 => Element::F16,
+            Dtype::BF16 => Element::Bf16,
+            _ => Element::F32,
+        }
+    }
+
+    /// From the outermost axis in.
+    pub fn shape(&self) -> &[usize] {
         &self.info.shape
     }
 
-    /// Fills `values` from the element `first` on. `halves` is scratch.
-    pub(crate) fn read(
+    /// All values. A NaN or an infinity among them is an error.
+    pub fn read_all(&self) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; self.shape().iter().product()];
+        self.read(0, &mut values, &mut Vec::new()).map(|()| values)
+    }
+
+    /// Like [`Tensor::read_all`], for the `values` from the element `first` on. `halves` is
+    /// scratch.
+    pub fn read(
         &self,
         first: usize,
         values: &mut [f32],
         halves: &mut Vec<u16>,
     ) -> Result<(), Error> {
-        if self.format() == WeightFormat::F32 {
+        if self.element() == Element::F32 {
             self.read_bytes(first * size_of::<f32>(), cast_slice_mut(values))?;
         } else {
             halves.resize(values.len(), 0);
             self.read_bytes(first * size_of::<u16>(), cast_slice_mut(halves))?;
-            if self.format() == WeightFormat::F16 {
+            if self.element() == Element::F16 {
                 bytemuck::cast_slice::<_, half::f16>(halves).convert_to_f32_slice(values);
             } else {
                 let widen = |(value, &half): (&mut f32, &u16)| {
@@ -129,11 +146,12 @@ impl StoredTensor {
         if finite { Ok(()) } else { Err(self.error("holds a NaN or an infinity")) }
     }
 
-    pub(super) fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
+    /// Tells tensors apart by their start, middle and end, without reading all.
+    pub fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
         let len = self.info.data_offsets.1 - self.info.data_offsets.0;
         let sample = &mut [0; SAMPLE_BYTES][..len.min(SAMPLE_BYTES)];
         let last = len - sample.len();
-        self.format().hash(hasher);
+        self.element().hash(hasher);
         [0, last / 2, last]
             .into_iter()
             .try_for_each(|offset| self.read_bytes(offset, sample).map(|()| hasher.write(sample)))
@@ -145,7 +163,8 @@ impl StoredTensor {
         outcome.map_err(|error| self.error(format!("cannot be read: {error}")))
     }
 
-    fn error(&self, problem: impl std::fmt::Display) -> Error {
+    /// An error that names the file and the tensor, and goes on with `problem`.
+    pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error::file(&self.file.path, format!("the tensor {} {problem}", self.name))
     }
 }

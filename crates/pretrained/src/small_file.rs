@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::Error;
 
 /// Reads UTF-8, or what a byte-order mark says.
-pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
     if let Some(impostor) = recognise_impostor(&bytes) {
         return Err(Error::file(path, impostor));
@@ -24,7 +24,8 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     text.ok_or_else(|| Error::file(path, "the text is not UTF-8"))
 }
 
-pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+/// Reads text as [`read_text`] does, and parses it.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     serde_json::from_str(&read_text(path)?).map_err(|error| match error.is_data() {
         true => Error::file(path, error),
         false => Error::file(path, format!("the JSON is damaged or cut off: {error}")),
@@ -32,7 +33,7 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
 }
 
 /// Names what a failed download leaves in a file's place, from its first bytes.
-pub(super) fn recognise_impostor(start: &[u8]) -> Option<&'static str> {
+pub fn recognise_impostor(start: &[u8]) -> Option<&'static str> {
     let begins = |text: &str| {
         let head = start.trim_ascii_start().get(..text.len());
         head.is_some_and(|head| head.eq_ignore_ascii_case(text.as_bytes()))

@@ -1,20 +1,32 @@
-//! The turns of a chat, from a keyboard or from a file however it was saved.
+//! Splits a stream into lines, and decodes each.
 
-use std::io::{BufRead, Read};
+use std::io::{BufRead, Error, Read, Result};
 
-use anyhow::{Context, Result, bail};
-
-/// Far more than any context holds. It stops an endless stream from filling the memory.
+/// Far more than a prompt or a label needs. It stops an endless stream from filling the memory.
 const LONGEST_LINE: usize = 1 << 24;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Encoding {
     /// UTF-8, or Windows-1252 for a line that is not.
     Bytes,
     Utf16(fn([u8; 2]) -> u16),
 }
 
-/// Lines that end in LF, CRLF or CR. It never reads past a line's end, so it suits a keyboard.
+/// A line that is not blank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Line {
+    /// Counted from 1, blank lines included.
+    pub number: usize,
+    /// Without the space around it.
+    pub text: String,
+}
+
+/// The lines that are not blank. They end in LF, CRLF or CR.
+///
+/// It never reads past a line's end, so it suits a keyboard. An error names its line: besides the
+/// input's own, a zero byte and a line of more than 2²⁴ characters are errors.
+#[derive(Debug)]
 pub struct Lines<R> {
     input: R,
     encoding: Option<Encoding>,
@@ -22,26 +34,26 @@ pub struct Lines<R> {
     number: usize,
 }
 
-impl<R: BufRead> Lines<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, encoding: None, after_return: false, number: 0 }
-    }
+impl<R: BufRead> Iterator for Lines<R> {
+    type Item = Result<Line>;
 
-    /// The number of the last line read, from 1.
-    pub fn number(&self) -> usize {
-        self.number
-    }
-
-    /// The next line that is not blank, without the space around it.
-    pub fn next_turn(&mut self) -> Result<Option<String>> {
+    fn next(&mut self) -> Option<Result<Line>> {
         loop {
             self.number += 1;
             let number = self.number;
-            match self.next_line().with_context(|| format!("standard input, line {number}"))? {
-                Some(line) if line.trim().is_empty() => {}
-                line => return Ok(line.map(|line| line.trim().to_owned())),
-            }
+            return Some(match self.next_line().transpose()? {
+                Ok(line) if line.trim().is_empty() => continue,
+                Ok(line) => Ok(Line { number, text: line.trim().to_owned() }),
+                Err(error) => Err(Error::new(error.kind(), format!("line {number}: {error}"))),
+            });
         }
+    }
+}
+
+impl<R: BufRead> Lines<R> {
+    /// Reads nothing yet.
+    pub fn new(input: R) -> Self {
+        Self { input, encoding: None, after_return: false, number: 0 }
     }
 
     fn next_line(&mut self) -> Result<Option<String>> {
@@ -64,9 +76,11 @@ impl<R: BufRead> Lines<R> {
             match unit {
                 0x0a if after_return => {}
                 0x0a | 0x0d => return Ok(Some(decode(&units, encoding))),
-                0 => bail!("it holds a zero byte, so it is not text"),
+                0 => return Err(Error::other("it holds a zero byte, so it is not text")),
                 _ if units.len() == LONGEST_LINE => {
-                    bail!("it is longer than {LONGEST_LINE} characters")
+                    return Err(Error::other(format!(
+                        "it is longer than {LONGEST_LINE} characters"
+                    )));
                 }
                 unit => units.push(unit),
             }
@@ -98,14 +112,12 @@ fn decode(units: &[u16], encoding: Encoding) -> String {
 mod tests {
     use super::Lines;
 
-    fn turns(bytes: &[u8]) -> Vec<(usize, String)> {
-        let mut lines = Lines::new(bytes);
-        std::iter::from_fn(|| lines.next_turn().unwrap().map(|turn| (lines.number(), turn)))
-            .collect()
+    fn lines(bytes: &[u8]) -> Vec<(usize, String)> {
+        Lines::new(bytes).map(Result::unwrap).map(|line| (line.number, line.text)).collect()
     }
 
     #[test]
-    fn every_way_of_saving_gives_the_same_turns() {
+    fn every_way_of_saving_gives_the_same_lines() {
         let utf16 = |split: fn(u16) -> [u8; 2]| {
             Vec::from_iter("\u{feff}café\r\n\r\nit’s\r\n".encode_utf16().flat_map(split))
         };
@@ -117,13 +129,13 @@ mod tests {
             &utf16(u16::to_le_bytes),
             &utf16(u16::to_be_bytes),
         ] {
-            assert_eq!(turns(saved), [(1, "café".into()), (3, "it’s".into())]);
+            assert_eq!(lines(saved), [(1, "café".into()), (3, "it’s".into())]);
         }
     }
 
     #[test]
     fn binary_input_is_refused() {
-        let error = Lines::new(&b"\n\x7fELF\0"[..]).next_turn().unwrap_err();
-        assert!(format!("{error:#}").starts_with("standard input, line 2: it holds a zero byte"));
+        let error = Lines::new(&b"\n\x7fELF\0"[..]).next().unwrap().unwrap_err();
+        assert!(error.to_string().starts_with("line 2: it holds a zero byte"));
     }
 }

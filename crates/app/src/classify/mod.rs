@@ -1,0 +1,160 @@
+//! `convoy classify`.
+
+mod rows;
+
+use std::fs::File;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
+use comm::Rank;
+use vision::{Classifier, Images, Model, Network, Options, Outcome};
+
+use self::rows::Rows;
+use crate::backends::{self, Opened};
+use crate::cli::{ClassifyArgs, NetworkArgs};
+use crate::console::ClosedPipe;
+use crate::downloads;
+use crate::launch::{Incomplete, RankContext};
+use crate::output::Output;
+use crate::progress::{Meter, QUIET_SECONDS};
+
+pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
+    if !rank.is_root() {
+        let model = open(&args.network, rank)?;
+        return Ok(classifier(&model, args, 0, rank)?.follow()?);
+    }
+    let images = find(args)?;
+    let inputs = Vec::from_iter(args.paths.iter().chain(&args.labels).cloned());
+    let output =
+        args.features.as_ref().map(|path| Output::check(path, &inputs)?.must_be_seekable());
+    let output = output.transpose()?;
+    let mut model = open(&args.network, rank)?;
+    match &args.labels {
+        Some(path) => model.read_labels(path)?,
+        None if model.has_labels() => {}
+        None => rank.note("note: the model has no labels; --labels FILE names its classes"),
+    }
+    let classifier = classifier(&model, args, images.paths().len(), rank)?;
+    let job = Job { classifier, model: &model, images: &images, rank };
+    let failed = match &output {
+        Some(output) => output.write_during(|file| job.with_features(file, output))?,
+        None => job.run(None)?,
+    };
+    let total = images.paths().len();
+    ensure!(
+        failed == 0,
+        Incomplete(format!("{failed} of {total} image(s) could not be classified"))
+    );
+    Ok(())
+}
+
+pub fn open(args: &NetworkArgs, rank: &RankContext) -> Result<Model> {
+    Ok(Model::open(&downloads::hub(rank.flags.quiet), &args.model)?)
+}
+
+/// One on each of this rank's devices. Collective.
+pub fn networks(
+    model: &Model,
+    args: &NetworkArgs,
+    batch: usize,
+    rank: &RankContext,
+) -> Result<Vec<Network>> {
+    let network = |opened| match opened {
+        Opened::Cpu(backend) => Network::new(model, backend, batch),
+        Opened::Cuda(backend) => Network::new(model, *backend, batch),
+        Opened::Vulkan(backend) => Network::new(model, *backend, batch),
+    };
+    Ok(backends::open(&args.device, rank)?.into_iter().map(network).collect::<Result<_, _>>()?)
+}
+
+/// Only rank 0 knows the number of `images`. Collective.
+fn classifier<'a>(
+    model: &'a Model,
+    args: &ClassifyArgs,
+    images: usize,
+    rank: &RankContext<'a>,
+) -> Result<Classifier<'a>> {
+    let mut batch = vec![images.div_ceil(rank.comm.size()).min(args.network.batch.get())];
+    rank.comm.broadcast(Rank::ROOT, &mut batch)?;
+    let networks = networks(model, &args.network, batch[0], rank)?;
+    let mut options = Options::default();
+    (options.batch, options.top) = (args.network.batch, args.top);
+    options.features = args.features.is_some();
+    Ok(Classifier::new(rank.comm, model, networks, rank.another_pool()?, options)?)
+}
+
+/// Fails if there is nothing to classify, before a model is fetched for it.
+fn find(args: &ClassifyArgs) -> Result<Images> {
+    let images = Images::find(&args.paths);
+    let Some(first) = images.paths().first() else {
+        let folders = Vec::from_iter(args.paths.iter().map(|path| path.display().to_string()));
+        bail!("there are no images in {}", folders.join(", "));
+    };
+    if let Some(problem) = images.problem(0)
+        && (0..images.paths().len()).all(|index| images.problem(index).is_some())
+    {
+        bail!("{}: {problem}", first.display());
+    }
+    Ok(images)
+}
+
+type Store<'a> = &'a mut dyn FnMut(usize, &Outcome) -> Result<()>;
+
+struct Job<'a> {
+    classifier: Classifier<'a>,
+    model: &'a Model,
+    images: &'a Images,
+    rank: &'a RankContext<'a>,
+}
+
+impl Job<'_> {
+    fn with_features(self, file: &File, output: &Output) -> Result<usize> {
+        let width = self.model.features();
+        let writer = npy::Writer::new(file, &[self.images.paths().len(), width]);
+        let mut writer = writer.with_context(|| output.cannot_write())?;
+        // An image that failed keeps its row, so that rows and lines stay in step.
+        let missing = vec![f32::NAN; width];
+        self.run(Some(&mut |index, outcome| {
+            let row = outcome.as_ref().map_or(&missing, |prediction| &prediction.features);
+            writer.write_at(index * width, row).with_context(|| output.cannot_write())
+        }))
+    }
+
+    /// Returns how many images failed.
+    fn run(mut self, mut store: Option<Store>) -> Result<usize> {
+        let (paths, flags) = (self.images.paths(), self.rank.flags);
+        let (mut rows, mut meter) =
+            (Rows::new(self.model, paths, flags.json), Meter::new(flags.quiet));
+        let (start, total, mut failed) = (Instant::now(), paths.len(), 0);
+        let images_per_rank = self.classifier.lead(self.images, |index, outcome| {
+            failed += usize::from(outcome.is_err());
+            store.as_mut().map_or(Ok(()), |store| store(index, &outcome))?;
+            match meter.aside(|| rows.print(&paths[index], &outcome)) {
+                // The file is still wanted.
+                Err(error) if error.is::<ClosedPipe>() && store.is_some() => {}
+                printed => printed?,
+            }
+            let (done, seconds) = (index + 1, start.elapsed().as_secs_f64());
+            if seconds > QUIET_SECONDS {
+                meter.show(done as f64 / total as f64, seconds, || {
+                    format!("{done} of {total} images")
+                });
+            }
+            anyhow::Ok(())
+        })?;
+        drop(meter);
+
+        let seconds = start.elapsed().as_secs_f64();
+        let mut summary =
+            format!("{total} image(s) in {seconds:.2} s, {:.1} a second", total as f64 / seconds);
+        if images_per_rank.len() > 1 {
+            let counts = Vec::from_iter(images_per_rank.iter().map(usize::to_string));
+            summary += &format!("; {} on the ranks", counts.join(", "));
+        }
+        if self.images.passed_over() > 0 {
+            summary += &format!("; {} other file(s) passed over", self.images.passed_over());
+        }
+        self.rank.note(format_args!("[{summary}]"));
+        Ok(failed)
+    }
+}

@@ -1,0 +1,82 @@
+//! Prints each image's outcome: as rows of a table, or as a line of JSON.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde::Serialize;
+use vision::{Model, Outcome, Prediction};
+
+use crate::console::{self, printable};
+
+/// A longer path pushes its own row to the right, and no others.
+const WIDEST_PATH: usize = 60;
+
+#[derive(Serialize)]
+struct Line<'a> {
+    path: Cow<'a, str>,
+    #[serde(flatten)]
+    result: Verdict<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict<'a> {
+    Top(Vec<Class<'a>>),
+    Error(String),
+}
+
+#[derive(Serialize)]
+struct Class<'a> {
+    index: usize,
+    label: Cow<'a, str>,
+    probability: f32,
+}
+
+pub struct Rows<'a> {
+    model: &'a Model,
+    json: bool,
+    path_width: usize,
+    has_heading: bool,
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(model: &'a Model, paths: &[PathBuf], json: bool) -> Self {
+        let widths = paths.iter().map(|path| path.to_string_lossy().chars().count());
+        let path_width = widths.max().unwrap_or(0).clamp("image".len(), WIDEST_PATH);
+        Self { model, json, path_width, has_heading: false }
+    }
+
+    pub fn print(&mut self, path: &Path, outcome: &Outcome) -> Result<()> {
+        let result = match outcome {
+            Ok(Prediction { top, .. }) => Verdict::Top(Vec::from_iter(top.iter().map(|class| {
+                let (index, probability) = (class.index, class.probability);
+                Class { index, label: self.model.label(index), probability }
+            }))),
+            Err(error) => Verdict::Error(error.to_string()),
+        };
+        let line = Line { path: path.to_string_lossy(), result };
+        if self.json { console::print_json(&line) } else { console::print(self.table(&line)) }
+    }
+
+    fn table(&mut self, Line { path, result }: &Line) -> String {
+        let width = self.path_width;
+        let row = |path: &str, probability: &str, label: &str| {
+            format!("{:width$}  {probability:>11}  {}\n", printable(path), printable(label))
+        };
+        let mut text = String::new();
+        if !std::mem::replace(&mut self.has_heading, true) {
+            text += &row("image", "probability", "label");
+        }
+        match result {
+            Verdict::Error(error) => text += &row(path, "error", error),
+            Verdict::Top(top) => {
+                for (place, class) in top.iter().enumerate() {
+                    let percent = format!("{:.1}%", 100.0 * class.probability);
+                    text += &row(if place == 0 { path } else { "" }, &percent, &class.label);
+                }
+            }
+        }
+        text
+    }
+}

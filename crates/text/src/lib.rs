@@ -1,0 +1,14 @@
+//! Reads lines of text from a keyboard, a pipe or a file, however they were saved: as UTF-8, UTF-16
+//! or Windows-1252, with or without a byte-order mark, and with any line ends.
+//!
+//! ```
+//! let saved: &[u8] = b"caf\xe9\r\n\r\ntea";
+//! let lines = convoy_text::Lines::new(saved).collect::<Result<Vec<_>, _>>()?;
+//! assert_eq!((lines[0].number, &*lines[0].text), (1, "café"));
+//! assert_eq!((lines[1].number, &*lines[1].text), (3, "tea"));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod lines;
+
+pub use lines::{Line, Lines};

@@ -1,0 +1,130 @@
+//! Many images on many ranks.
+
+mod dispatcher;
+mod protocol;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::thread;
+
+use comm::{Comm, Rank};
+use sched::Pool;
+
+use self::dispatcher::Dispatcher;
+use self::protocol::{CHUNK, RESULTS};
+use self::worker::Worker;
+use crate::{Error, ImageError, Images, Model, Network, Prediction};
+
+/// What became of one image.
+pub type Outcome = Result<Prediction, ImageError>;
+
+/// All ranks must have the same.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// The most images that a network runs at once. By default 8.
+    pub batch: NonZeroUsize,
+    /// How many classes are reported for each image. By default 5.
+    pub top: NonZeroUsize,
+    /// Whether the pooled features are reported. By default not.
+    pub features: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let [batch, top] = [8, 5].map(|count| NonZeroUsize::new(count).expect("it is not zero"));
+        Self { batch, top, features: false }
+    }
+}
+
+/// One rank's part in a job. Rank 0 calls [`Classifier::lead`], and all others
+/// [`Classifier::follow`]. Each reads its images itself, by their paths.
+#[derive(Debug)]
+pub struct Classifier<'a> {
+    comm: &'a Comm,
+    model: &'a Model,
+    networks: Vec<Network>,
+    decoders: Pool,
+    options: Options,
+    /// How many chunks each rank holds at once.
+    capacities: Vec<usize>,
+}
+
+impl<'a> Classifier<'a> {
+    /// `networks` are the `model` on each of this rank's devices. `decoders` load the next images
+    /// while those compute. Collective.
+    ///
+    /// # Panics
+    ///
+    /// If there is no network.
+    pub fn new(
+        comm: &'a Comm,
+        model: &'a Model,
+        networks: Vec<Network>,
+        decoders: Pool,
+        options: Options,
+    ) -> Result<Self, Error> {
+        assert!(!networks.is_empty(), "a rank needs a network");
+        let Options { batch, top, features } = options;
+        let fingerprint = if comm.size() > 1 { model.fingerprint() } else { 0 };
+        // Each network has a chunk to compute, and the next on its way.
+        let capacity = 2 * networks.len() as u64;
+        let own = [capacity, fingerprint, batch.get() as u64, top.get() as u64, features.into()];
+        let all = comm.all_gather(&own)?;
+        let all = Vec::from_iter(all.iter());
+        if let Some(rank) = all.iter().position(|other| other[1..] != all[0][1..]) {
+            return Err(Error::RanksDiffer(Rank(rank)));
+        }
+        let capacities = all.iter().map(|other| other[0] as usize).collect();
+        Ok(Self { comm, model, networks, decoders, options, capacities })
+    }
+
+    /// Hands out `images`, takes its own share, and calls `report` with each index and outcome, in
+    /// order. Returns how many images each rank had.
+    ///
+    /// If `report` fails, the other ranks are told to stop before its error is returned.
+    pub fn lead<E: From<Error>>(
+        &mut self,
+        images: &Images,
+        report: impl FnMut(usize, Outcome) -> Result<(), E>,
+    ) -> Result<Vec<usize>, E> {
+        self.check_paths(protocol::pack_paths(0, &images.roots))?;
+        let Self { comm, model, networks, decoders, options, capacities } = self;
+        thread::scope(|scope| {
+            let worker = Worker::start(scope, model, networks, decoders, *options)?;
+            Dispatcher::new(comm, worker, images, options.batch.get(), capacities).run(report)
+        })
+    }
+
+    /// Classifies what rank 0 sends, until it has no more.
+    pub fn follow(&mut self) -> Result<(), Error> {
+        self.check_paths(Vec::new())?;
+        let Self { comm, model, networks, decoders, options, .. } = self;
+        thread::scope(|scope| {
+            let mut worker = Worker::start(scope, model, networks, decoders, *options)?;
+            loop {
+                while worker.is_idle() || comm.try_probe(Rank::ROOT, CHUNK)?.is_some() {
+                    match protocol::unpack_paths(&comm.receive(Rank::ROOT, CHUNK)?.1) {
+                        (_, paths) if paths.is_empty() => return Ok(()),
+                        (first, paths) => worker.give(first, paths),
+                    }
+                }
+                if let Some((first, outcomes)) = worker.next()? {
+                    comm.send(Rank::ROOT, RESULTS, &protocol::pack_outcomes(first, &outcomes))?;
+                }
+            }
+        })
+    }
+
+    /// A host that lacks the folder would otherwise fail its share of the images, one by one.
+    fn check_paths(&self, mut packed: Vec<u8>) -> Result<(), Error> {
+        self.comm.broadcast(Rank::ROOT, &mut packed)?;
+        if !self.comm.host_ranks().contains(&Rank::ROOT) {
+            for path in protocol::unpack_paths(&packed).1 {
+                Path::metadata(&path).map_err(|error| Error::NotShared { path, error })?;
+            }
+        }
+        Ok(self.comm.barrier()?)
+    }
+}

@@ -1,0 +1,33 @@
+//! Classifies images with ResNets, on any [`conv::Backend`] and any number of ranks.
+//!
+//! A [`Model`] is read from safetensors, in the naming of transformers or of timm. A [`Network`]
+//! runs it on one device. [`Images`] lists the files under some paths. [`Classifier::lead`] hands
+//! them out in chunks, and passes on each one's [`Outcome`] in the order of the list.
+//!
+//! ```no_run
+//! use convoy_vision::{Model, Network, top_classes};
+//!
+//! let model = Model::open(&hub::Hub::from_env(), "microsoft/resnet-50")?;
+//! let cpu = conv::Cpu::new(sched::Pool::new(2.try_into()?)?, cpu_kernels::Isa::from_env()?);
+//! let mut network = Network::new(&model, cpu, 1)?;
+//!
+//! let mut pixels = vec![0.0; model.input().values()];
+//! model.load_image("cat.jpg".as_ref(), &mut pixels)?;
+//! let best = top_classes(&network.run(&pixels)?.logits, 1)[0];
+//! println!("{}: {}", model.label(best.index), best.probability);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod images;
+mod job;
+mod model;
+mod network;
+mod prediction;
+
+pub use error::{Error, ImageError};
+pub use images::{Images, MOST_PIXELS};
+pub use job::{Classifier, Options, Outcome};
+pub use model::Model;
+pub use network::{Network, Outputs};
+pub use prediction::{Class, Prediction, top_classes};
