@@ -7,6 +7,7 @@ mod crate_graph;
 mod generated;
 mod kernels;
 mod lint;
+mod photos;
 mod process;
 mod python;
 mod setup;
@@ -22,12 +23,13 @@ use crate::process::{Run, cargo, mpirun};
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  demo         set up, build, and on two ranks answer a prompt and train word vectors
+  demo         set up, build, and on two ranks answer a prompt, classify photos and train word vectors
   test         set up, and run every test; further arguments go to `cargo test`
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
-  bench [JOB]  run Convoy and its peers in turn; JOB is llm, w2v, conv, vulkan, cuda, comm or sched
+  bench [JOB]  run Convoy and its peers in turn;
+               JOB is llm, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -73,6 +75,7 @@ fn demo() -> Result<()> {
     on_two_ranks("generate --model HuggingFaceTB/SmolLM2-135M-Instruct")
         .args(["--prompt", "Why is the sky blue?"])
         .run()?;
+    on_two_ranks("classify --model microsoft/resnet-50 --top 3").arg(photos::samples()?).run()?;
     if !corpus::can_be_made() {
         eprintln!(
             "word vectors are NOT shown: their text comes from Debian's packages, by apt-get"

@@ -8,19 +8,23 @@ use anyhow::Result;
 use crate::process::{Run, in_root};
 use crate::{root, setup, target};
 
-/// The environment's interpreter, with `requirements.txt` installed.
-pub fn python() -> Result<Command> {
+/// The environment's interpreter, which has at least pip.
+pub fn bare_python() -> Result<Command> {
     let folder = target()?.join("python");
-    let (interpreter, installed) = (folder.join("bin/python"), folder.join("installed.txt"));
-    let requirements = root().join("xtask/peers/requirements.txt");
-    if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
+    if !folder.join("bin/pip").exists() {
         setup::ensure(setup::PYTHON)?;
         Command::new("python3").args(["-m", "venv"]).arg(&folder).run()?;
-        Command::new(&interpreter)
-            .args(["-m", "pip", "install", "--quiet", "-r"])
-            .arg(&requirements)
-            .run()?;
+    }
+    Ok(in_root(folder.join("bin/python")))
+}
+
+/// The same, with `requirements.txt` installed.
+pub fn python() -> Result<Command> {
+    let installed = target()?.join("python/installed.txt");
+    let requirements = root().join("xtask/peers/requirements.txt");
+    if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
+        bare_python()?.args(["-m", "pip", "install", "--quiet", "-r"]).arg(&requirements).run()?;
         fs::copy(requirements, installed)?;
     }
-    Ok(in_root(interpreter))
+    bare_python()
 }

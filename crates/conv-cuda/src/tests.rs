@@ -1,7 +1,5 @@
 //! The backend on a real GPU if there is one, and else on the stand-in driver.
 
-use std::process::Command;
-
 use conv::conformance::{self, Case, arbitrary_case};
 use conv::{Backend, Geometry, Shape};
 use proptest::prelude::*;
@@ -20,16 +18,9 @@ fn on_stand_in(runs: &[&[(&str, &str)]], test: impl FnOnce(usize)) {
         return test(number.parse().unwrap());
     }
     for (number, settings) in runs.iter().enumerate() {
-        let mut command = Command::new(std::env::current_exe().unwrap());
-        command
-            .args(["--exact", std::thread::current().name().unwrap()])
-            .env("RUN", number.to_string());
-        let output = stand_in_cuda::give_to(&mut command, 1)
-            .envs(settings.iter().copied())
-            .output()
-            .unwrap();
-        let text = String::from_utf8_lossy(&output.stdout);
-        assert!(text.contains("1 passed"), "with {settings:?}, {}: {text}", output.status);
+        stand_in_cuda::rerun_this_test(
+            settings.iter().copied().chain([("RUN", &*number.to_string())]),
+        );
     }
 }
 

@@ -16,6 +16,15 @@ pub fn give_to(command: &mut Command, gpus: usize) -> &mut Command {
     command.env(IS_IN_USE, gpus.to_string()).env_remove("CUDA_VISIBLE_DEVICES")
 }
 
+/// Runs the calling test again, with the stand-in and these settings, and asserts that it passes.
+pub fn rerun_this_test<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().unwrap()]);
+    let output = give_to(&mut command, 1).envs(settings).output().unwrap();
+    let text = String::from_utf8_lossy(&output.stdout);
+    assert!(text.contains("1 passed"), "{command:?}, {}: {text}", output.status);
+}
+
 /// The folder that has it, beside the test program. Tests in any process share one build.
 fn built() -> PathBuf {
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("stand_in_cuda");

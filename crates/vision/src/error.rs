@@ -29,7 +29,7 @@ pub enum Error {
         /// The layer's name in the model's file.
         layer: String,
         /// What does not fit.
-        error: conv::Error,
+        error: Box<conv::Error>,
     },
     /// Two ranks were given different models or options.
     #[error("{0} and rank 0 have different models or options")]

@@ -1,5 +1,6 @@
 //! Convoy beside its peers. They take turns, so that a noisy machine slows both alike.
 
+mod classify;
 mod comm;
 mod conv;
 mod cuda;
@@ -27,6 +28,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("llm", llm::run),
     ("w2v", w2v::run),
     ("conv", conv::run),
+    ("classify", classify::run),
     ("vulkan", vulkan::run),
     ("cuda", cuda::run),
 ];

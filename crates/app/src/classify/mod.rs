@@ -24,9 +24,9 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
         return Ok(classifier(&model, args, 0, rank)?.follow()?);
     }
     let images = find(args)?;
-    let inputs = Vec::from_iter(args.paths.iter().chain(&args.labels).cloned());
+    let inputs = || images.paths().iter().chain(&args.labels);
     let output =
-        args.features.as_ref().map(|path| Output::check(path, &inputs)?.must_be_seekable());
+        args.features.as_ref().map(|path| Output::check(path, inputs())?.must_be_seekable());
     let output = output.transpose()?;
     let mut model = open(&args.network, rank)?;
     match &args.labels {

@@ -42,7 +42,7 @@ pub struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     pub fn new(model: &'a Model, paths: &[PathBuf], json: bool) -> Self {
-        let widths = paths.iter().map(|path| path.to_string_lossy().chars().count());
+        let widths = paths.iter().map(|path| printable(&path.to_string_lossy()).chars().count());
         let path_width = widths.max().unwrap_or(0).clamp("image".len(), WIDEST_PATH);
         Self { model, json, path_width, has_heading: false }
     }

@@ -37,8 +37,8 @@ pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
         return memory::peaks(rank.comm).map(drop);
     }
     let start = Instant::now();
-    let inputs = Vec::from_iter([&args.input, &args.filter].into_iter().chain(&args.bias).cloned());
-    let output = Output::check(&args.output, &inputs)?.must_be_seekable()?;
+    let inputs = [&args.input, &args.filter].into_iter().chain(&args.bias);
+    let output = Output::check(&args.output, inputs)?.must_be_seekable()?;
     let (images, weights) = files::open(args, rank)?;
     let layer = weights.layer()?;
     let shape = *layer.shape();

@@ -18,7 +18,10 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn check(path: &'a Path, inputs: &[PathBuf]) -> Result<Self> {
+    pub fn check<'i>(
+        path: &'a Path,
+        inputs: impl IntoIterator<Item = &'i PathBuf>,
+    ) -> Result<Self> {
         let output = Self { given: path, real: path.canonicalize().unwrap_or(path.to_owned()) };
         output.try_out(inputs).with_context(|| output.cannot_write())?;
         Ok(output)
@@ -56,14 +59,17 @@ impl<'a> Output<'a> {
         Ok(self)
     }
 
-    fn try_out(&self, inputs: &[PathBuf]) -> Result<()> {
+    fn try_out<'i>(&self, inputs: impl IntoIterator<Item = &'i PathBuf>) -> Result<()> {
         let ends_as_folder = self.given.to_string_lossy().ends_with(std::path::is_separator);
         ensure!(!self.real.is_dir() && !ends_as_folder, "this is a folder: name a file in it");
         if self.is_stream() {
             return Ok(());
         }
         let is_this = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == self.real);
-        ensure!(!inputs.iter().any(is_this), "it is one of the input files");
+        ensure!(
+            !self.real.exists() || !inputs.into_iter().any(is_this),
+            "it is one of the input files"
+        );
         match File::options().append(true).open(&self.real) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(Draft::beside(&self.real).map(drop)?),

@@ -56,7 +56,7 @@ fn with_tiny_limits(backend: &mut VulkanBackend, part_lens: &[usize]) {
 /// time, CI sets `CONVOY_TEST_THINLY`: the tiles then take turns on the cases.
 #[test]
 fn every_tile_conforms() {
-    let turns = if std::env::var_os("CONVOY_TEST_THINLY").is_some() { GPU_TILES.len() } else { 1 };
+    let turns = if test_support::is_thin() { GPU_TILES.len() } else { 1 };
     std::thread::scope(|scope| {
         for (turn, tile) in GPU_TILES.into_iter().chain(SOFTWARE_TILES).enumerate() {
             let test = move |backend: &mut VulkanBackend| {

@@ -6,6 +6,7 @@
 use cpu_kernels::Isa;
 use cpu_kernels::convolution::{LANES, strip_vectors};
 
+const FIRST_CACHE: f64 = 32e3;
 /// A core's share of the last cache is about this many bytes, on the whole.
 const LAST_CACHE: f64 = 8e6;
 /// Cycles for each line that comes from the last cache, and from memory.
@@ -59,6 +60,11 @@ impl Machine {
         // A step takes at least as long as one multiply-add's latency.
         let step = self.arithmetic((rows * vectors) as f64).max(4.0 * tiles);
         step * depth as f64 + 30.0 * tiles
+    }
+
+    /// How much longer a product takes if its factors, of so many `floats`, leave the first cache.
+    pub fn past_first_cache(&self, floats: usize) -> f64 {
+        1.0 + 0.2 * (4.0 * floats as f64 / FIRST_CACHE - 0.5).clamp(0.0, 1.0)
     }
 
     /// Copying one plane's `runs` of `len` values, which lie `step` apart.

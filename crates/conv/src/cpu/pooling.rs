@@ -7,38 +7,56 @@ use crate::Axis;
 /// How many of an input row's values are held at once.
 const STRETCH: usize = 512;
 
-/// A NaN in either is kept.
+/// A NaN in either is kept. An `if` would become a branch around the store, and not vectorise.
 fn larger(a: f32, b: f32) -> f32 {
-    if a.is_nan() | (a > b) { a } else { b }
-}
-
-fn window(axis: Axis, output: usize) -> std::ops::Range<usize> {
-    axis.pixels_read(&(output..output + 1))
+    std::hint::select_unpredictable(a.is_nan() | (a > b), a, b)
 }
 
 pub(super) fn max(pool: &mut Pool, [down, across]: [Axis; 2], input: &[f32], output: &mut [f32]) {
-    pool.for_each_chunk(output, across.output, |index, row| {
-        let (plane, rows) = (index / down.output, window(down, index % down.output));
-        row.fill(f32::NEG_INFINITY);
-        // The maxima down the columns vectorise, and neighbouring windows share them.
+    pool.for_each_chunk(output, down.output * across.output, |plane, output| {
+        let input = &input[plane * down.input * across.input..];
+        let mut columns = [0.0; STRETCH];
+        output.fill(f32::NEG_INFINITY);
         for left in (0..across.input).step_by(STRETCH) {
-            let right = across.input.min(left + STRETCH);
-            let columns = &mut [f32::NEG_INFINITY; STRETCH][..right - left];
-            for y in rows.clone() {
-                let pixels = &input[(plane * down.input + y) * across.input + left..];
-                columns.iter_mut().zip(pixels).for_each(|(a, &b)| *a = larger(*a, b));
-            }
-            let first = (left + across.padding).saturating_sub(across.taps) / across.stride;
-            for (x, largest) in row.iter_mut().enumerate().skip(first) {
-                let window = window(across, x);
-                if window.start >= right {
-                    break;
+            let columns = &mut columns[..STRETCH.min(across.input - left)];
+            for (y, row) in output.chunks_mut(across.output).enumerate() {
+                // Neighbouring windows share the maxima down the columns.
+                columns.fill(f32::NEG_INFINITY);
+                for y in down.pixels_read(&(y..y + 1)) {
+                    raise(columns, &input[y * across.input + left..], 1);
                 }
-                let shared = window.start.max(left) - left..window.end.clamp(left, right) - left;
-                *largest = columns[shared].iter().copied().fold(*largest, larger);
+                // With a constant, the usual strides vectorise and need no division.
+                match across.stride {
+                    1 => raise_by_taps(row, columns, left, Axis { stride: 1, ..across }),
+                    2 => raise_by_taps(row, columns, left, Axis { stride: 2, ..across }),
+                    _ => raise_by_taps(row, columns, left, across),
+                }
             }
         }
     });
+}
+
+/// Raises each of a `row` of outputs by what its window has of `columns`, which start at `left`.
+#[inline(always)]
+fn raise_by_taps(row: &mut [f32], columns: &[f32], left: usize, axis: Axis) {
+    let start = left + axis.padding;
+    let first_tap = start.saturating_sub((row.len() - 1) * axis.stride);
+    for tap in first_tap..axis.taps.min(start + columns.len()) {
+        let first = start.saturating_sub(tap).div_ceil(axis.stride);
+        if let Some(columns) = columns.get(first * axis.stride + tap - start..) {
+            raise(&mut row[first..], columns, axis.stride);
+        }
+    }
+}
+
+/// By every `step`th of `values`, for as long as both last.
+#[inline(always)]
+fn raise(largest: &mut [f32], values: &[f32], step: usize) {
+    let (steps, rest) = (values.chunks_exact(step), values.chunks_exact(step).remainder());
+    if let (Some(last), Some(&value)) = (largest.get_mut(steps.len()), rest.first()) {
+        *last = larger(*last, value);
+    }
+    largest.iter_mut().zip(steps).for_each(|(a, values)| *a = larger(*a, values[0]));
 }
 
 pub(super) fn average(pool: &mut Pool, plane_len: usize, input: &[f32], output: &mut [f32]) {

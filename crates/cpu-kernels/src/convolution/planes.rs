@@ -110,11 +110,14 @@ impl WeighPlanes<'_, '_> {
         let (depth, pitch) = (self.offsets.len(), self.pixels.div_ceil(LANES));
         let tiles = tile_rows(if ROWS == ANY { self.filters } else { ROWS });
         let ends_in_runs = terms.end == depth && !self.runs.is_empty();
+        let share = terms.len().div_ceil(pitch);
         while done + VECTORS <= pitch && VECTORS * LANES <= self.pixels {
             // The last strip overlaps the one before.
             let at = (done * LANES).min(self.pixels - VECTORS * LANES);
             for rows in tiles.clone() {
                 fetcher.step(simd);
+                let ahead = done * share..terms.len().min((done + VECTORS) * share);
+                self.fetch_next_weights(simd, &rows, terms.end, ahead);
                 let factors = WeightsAndPlanes {
                     weights: self.weights.as_ptr().wrapping_add(rows.start * depth),
                     offsets: self.offsets.as_ptr(),
@@ -137,6 +140,26 @@ impl WeighPlanes<'_, '_> {
             done += VECTORS;
         }
         done
+    }
+
+    /// A network's weights come from memory. So each strip fetches some `terms` of the piece that
+    /// begins at `next`, or of the first piece of the filters that follow these.
+    #[inline(always)]
+    fn fetch_next_weights<S: Simd>(
+        &self,
+        simd: S,
+        rows: &Range<usize>,
+        next: usize,
+        terms: Range<usize>,
+    ) {
+        let depth = self.offsets.len();
+        let piece =
+            rows.start * depth + if next < depth { next * rows.len() } else { self.weights.len() };
+        let mut at = terms.start * rows.len();
+        while at < terms.end * rows.len() {
+            simd.prefetch_to_l2(self.weights.as_ptr().wrapping_add(piece + at).cast());
+            at += LANES;
+        }
     }
 }
 

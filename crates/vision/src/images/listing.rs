@@ -33,8 +33,7 @@ impl Images {
             images.roots.extend(metadata.is_ok().then(|| path.to_owned()));
             match metadata {
                 Ok(metadata) if metadata.is_dir() => images.add_folder(path),
-                Ok(_) => images.paths.push(path.to_owned()),
-                Err(error) => images.add_problem(path, &error),
+                other => images.add(path.to_owned(), other.err().map(ImageError::new)),
             }
         }
         images
@@ -56,26 +55,31 @@ impl Images {
     }
 
     fn add_folder(&mut self, folder: &Path) {
-        for entry in WalkDir::new(folder).follow_links(true).sort_by_file_name() {
+        let mut found = Vec::new();
+        for entry in WalkDir::new(folder).follow_links(true) {
             match entry {
                 Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) if is_image(&entry) => self.paths.push(entry.into_path()),
+                Ok(entry) if is_image(&entry) => found.push((entry.into_path(), None)),
                 Ok(_) => self.passed_over += 1,
                 Err(error) => match (error.path().unwrap_or(folder), error.io_error()) {
                     // A circle, whose images are listed already.
                     (_, None) => {}
                     (path, _) if !path.exists() && !has_image_extension(path) => {
-                        self.passed_over += 1
+                        self.passed_over += 1;
                     }
-                    (path, Some(error)) => self.add_problem(path, error),
+                    (path, Some(error)) => {
+                        found.push((path.to_owned(), Some(ImageError::new(error))));
+                    }
                 },
             }
         }
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found.into_iter().for_each(|(path, problem)| self.add(path, problem));
     }
 
-    fn add_problem(&mut self, path: &Path, error: &std::io::Error) {
-        self.problems.insert(self.paths.len(), ImageError::new(error));
-        self.paths.push(path.to_owned());
+    fn add(&mut self, path: PathBuf, problem: Option<ImageError>) {
+        self.problems.extend(problem.map(|problem| (self.paths.len(), problem)));
+        self.paths.push(path);
     }
 }
 

@@ -1,5 +1,7 @@
 //! Resizes, crops and normalises, as Pillow does for transformers and timm.
 
+use std::error::Error;
+
 use conv::TensorShape;
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::U8x3;
@@ -9,6 +11,8 @@ use image::RgbImage;
 use crate::ImageError;
 
 const LONGEST_SIDE: u32 = 2048;
+/// The pixels that Lanczos reads on each side.
+const WIDEST_FILTER: f64 = 3.0;
 
 /// Each pair is a height and a width.
 #[derive(Clone, Debug)]
@@ -86,13 +90,7 @@ impl Preprocessing {
     }
 
     pub fn apply(&self, image: &RgbImage, planes: &mut [f32]) -> Result<(), ImageError> {
-        // Only the part that is kept is resized, so a long thin image costs no memory.
-        let [(top, height), (left, width)] = self.window([image.height(), image.width()]);
-        let options = ResizeOptions::new().resize_alg(self.filter.0).crop(left, top, width, height);
-        let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image);
-        let mut resized = TypedImage::<U8x3>::new(self.size[1], self.size[0]);
-        (Resizer::new().resize_typed(&source.map_err(ImageError::new)?, &mut resized, &options))
-            .map_err(ImageError::new)?;
+        let resized = self.resize(image).map_err(ImageError::new)?;
         for (channel, plane) in planes.chunks_mut(resized.pixels().len()).enumerate() {
             let (mean, deviation) = (self.mean[channel], self.deviation[channel]);
             for (value, pixel) in plane.iter_mut().zip(resized.pixels()) {
@@ -100,6 +98,34 @@ impl Preprocessing {
             }
         }
         Ok(())
+    }
+
+    /// Only the part that is kept is resized, so a long thin image costs no memory.
+    fn resize(&self, image: &RgbImage) -> Result<TypedImage<'static, U8x3>, Box<dyn Error>> {
+        let [(top, height), (left, width)] = self.window([image.height(), image.width()]);
+        let reach = WIDEST_FILTER * (height / f64::from(self.size[0])).max(1.0) + 1.0;
+        let first_row = (top - reach).max(0.0).floor();
+        let rows = (top + height + reach).ceil().min(image.height().into()) - first_row;
+        let source = TypedImageRef::<U8x3>::from_buffer(image.width(), image.height(), image)?;
+        let (mut resizer, options) =
+            (Resizer::new(), ResizeOptions::new().resize_alg(self.filter.0));
+
+        // Pillow goes across first, and rounds in between. A model can tell the other order.
+        let mut narrowed = TypedImage::new(self.size[1], rows as u32);
+        resizer.resize_typed(
+            &source,
+            &mut narrowed,
+            &options.crop(left, first_row, width, rows),
+        )?;
+        let mut resized = TypedImage::new(self.size[1], self.size[0]);
+        let options = options.crop(
+            0.0,
+            top - first_row,
+            self.size[1].into(),
+            height.min(rows - (top - first_row)),
+        );
+        resizer.resize_typed(&narrowed, &mut resized, &options)?;
+        Ok(resized)
     }
 
     /// For each axis, the start and the length of what is kept, in the image's own pixels.

@@ -210,7 +210,7 @@ impl Reader<'_> {
 
     fn misfit(&self, layer: &str) -> impl FnOnce(conv::Error) -> Error + use<> {
         let (model, layer) = (self.model.to_owned(), layer.to_owned());
-        |error| Error::Misfit { model, layer, error }
+        |error| Error::Misfit { model, layer, error: error.into() }
     }
 }
 

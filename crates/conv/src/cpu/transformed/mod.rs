@@ -222,7 +222,9 @@ impl Design for Transformed {
             + gathers * (images * (machine.transposes(parts.patch as f64) + sorting) + forward)
             + machine.traffic(parts.inputs as f64, scratch);
 
-        let arithmetic = points as f64 * machine.product(tiles, depth, self.vectors());
+        let arithmetic = points as f64
+            * machine.product(tiles, depth, self.vectors())
+            * machine.past_first_cache(depth * (tiles + self.panel * LANES));
         let weights = points as f64 * depth as f64 * vectors;
         let traffic = machine.traffic(weights, self.weights() + scratch)
             + machine.traffic(parts.inputs as f64 * self.filters().in_group() as f64, scratch);

@@ -1,0 +1,122 @@
+//! `convoy classify`, as a plain process and under a real `mpirun`.
+
+mod common;
+mod in_folder;
+
+use std::fs;
+use std::process::Stdio;
+
+use common::{assert_fails, json_lines, stderr};
+use conv::reference::relative_error;
+use in_folder::{PLAIN, command_in, listing, run_in};
+use serde_json::Value;
+use tempfile::TempDir;
+use test_support::made_up_resnet::{self, CLASSES, FEATURES, save_picture};
+
+const COUNT: usize = 30;
+const CLASSIFY: &str = "classify --backend cpu --model model";
+
+fn folder() -> TempDir {
+    let folder = TempDir::new().unwrap();
+    made_up_resnet::save_as_transformers(&folder.path().join("model"), &made_up_resnet::tensors());
+    for index in 0..COUNT {
+        save_picture(&folder.path().join(format!("photos/{index:02}.png")), index as u64);
+    }
+    folder
+}
+
+#[test]
+fn any_number_of_ranks_goes_past_a_damaged_image() {
+    let folder = folder();
+    fs::write(folder.path().join("photos/07.png"), b"\x89PNG").unwrap();
+    let mut first = None;
+    for ranks in [PLAIN, 3] {
+        let output = run_in(
+            folder.path(),
+            ranks,
+            &format!("{CLASSIFY} photos --json --top 99 --features f.npy"),
+        );
+        assert_eq!(output.status.code(), Some(1));
+        assert!(stderr(&output).contains("error: 1 of 30 image(s) could not be classified"));
+        let lines = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+        let lines = Vec::from_iter(lines.map(Result::unwrap));
+        assert_eq!(lines.len(), COUNT);
+        for (index, line) in lines.iter().enumerate() {
+            assert_eq!(line["path"], format!("photos/{index:02}.png"));
+            assert_eq!(
+                (line["error"].is_string(), line["top"].is_null()),
+                (index == 7, index == 7)
+            );
+        }
+        let top = lines[0]["top"].as_array().unwrap();
+        assert_eq!(top[0]["label"], format!("thing {}", top[0]["index"]));
+        let total: f64 = top.iter().map(|class| class["probability"].as_f64().unwrap()).sum();
+        assert!(top.len() == CLASSES && (total - 1.0).abs() < 1e-5);
+
+        let features = npy::Reader::open(&folder.path().join("f.npy")).unwrap();
+        assert_eq!(features.shape(), [COUNT, FEATURES]);
+        let mut features = features.read_all().unwrap();
+        assert!(features.drain(7 * FEATURES..8 * FEATURES).all(f32::is_nan));
+        assert!(
+            relative_error(
+                &features,
+                first.get_or_insert_with(|| Vec::from_iter(features.iter().map(|&x| x.into())))
+            ) < 1e-4
+        );
+    }
+}
+
+#[test]
+fn the_table_keeps_names_and_labels_as_text() {
+    let folder = folder();
+    save_picture(&folder.path().join("odd/a\nb.png"), 0);
+    fs::write(folder.path().join("labels.txt"), "\x1b[2Jé\n".repeat(CLASSES)).unwrap();
+    let output =
+        run_in(folder.path(), PLAIN, &format!("{CLASSIFY} odd --top 2 --labels labels.txt"));
+    let table = String::from_utf8(output.stdout).unwrap();
+    let rows = Vec::from_iter(table.lines());
+    assert_eq!((rows.len(), rows[0]), (3, "image         probability  label"), "{table}");
+    assert!(
+        rows[1].starts_with(r"odd/a\nb.png ") && rows[2].ends_with(r"%  \u{1b}[2Jé"),
+        "{table}"
+    );
+    assert_eq!(rows[1].find('%'), rows[2].find('%'));
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_spares_the_features() {
+    let folder = folder();
+    for flags in ["--ranks 2", "--features f.npy"] {
+        let mut command =
+            command_in(folder.path(), PLAIN, &format!("{CLASSIFY} photos --quiet {flags}"));
+        let output = command.stdout(Stdio::from(std::io::pipe().unwrap().1)).output().unwrap();
+        assert_eq!((output.status.code(), &*stderr(&output)), (Some(0), ""));
+    }
+    assert_eq!(listing(folder.path()), ["f.npy", "model", "photos"]);
+}
+
+#[test]
+fn wrong_arguments_fail_before_the_work() {
+    let folder = folder();
+    for (ranks, arguments, code, expected) in [
+        (2, "absent", 1, "absent: No such file"),
+        (PLAIN, "model", 1, "there are no images in model"),
+        (PLAIN, "photos --features absent/f.npy", 1, "cannot write absent/f.npy"),
+        (PLAIN, "photos --features photos/03.png", 1, "it is one of the input files"),
+        (PLAIN, "photos --labels photos/00.png", 1, "photos/00.png: line 3: it holds a zero byte"),
+        (PLAIN, "photos --top 0", 2, "--top"),
+    ] {
+        assert_fails(
+            &run_in(folder.path(), ranks, &format!("{CLASSIFY} {arguments}")),
+            code,
+            expected,
+        );
+    }
+}
+
+#[test]
+fn the_benchmark_gives_a_rate() {
+    let output = run_in(folder().path(), 2, &format!("bench {CLASSIFY} --seconds 0.01 --json"));
+    let lines = json_lines(&output);
+    assert!(lines.len() == 1 && lines[0]["images_per_s"].as_f64().unwrap() > 0.0);
+}

@@ -1,0 +1,63 @@
+//! `convoy bench classify` beside ONNX Runtime, and JPEG files on two ranks beside one.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::{THREADS, measured, take_turns};
+use crate::process::mpirun;
+use crate::python::python;
+use crate::{build, photos};
+
+const MODEL: &str = "microsoft/resnet-50";
+const FILES: usize = 300;
+
+pub fn run() -> Result<()> {
+    let convoy = build()?;
+    beside_onnx_runtime(&convoy)?;
+    from_files(&convoy)
+}
+
+fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
+    let mut table = String::new();
+    for batch in ["8", "1"] {
+        let mut ours = Command::new(convoy);
+        ours.args(["bench", "classify", "--json", "--backend", "cpu", "--model", MODEL]);
+        ours.args(["--threads", THREADS, "--batch", batch]);
+        let mut theirs = python()?;
+        theirs.args(["xtask/peers/onnxruntime_resnet.py", MODEL, THREADS, batch]);
+        let [ours, theirs] = take_turns(5, [ours, theirs])?;
+        let (rate, peer) = (ours.median("/images_per_s")?, theirs.median("/images_per_s")?);
+        table += &format!("batch {batch}{rate:>10.1}{peer:>14.1}{:>7.2}×\n", rate / peer);
+    }
+    println!("{MODEL}, {THREADS} threads, images a second");
+    print!("{:>17}{:>14}\n{table}", "Convoy", "ONNX Runtime");
+    Ok(())
+}
+
+fn from_files(convoy: &Path) -> Result<()> {
+    let folder = photos::jpegs(FILES)?;
+    let job = |ranks, threads| {
+        let mut command = mpirun(ranks);
+        command.args(["--bind-to", "none"]).arg(convoy).arg("classify").arg(&folder);
+        measured(command.args([
+            "--quiet",
+            "--backend",
+            "cpu",
+            "--model",
+            MODEL,
+            "--threads",
+            threads,
+        ]))
+    };
+    let reports = take_turns(3, [job(1, "1")?, job(2, "1")?, job(1, THREADS)?])?;
+    println!("{FILES} JPEG files of 1024×768, whole processes");
+    for (name, report) in ["1 rank of 1 thread", "2 ranks of 1", "1 rank of 2"].iter().zip(&reports)
+    {
+        let (seconds, megabytes) = (report.median("/seconds")?, report.median("/megabytes")?);
+        let ratio = reports[0].median("/seconds")? / seconds;
+        println!("{name:<20}{seconds:>6.1} s{ratio:>6.2}×{megabytes:>6.0} MB for each rank");
+    }
+    Ok(())
+}
