@@ -1,4 +1,4 @@
-"""make_gguf.py NAME OUTPUT: writes a SmolLM2 model of the hub as Q8_0, for llama.cpp.
+"""make_gguf.py NAME OUTPUT: writes a SmolLM2 model of the hub as F16, for llama.cpp.
 
 llama.cpp's own converter needs PyTorch, which is gigabytes to install.
 """
@@ -37,13 +37,13 @@ def pair_up(rows: Floats, head_dim: int) -> Floats:
 
 
 def main(name: str, output: str) -> None:
-    wanted = ["config.json", "model.safetensors", "tokenizer.json"]
+    wanted = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
     folder = Path(snapshot_download(name, allow_patterns=wanted))
     config = json.loads((folder / "config.json").read_bytes())
     head_dim = config["hidden_size"] // config["num_attention_heads"]
 
     writer = gguf.GGUFWriter(output, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -54,24 +54,25 @@ def main(name: str, output: str) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(head_dim)
 
-    bpe = json.loads((folder / "tokenizer.json").read_bytes())["model"]
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    bpe, special = tokenizer["model"], {token["id"] for token in tokenizer["added_tokens"]}
+    settings = json.loads((folder / "tokenizer_config.json").read_bytes())
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
+    kinds = [gguf.TokenType.NORMAL, gguf.TokenType.CONTROL]
+    writer.add_token_types([kinds[token in special] for token in range(len(bpe["vocab"]))])
+    writer.add_chat_template(settings["chat_template"])
     writer.add_token_merges(bpe["merges"])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    q8_0 = gguf.GGMLQuantizationType.Q8_0
     for key, values in read_tensors(folder / "model.safetensors"):
         new_key = names.get_name(key, try_suffixes=[".weight"]) or key
         if key.endswith(("q_proj.weight", "k_proj.weight")):
             values = pair_up(values, head_dim)
-        if values.ndim == 1:
-            writer.add_tensor(new_key, values)
-        else:
-            writer.add_tensor(new_key, gguf.quantize(values, q8_0), raw_dtype=q8_0)
+        writer.add_tensor(new_key, values if values.ndim == 1 else values.astype(np.float16))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

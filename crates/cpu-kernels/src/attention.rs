@@ -40,9 +40,16 @@ impl HeadCache {
         assert!(head_dim > 0, "a head needs a dimension");
         let dim_blocks = head_dim.div_ceil(BLOCK_COLUMNS);
         let position_blocks = positions.div_ceil(PANEL_ROWS);
-        let bytes = position_blocks.saturating_mul(dim_blocks).saturating_mul(size_of::<Block>());
+        let bytes = Self::bytes(head_dim, positions) / 2;
         let (keys, values) = (Region::map(bytes, Pages::Small)?, Region::map(bytes, Pages::Small)?);
         Ok(Self { head_dim, dim_blocks, position_blocks, keys, values })
+    }
+
+    /// The memory that such a cache takes once it is full.
+    pub fn bytes(head_dim: usize, positions: usize) -> usize {
+        let blocks =
+            positions.div_ceil(PANEL_ROWS).saturating_mul(head_dim.div_ceil(BLOCK_COLUMNS));
+        blocks.saturating_mul(2 * size_of::<Block>())
     }
 
     /// Stores a position's key and value, in place of any earlier ones. Numbers beyond the range of
@@ -58,7 +65,7 @@ impl HeadCache {
 
         let keys: &mut [Block] = cast_slice_mut(self.keys.bytes_mut());
         for_each_block(key, |dims, key| {
-            keys[block * self.dim_blocks + dims].set_row(within, &finite(key));
+            keys[block * self.dim_blocks + dims].set_row(within, &[finite(key)]);
         });
         let values: &mut [Block] = cast_slice_mut(self.values.bytes_mut());
         for_each_block(value, |dims, value| {
@@ -120,7 +127,7 @@ impl Kernel for Attend<'_> {
         // Block by block with the rows side by side, which makes them the second product's inputs.
         let scores = &mut rest[..blocks * count];
 
-        pack_inputs(rows, cache.head_dim, queries);
+        pack_inputs::<Block>(rows, cache.head_dim, queries);
         let keys = cast_slice::<_, Block>(cache.keys.bytes()).chunks(cache.dim_blocks);
         for (panel, sums) in keys.zip(scores.chunks_mut(count)) {
             simd.enter(PanelProduct { panel, inputs: queries, sums });

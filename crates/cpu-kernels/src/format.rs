@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Isa;
-use crate::blocks::{self, BLOCK_COLUMNS, InputBlock, WeightBlock};
+use crate::blocks::{self, BLOCK_COLUMNS, PANEL_ROWS, WeightBlock};
 use crate::simd::{Kernel, Simd};
 
 /// How [`Weights`](crate::Weights) are stored.
@@ -18,6 +18,20 @@ pub enum WeightFormat {
     Bf16,
     /// 8.5 bits for each weight, as in GGUF. Inputs are rounded to 8 bits too.
     Q8_0,
+    /// 4.5 bits. Here and below, inputs are rounded as for Q8_0.
+    Q4_0,
+    /// 5 bits: 4 for the code, and each block has a least value.
+    Q4_1,
+    /// 5.5 bits.
+    Q5_0,
+    /// 6 bits: 5 for the code, and each block has a least value.
+    Q5_1,
+    /// 4.5 bits in a file and 4.625 in memory, in blocks of 256.
+    Q4K,
+    /// 5.5 bits in a file and 5.625 in memory, in blocks of 256.
+    Q5K,
+    /// 6.5625 bits, in blocks of 256.
+    Q6K,
 }
 
 /// Evaluates `$body` with `$block` standing for the format's [`WeightBlock`].
@@ -27,7 +41,14 @@ macro_rules! with_block_type {
             F32: crate::blocks::FloatBlock<crate::blocks::F32Column>,
             F16: crate::blocks::FloatBlock<crate::blocks::F16Column>,
             Bf16: crate::blocks::FloatBlock<crate::blocks::Bf16Column>,
-            Q8_0: crate::blocks::Q8Block)
+            Q8_0: crate::blocks::Q8Block,
+            Q4_0: crate::blocks::SmallBlock<0, 1>,
+            Q4_1: crate::blocks::SmallBlock<0, 2>,
+            Q5_0: crate::blocks::SmallBlock<1, 1>,
+            Q5_1: crate::blocks::SmallBlock<1, 2>,
+            Q4K: crate::blocks::KBlock<0, 2>,
+            Q5K: crate::blocks::KBlock<1, 2>,
+            Q6K: crate::blocks::KBlock<2, 1>)
     };
     ($format:expr, $block:ident => $body:expr; $($variant:ident: $type:ty),*) => {
         match $format {
@@ -41,10 +62,48 @@ macro_rules! with_block_type {
 pub(crate) use with_block_type;
 
 impl WeightFormat {
+    /// Every format.
+    pub const ALL: &[Self] = &[
+        Self::F32,
+        Self::F16,
+        Self::Bf16,
+        Self::Q8_0,
+        Self::Q4_0,
+        Self::Q4_1,
+        Self::Q5_0,
+        Self::Q5_1,
+        Self::Q4K,
+        Self::Q5K,
+        Self::Q6K,
+    ];
+
+    /// The memory that [`Weights`](crate::Weights) of this size take.
+    pub fn matrix_bytes(self, rows: usize, columns: usize) -> usize {
+        rows.div_ceil(PANEL_ROWS).saturating_mul(self.panel_bytes(columns))
+    }
+
+    /// Unpacks whole blocks, as a GGUF file stores them.
+    ///
+    /// # Panics
+    ///
+    /// If `stored` does not hold as many numbers as `values`.
+    pub fn decode(self, stored: &[u8], values: &mut [f32]) {
+        self.assert_holds(stored, values.len());
+        with_block_type!(self, B => B::decode(stored, values));
+    }
+
+    pub(crate) fn assert_holds(self, stored: &[u8], columns: usize) {
+        let (bytes, slabs) = with_block_type!(self, B => (B::STORED_BYTES, B::SLABS));
+        let is_float = matches!(self, Self::F32 | Self::F16 | Self::Bf16);
+        assert!(is_float || stored.len().is_multiple_of(bytes), "the bytes end within a block");
+        assert_eq!(stored.len() * slabs * BLOCK_COLUMNS, columns * bytes);
+    }
+
     /// The number of words that an input row of `columns` values packs into.
     pub fn packed_input_len(self, columns: usize) -> usize {
-        let block_bytes = with_block_type!(self, B => size_of::<<B as WeightBlock>::Input>());
-        columns.div_ceil(BLOCK_COLUMNS) * block_bytes / size_of::<u32>()
+        with_block_type!(self, B => {
+            blocks::slabs::<B>(columns) * size_of::<<B as WeightBlock>::Input>() / size_of::<u32>()
+        })
     }
 
     /// Packs `inputs`, rows of `columns` values, for weights of this format. The work may be cut
@@ -57,13 +116,14 @@ impl WeightFormat {
         assert!(inputs.len().is_multiple_of(columns), "the inputs end within a row");
         assert_eq!(packed.len(), inputs.len() / columns * self.packed_input_len(columns));
         with_block_type!(self, B => {
-            let packed = bytemuck::cast_slice_mut::<_, <B as WeightBlock>::Input>(packed);
-            isa.run(Pack { inputs, columns, packed });
+            isa.run(Pack::<B> { inputs, columns, packed: bytemuck::cast_slice_mut(packed) });
         });
     }
 
     pub(crate) fn panel_bytes(self, columns: usize) -> usize {
-        columns.div_ceil(BLOCK_COLUMNS).saturating_mul(with_block_type!(self, B => size_of::<B>()))
+        with_block_type!(self, B => {
+            (blocks::slabs::<B>(columns) / B::SLABS).saturating_mul(size_of::<B>())
+        })
     }
 }
 
@@ -74,19 +134,26 @@ impl fmt::Display for WeightFormat {
             Self::F16 => "F16",
             Self::Bf16 => "BF16",
             Self::Q8_0 => "Q8_0",
+            Self::Q4_0 => "Q4_0",
+            Self::Q4_1 => "Q4_1",
+            Self::Q5_0 => "Q5_0",
+            Self::Q5_1 => "Q5_1",
+            Self::Q4K => "Q4_K",
+            Self::Q5K => "Q5_K",
+            Self::Q6K => "Q6_K",
         })
     }
 }
 
-struct Pack<'a, I> {
+struct Pack<'a, B: WeightBlock> {
     inputs: &'a [f32],
     columns: usize,
-    packed: &'a mut [I],
+    packed: &'a mut [B::Input],
 }
 
-impl<I: InputBlock> Kernel for Pack<'_, I> {
+impl<B: WeightBlock> Kernel for Pack<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
-        blocks::pack_inputs(self.inputs, self.columns, self.packed);
+        blocks::pack_inputs::<B>(self.inputs, self.columns, self.packed);
     }
 }

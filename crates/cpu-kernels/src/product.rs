@@ -15,33 +15,49 @@ impl<B: WeightBlock> Kernel for PanelProduct<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { panel, mut inputs, sums } = self;
-        assert_eq!(inputs.len(), sums.len() * panel.len(), "the inputs do not fit the weights");
-        let most_rows = B::tile_rows(S::REGISTERS);
-        let passes = sums.len() / most_rows * if spans_panel::<S>(most_rows) { 1 } else { 2 };
+        let slabs = panel.len() * B::SLABS;
+        assert_eq!(inputs.len(), sums.len() * slabs, "the inputs do not fit the weights");
+        let rows = most_rows::<S, B>();
+        let passes = sums.len() / rows * if spans_panel::<S>(rows) { 1 } else { 2 };
         let mut next_panel = NextPanel::new(panel, passes);
 
         for sums in sums.chunks_mut(GROUP_ROWS) {
             let group;
-            (group, inputs) = inputs.split_at(sums.len() * panel.len());
+            (group, inputs) = inputs.split_at(sums.len() * slabs);
             let mut first_row = 0;
             while first_row < sums.len() {
                 let tile = Tile { panel, group, first_row, sums: &mut *sums };
-                first_row += match most_rows.min(tile.sums.len() - first_row) {
-                    12.. => tile.of_rows::<S, 12>(simd, &mut next_panel),
-                    6.. => tile.of_rows::<S, 6>(simd, &mut next_panel),
-                    4.. => tile.of_rows::<S, 4>(simd, &mut next_panel),
-                    3 => tile.of_rows::<S, 3>(simd, &mut next_panel),
-                    2 => tile.of_rows::<S, 2>(simd, &mut next_panel),
-                    _ => tile.of_rows::<S, 1>(simd, &mut next_panel),
+                // The constants keep the sizes that never run from being compiled.
+                let (left, ahead) = (tile.sums.len() - first_row, &mut next_panel);
+                first_row += if const { most_rows::<S, B>() >= 12 } && left >= 12 {
+                    tile.of_rows::<S, 12>(simd, ahead)
+                } else if const { most_rows::<S, B>() >= 6 } && left >= 6 {
+                    tile.of_rows::<S, 6>(simd, ahead)
+                } else if const { most_rows::<S, B>() >= 4 } && left >= 4 {
+                    tile.of_rows::<S, 4>(simd, ahead)
+                } else if const { most_rows::<S, B>() >= 3 } && left == 3 {
+                    tile.of_rows::<S, 3>(simd, ahead)
+                } else if const { most_rows::<S, B>() >= 2 } && left >= 2 {
+                    tile.of_rows::<S, 2>(simd, ahead)
+                } else {
+                    tile.of_rows::<S, 1>(simd, ahead)
                 };
             }
         }
     }
 }
 
+const fn most_rows<S: Simd, B: WeightBlock>() -> usize {
+    match S::REGISTERS {
+        32.. => B::TILE_ROWS[1],
+        8.. => B::TILE_ROWS[0],
+        _ => 2,
+    }
+}
+
 /// Whether the registers hold a tile of both of a panel's vectors. If not, it takes two passes.
 #[inline(always)]
-fn spans_panel<S: Simd>(rows: usize) -> bool {
+const fn spans_panel<S: Simd>(rows: usize) -> bool {
     S::REGISTERS >= 32 || rows == 1
 }
 
@@ -60,7 +76,7 @@ impl<B: WeightBlock, const ROWS: usize> Kernel for SizedTile<'_, B, ROWS> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(mut tile, next_panel) = self;
-        if ROWS == B::tile_rows(S::REGISTERS) {
+        if const { ROWS == most_rows::<S, B>() } {
             // A copy stays in registers.
             let mut prefetch = *next_panel;
             tile.compute::<S, ROWS>(simd, &mut prefetch);
@@ -80,7 +96,7 @@ impl<B: WeightBlock> Tile<'_, B> {
 
     #[inline(always)]
     fn compute<S: Simd, const ROWS: usize>(&mut self, simd: S, prefetch: &mut impl Prefetch) {
-        if spans_panel::<S>(ROWS) {
+        if const { spans_panel::<S>(ROWS) } {
             self.pass::<S, 2, ROWS>(simd, 0, prefetch);
         } else {
             self.pass::<S, 1, ROWS>(simd, 0, prefetch);
@@ -98,10 +114,13 @@ impl<B: WeightBlock> Tile<'_, B> {
         let mut sums: Sums<S, VECTORS, ROWS> = [[simd.splat(0.0); VECTORS]; ROWS];
         let mut rest = self.group;
         for block in self.panel {
-            let inputs;
-            (inputs, rest) = rest.split_at(self.sums.len());
-            let inputs = inputs[self.first_row..].first_chunk().expect("the tile is in the group");
-            block.accumulate(simd, first_vector, inputs, &mut sums, prefetch);
+            for slab in 0..B::SLABS {
+                let inputs;
+                (inputs, rest) = rest.split_at(self.sums.len());
+                let inputs =
+                    inputs[self.first_row..].first_chunk().expect("the tile is in the group");
+                block.accumulate(simd, (slab, first_vector), inputs, &mut sums, prefetch);
+            }
         }
         let out: &mut [_; ROWS] = self.sums[self.first_row..].first_chunk_mut().expect("as above");
         for (out, sums) in out.iter_mut().zip(sums) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::arena::Region;
-use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, WeightBlock, for_each_block};
+use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, WeightBlock};
 use crate::format::with_block_type;
 use crate::product::PanelProduct;
 use crate::simd::{Kernel, Simd};
@@ -38,7 +38,7 @@ impl Weights {
     ) -> io::Result<Self> {
         assert!(columns > 0, "a matrix needs a column");
         let panel_bytes = format.panel_bytes(columns);
-        let memory = arena.allocate(rows.div_ceil(PANEL_ROWS).saturating_mul(panel_bytes))?;
+        let memory = arena.allocate(format.matrix_bytes(rows, columns))?;
         Ok(Self { format, rows, columns, panel_bytes, memory })
     }
 
@@ -76,8 +76,9 @@ impl Weights {
         assert_eq!(values.len(), self.columns);
         with_block_type!(self.format, B => {
             let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
-            for (block, values) in blocks.iter().zip(values.chunks_mut(BLOCK_COLUMNS)) {
-                values.copy_from_slice(&block.row(row % PANEL_ROWS)[..values.len()]);
+            for (slab, values) in values.chunks_mut(BLOCK_COLUMNS).enumerate() {
+                let unpacked = blocks[slab / B::SLABS].row(row % PANEL_ROWS, slab % B::SLABS);
+                values.copy_from_slice(&unpacked[..values.len()]);
             }
         });
     }
@@ -133,6 +134,35 @@ impl PanelMut<'_> {
             isa.run(Fill::<B> { blocks, values, columns: self.columns });
         });
     }
+
+    /// Stores the matrix's `row` from the bytes that a GGUF file has for it, without rounding.
+    ///
+    /// # Panics
+    ///
+    /// If the row is not among the panel's, or `stored` is not as long as one.
+    pub fn copy_stored(&mut self, isa: Isa, row: usize, stored: &[u8]) {
+        assert!(self.rows.contains(&row), "row {row} is not in the panel");
+        self.format.assert_holds(stored, self.columns);
+        with_block_type!(self.format, B => {
+            let blocks = cast_slice_mut(self.bytes);
+            isa.run(CopyStored::<B> { blocks, row: row - self.rows.start, stored });
+        });
+    }
+}
+
+struct CopyStored<'a, B> {
+    blocks: &'a mut [B],
+    row: usize,
+    stored: &'a [u8],
+}
+
+impl<B: WeightBlock> Kernel for CopyStored<'_, B> {
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        for (block, bytes) in self.blocks.iter_mut().zip(self.stored.chunks(B::STORED_BYTES)) {
+            block.set_stored(self.row, bytes);
+        }
+    }
 }
 
 struct Fill<'a, B> {
@@ -145,11 +175,19 @@ impl<B: WeightBlock> Kernel for Fill<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
         for (row, values) in self.values.chunks(self.columns).enumerate() {
-            for_each_block(
-                values,
-                #[inline(always)]
-                |block, values| self.blocks[block].set_row(row, values),
-            );
+            for (block, values) in
+                self.blocks.iter_mut().zip(values.chunks(B::SLABS * BLOCK_COLUMNS))
+            {
+                let padded = &mut [[0.0; BLOCK_COLUMNS]; 8][..B::SLABS];
+                let whole = match values.as_chunks().0 {
+                    whole if whole.len() == B::SLABS => whole,
+                    _ => {
+                        padded.as_flattened_mut()[..values.len()].copy_from_slice(values);
+                        padded
+                    }
+                };
+                block.set_row(row, whole);
+            }
         }
     }
 }

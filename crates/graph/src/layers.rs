@@ -58,6 +58,58 @@ impl Graph {
         })
     }
 
+    /// The rows of `input` that the one column of `picks` names. A run panics on one past its end.
+    pub fn pick_rows<T: crate::Element>(
+        &mut self,
+        input: Tensor<T>,
+        picks: Tensor<u32>,
+    ) -> Result<Tensor<T>, Error> {
+        expect_count("pick_rows", "columns of picks", picks.columns(), 1)?;
+        let operation = Operation::new(picks.rows(), input.columns()).reading(input).reading(picks);
+        Ok(self.compute(operation, move |inputs, mut tile, _| {
+            for (row, output) in tile.rows_mut() {
+                output
+                    .copy_from_slice(inputs.get(input).row(inputs.get(picks).row(row)[0] as usize));
+            }
+        }))
+    }
+
+    /// `silu(gates) * values`. Where both come from one input, [`Graph::gated_linear`] is faster.
+    pub fn swiglu(
+        &mut self,
+        gates: Tensor<f32>,
+        values: Tensor<f32>,
+    ) -> Result<Tensor<f32>, Error> {
+        const HALF: usize = PANEL_ROWS / 2;
+        expect_count("swiglu", "columns of values", values.columns(), gates.columns())?;
+        if values.rows() != gates.rows() {
+            let problem = "the values have other rows than the gates".to_owned();
+            return Err(Error::Shape { operation: "swiglu", problem });
+        }
+        let (isa, panels) = (self.isa(), gates.columns().div_ceil(HALF));
+        let operation =
+            Operation::new(gates.rows(), gates.columns()).reading(gates).reading(values);
+        Ok(self.compute(
+            operation.with_scratch(panels * PANEL_ROWS),
+            move |inputs, mut tile, scratch| {
+                let pairs = &mut scratch.as_chunks_mut::<PANEL_ROWS>().0[..panels];
+                for (row, output) in tile.rows_mut() {
+                    for (first, tensor) in [(0, gates), (HALF, values)] {
+                        for (pair, part) in
+                            pairs.iter_mut().zip(inputs.get(tensor).row(row).chunks(HALF))
+                        {
+                            pair[first..][..part.len()].copy_from_slice(part);
+                        }
+                    }
+                    cpu_kernels::swiglu(isa, pairs);
+                    for (part, pair) in output.chunks_mut(HALF).zip(&*pairs) {
+                        part.copy_from_slice(&pair[..part.len()]);
+                    }
+                }
+            },
+        ))
+    }
+
     /// `input · weightsᵀ`.
     pub fn linear(
         &mut self,

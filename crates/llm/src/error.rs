@@ -41,6 +41,33 @@ pub enum Error {
         /// The number of layers.
         layers: usize,
     },
+    /// The weights and the cache of one sequence need more memory than the ranks have.
+    #[error(
+        "the model does not fit: its weights and a cache for {context} tokens take {}, \
+         and the ranks have {} for them; {}",
+        size(*needed), size(*available), advice(*ranks, *largest)
+    )]
+    #[non_exhaustive]
+    DoesNotFit {
+        /// In bytes.
+        needed: u64,
+        /// The context that this is for.
+        context: usize,
+        /// The bytes of all ranks together.
+        available: u64,
+        /// The most bytes that one has.
+        largest: u64,
+        /// How many ranks would do, if each had that to itself.
+        ranks: Option<usize>,
+    },
+    /// A text is too short to be scored.
+    #[error("the text has {tokens} token(s), and one window takes {context}")]
+    TextTooShort {
+        /// The text's length.
+        tokens: usize,
+        /// The window's.
+        context: usize,
+    },
     /// Two ranks were given different models or options.
     #[error("{rank} and rank 0 have different {what}")]
     RanksDiffer {
@@ -86,6 +113,22 @@ pub enum Error {
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),
+}
+
+fn size(bytes: u64) -> String {
+    match bytes as f64 {
+        bytes @ 1e9.. => format!("{:.1} GB", bytes / 1e9),
+        bytes => format!("{:.1} MB", bytes / 1e6),
+    }
+}
+
+fn advice(ranks: Option<usize>, memory: u64) -> String {
+    match ranks {
+        Some(ranks) => format!("{ranks} ranks would do, each with {} of its own", size(memory)),
+        None => {
+            "no number of such ranks would do: rank 0 needs room for the output and a layer".into()
+        }
+    }
 }
 
 impl From<pretrained::Error> for Error {

@@ -2,7 +2,8 @@
 //!
 //! Every rank opens the same [`Checkpoint`], agrees on a [`Plan`] and loads its own layers. Rank 0
 //! then drives the [`Model`] through a [`Session`], while the others serve it. On one instruction
-//! set the logits are the same, bit for bit, for any number of ranks and threads.
+//! set the logits are the same, bit for bit, for any number of ranks and threads, and whatever
+//! shares a batch.
 //!
 //! ```no_run
 //! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan};
@@ -28,6 +29,7 @@ mod checkpoint;
 mod error;
 mod generator;
 mod llama;
+mod perplexity;
 mod pipeline;
 mod sampler;
 mod text;
@@ -35,5 +37,6 @@ mod text;
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use generator::{Completion, FinishReason, GenerateOptions, Generator};
-pub use pipeline::{LoadOptions, Model, Plan, Session};
+pub use perplexity::Perplexity;
+pub use pipeline::{LoadOptions, Model, Plan, Sequence, Session};
 pub use text::{Message, Tokenizer};

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::hash::{Hash, Hasher};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +17,6 @@ use crate::{Error, recognise_impostor};
 
 /// The format's own limit.
 const MOST_HEADER_BYTES: u64 = 100_000_000;
-const SAMPLE_BYTES: usize = 256;
 
 const _: () = assert!(cfg!(target_endian = "little"), "tensors are read as they are stored");
 
@@ -146,18 +144,13 @@ impl Tensor {
         if finite { Ok(()) } else { Err(self.error("holds a NaN or an infinity")) }
     }
 
-    /// Tells tensors apart by their start, middle and end, without reading all.
-    pub fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
-        let len = self.info.data_offsets.1 - self.info.data_offsets.0;
-        let sample = &mut [0; SAMPLE_BYTES][..len.min(SAMPLE_BYTES)];
-        let last = len - sample.len();
-        self.element().hash(hasher);
-        [0, last / 2, last]
-            .into_iter()
-            .try_for_each(|offset| self.read_bytes(offset, sample).map(|()| hasher.write(sample)))
+    /// How many bytes it takes in its file.
+    pub fn byte_len(&self) -> usize {
+        self.info.data_offsets.1 - self.info.data_offsets.0
     }
 
-    fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
+    /// Fills `bytes` with some of those, as they are stored.
+    pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result<(), Error> {
         let position = self.file.data_start + (self.info.data_offsets.0 + offset) as u64;
         let outcome = self.file.file.read_exact_at(bytes, position);
         outcome.map_err(|error| self.error(format!("cannot be read: {error}")))

@@ -1,4 +1,4 @@
-//! Reads lines of text from a keyboard, a pipe or a file, however they were saved: as UTF-8, UTF-16
+//! Reads text from a keyboard, a pipe or a file, however it was saved: as UTF-8, UTF-16
 //! or Windows-1252, with or without a byte-order mark, and with any line ends.
 //!
 //! ```
@@ -10,5 +10,7 @@
 //! ```
 
 mod lines;
+mod whole;
 
 pub use lines::{Line, Lines};
+pub use whole::read_all;

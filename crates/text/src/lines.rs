@@ -2,6 +2,8 @@
 
 use std::io::{BufRead, Error, Read, Result};
 
+use crate::whole::{decode_bytes, not_text};
+
 /// Far more than a prompt or a label needs. It stops an endless stream from filling the memory.
 const LONGEST_LINE: usize = 1 << 24;
 
@@ -24,8 +26,9 @@ pub struct Line {
 
 /// The lines that are not blank. They end in LF, CRLF or CR.
 ///
-/// It never reads past a line's end, so it suits a keyboard. An error names its line: besides the
-/// input's own, a zero byte and a line of more than 2²⁴ characters are errors.
+/// It never reads past a line's end, so it suits a keyboard. An error names its line. One with a
+/// zero byte is [`InvalidData`](std::io::ErrorKind::InvalidData), and the next can still be read. A
+/// line of more than 2²⁴ characters is an error too.
 #[derive(Debug)]
 pub struct Lines<R> {
     input: R,
@@ -56,6 +59,11 @@ impl<R: BufRead> Lines<R> {
         Self { input, encoding: None, after_return: false, number: 0 }
     }
 
+    /// The number of the last line that was read.
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
     fn next_line(&mut self) -> Result<Option<String>> {
         let encoding = match self.encoding {
             Some(encoding) => encoding,
@@ -70,13 +78,12 @@ impl<R: BufRead> Lines<R> {
         let mut units = Vec::new();
         loop {
             let Some(unit) = self.next_unit(encoding)? else {
-                return Ok((!units.is_empty()).then(|| decode(&units, encoding)));
+                return (!units.is_empty()).then(|| decode(&units, encoding)).transpose();
             };
             let after_return = std::mem::replace(&mut self.after_return, unit == 0x0d);
             match unit {
                 0x0a if after_return => {}
-                0x0a | 0x0d => return Ok(Some(decode(&units, encoding))),
-                0 => return Err(Error::other("it holds a zero byte, so it is not text")),
+                0x0a | 0x0d => return decode(&units, encoding).map(Some),
                 _ if units.len() == LONGEST_LINE => {
                     return Err(Error::other(format!(
                         "it is longer than {LONGEST_LINE} characters"
@@ -97,15 +104,18 @@ impl<R: BufRead> Lines<R> {
     }
 }
 
-fn decode(units: &[u16], encoding: Encoding) -> String {
+fn decode(units: &[u16], encoding: Encoding) -> Result<String> {
     let text = match encoding {
         Encoding::Utf16(_) => String::from_utf16_lossy(units),
-        Encoding::Bytes => String::from_utf8(units.iter().map(|&unit| unit as u8).collect())
-            .unwrap_or_else(|invalid| {
-                encoding_rs::WINDOWS_1252.decode(invalid.as_bytes()).0.into_owned()
-            }),
+        Encoding::Bytes => {
+            decode_bytes(&Vec::from_iter(units.iter().map(|&unit| unit as u8))).into_owned()
+        }
     };
-    text.trim_start_matches('\u{feff}').to_owned()
+    if text.contains('\0') {
+        Err(not_text())
+    } else {
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
 }
 
 #[cfg(test)]

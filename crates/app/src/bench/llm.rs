@@ -1,7 +1,7 @@
 //! A model's speed on made-up tokens, without sampling, as llama-bench measures it.
 
-use anyhow::Result;
-use llm::Session;
+use anyhow::{Result, ensure};
+use llm::{Sequence, Session};
 use serde::Serialize;
 
 use super::{median_of, seconds};
@@ -18,20 +18,32 @@ struct Report {
 }
 
 pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
-    let checkpoint = open(&args.model, rank)?;
-    let plan = plan(&checkpoint, &args.model, rank)?;
-    let (longest, context) = (args.prompt_tokens.max(args.new_tokens) as usize, plan.context());
+    let checkpoint = open(&args.model.source, rank)?;
+    let [prompt_len, depth, new] =
+        [args.prompt_tokens, args.depth, args.new_tokens].map(|count| count as usize);
+    let (longest, mut model) = (prompt_len.max(depth + new), args.model.clone());
+    model.ctx = model.ctx.or(longest.clamp(1, checkpoint.max_context()).try_into().ok());
+    let plan = plan(&checkpoint, &model, args.sequences, rank)?;
+    let (context, vocabulary, fitting) = (plan.context(), plan.vocabulary(), plan.sequences());
     if longest > context {
         return Err(name_the_flag(llm::Error::PromptTooLong { tokens: longest, context }));
     }
-    let tokens = Vec::from_iter((0..longest).map(|at| (at * 7919 % plan.vocabulary()) as u32));
+    ensure!(fitting == args.sequences, "--sequences: the memory has room for {fitting}");
+    let made_up = |first: usize, len| {
+        Vec::from_iter((0..len).map(|at| ((first + at * 7919) % vocabulary) as u32))
+    };
 
-    let mut report = Report::default();
-    load(plan, &mut rank.pool()?, rank, |session| {
-        let (prompt, new) =
-            (&tokens[..args.prompt_tokens as usize], &tokens[..args.new_tokens as usize]);
-        report.prompt_tokens_per_s = rate(session, prompt, prompt.len(), args.repeats.get())?;
-        report.generated_tokens_per_s = rate(session, new, 1, args.repeats.get())?;
+    let (mut report, repeats) = (Report::default(), args.repeats.get());
+    load(plan, rank, |session| {
+        if prompt_len > 0 {
+            report.prompt_tokens_per_s =
+                Some(prompt_rate(session, &made_up(0, prompt_len), repeats)?);
+        }
+        if new > 0 {
+            let scripts = Vec::from_iter((0..fitting).map(|first| made_up(first, depth + new)));
+            report.generated_tokens_per_s =
+                Some(generation_rate(session, &scripts, depth, repeats)?);
+        }
         Ok(())
     })?;
     report.peak_memory_bytes = memory::peaks(rank.comm)?;
@@ -42,20 +54,53 @@ pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
     }
 }
 
-/// Tokens a second, feeding them from an empty context and taking logits after each `step`.
-fn rate(session: &mut Session, tokens: &[u32], step: usize, repeats: usize) -> Result<Option<f64>> {
-    if tokens.is_empty() {
-        return Ok(None);
-    }
-    // Warms the caches and the buffers' pages.
-    session.logits(&tokens[..step])?;
+fn prompt_rate(session: &mut Session, tokens: &[u32], repeats: usize) -> Result<f64> {
     let mut run = || {
         session.clear();
-        (step..=tokens.len())
-            .step_by(step)
-            .try_for_each(|len| Ok(session.logits(&tokens[..len]).map(drop)?))
+        Ok(session.logits(tokens).map(drop)?)
     };
-    Ok(Some(tokens.len() as f64 / median_of(repeats, || seconds(&mut run))?))
+    // Warms the caches and the buffers' pages.
+    run()?;
+    Ok(tokens.len() as f64 / median_of(repeats, || seconds(&mut run))?)
+}
+
+/// Each script's first `depth` tokens are in the cache before the timing starts.
+fn generation_rate(
+    session: &mut Session,
+    scripts: &[Vec<u32>],
+    depth: usize,
+    repeats: usize,
+) -> Result<f64> {
+    let mut run = |end: usize| {
+        let scripted = scripts
+            .iter()
+            .map(|tokens| Ok(Scripted { tokens: &tokens[..end], depth, shown: depth + 1 }));
+        session.run_all(scripted, |_| anyhow::Ok(()))
+    };
+    run(depth + 1)?;
+    let end = scripts[0].len();
+    Ok((scripts.len() * (end - depth)) as f64 / median_of(repeats, || seconds(|| run(end)))?)
+}
+
+/// Gives its next token only once the last one's logits are there, as sampling would.
+struct Scripted<'a> {
+    tokens: &'a [u32],
+    depth: usize,
+    shown: usize,
+}
+
+impl Sequence for Scripted<'_> {
+    fn tokens(&self) -> &[u32] {
+        &self.tokens[..self.shown]
+    }
+
+    fn first_scored(&self) -> usize {
+        self.depth
+    }
+
+    fn take_logits(&mut self, _: &[f32]) {
+        self.shown = self.tokens.len().min(self.shown + 1);
+    }
 }
 
 fn print(report: &Report) -> Result<()> {

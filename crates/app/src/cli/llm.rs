@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use llm::GenerateOptions;
 
-use super::numbers::{fraction, not_negative, positive};
+use super::numbers::{bytes, fraction, not_negative, positive, whole};
+
+const MOST_SEQUENCES: u64 = 4096;
 
 #[derive(Args)]
 pub struct GenerateArgs {
@@ -14,7 +16,14 @@ pub struct GenerateArgs {
     pub model: ModelArgs,
     /// The text to answer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    pub prompt: String,
+    #[arg(required_unless_present = "prompts", conflicts_with = "prompts")]
+    pub prompt: Option<String>,
+    /// Answer many: JSON Lines with "prompt" or "messages", or a prompt on each line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub prompts: Option<PathBuf>,
+    /// How many of those run at once, if the memory allows [default: 16 for each rank, and at least 32]
+    #[arg(long, value_name = "N", conflicts_with = "prompt", value_parser = whole::<usize, MOST_SEQUENCES>)]
+    pub sequences: Option<usize>,
     /// Continue the prompt as it is, without the chat template
     #[arg(long)]
     pub raw: bool,
@@ -43,37 +52,64 @@ pub struct BenchLlmArgs {
     /// The length of the prompt; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 512)]
     pub prompt_tokens: u32,
-    /// Tokens to generate from an empty context; 0 skips it
+    /// Tokens to generate; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 128)]
     pub new_tokens: u32,
+    /// Generate after this many tokens of context
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub depth: u32,
+    /// Generate this many sequences at once
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = whole::<usize, MOST_SEQUENCES>)]
+    pub sequences: usize,
     /// Runs to take the median of
     #[arg(long, value_name = "N", default_value = "3")]
     pub repeats: NonZeroUsize,
 }
 
 #[derive(Args)]
-pub struct ModelArgs {
-    /// A folder with a safetensors model, or a Hugging Face name
+#[command(mut_arg("ctx", |ctx| ctx.help("The tokens in a window [default: 512]")))]
+pub struct PerplexityArgs {
+    /// The text to score
+    #[arg(value_name = "FILE")]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub model: ModelArgs,
+}
+
+#[derive(Args, Clone)]
+pub struct ModelSource {
+    /// A GGUF file, a folder with a model, or on Hugging Face owner/name or owner/name/file.gguf
     #[arg(long, value_name = "M")]
     pub model: PathBuf,
+}
+
+#[derive(Args, Clone)]
+pub struct ModelArgs {
+    #[command(flatten)]
+    pub source: ModelSource,
     /// Convert the weights while loading
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub quantize: Option<Quantization>,
     /// The most tokens in a sequence [default: the model's limit, up to 8192]
     #[arg(long, value_name = "N")]
     pub ctx: Option<NonZeroUsize>,
-    /// Each rank's share of the layers, such as 2,1,1 [default: even costs]
+    /// Each rank's share of the layers, such as 2,1,1 [default: by memory and speed]
     #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = positive::<f64>)]
     pub split: Option<Vec<f64>>,
     /// A prompt's tokens that pass through the ranks together [default: to suit the prompt]
     #[arg(long, value_name = "N")]
     pub micro_batch: Option<NonZeroUsize>,
+    /// Each rank's room for weights and cache, such as 12G [default: 90% of its host's free memory]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    pub memory: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Quantization {
     #[value(name = "q8_0")]
     Q8_0,
+    #[value(name = "q4_0")]
+    Q4_0,
 }
 
 #[derive(Args)]

@@ -12,7 +12,10 @@ use clap::{Args, Parser, Subcommand};
 
 pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs};
-pub use self::llm::{BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, Quantization, SamplingArgs};
+pub use self::llm::{
+    BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, ModelSource, PerplexityArgs, Quantization,
+    SamplingArgs,
+};
 use self::numbers::whole;
 pub use self::w2v::{EvalArgs, TrainArgs, W2v};
 
@@ -50,10 +53,14 @@ pub struct Common {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Answer a prompt with a language model
+    /// Answer one prompt or many with a language model
     Generate(GenerateArgs),
     /// Talk with a language model: each line of standard input is a turn
     Chat(ChatArgs),
+    /// Print the token ids of standard input, with no special token added or recognised
+    Tokenize(ModelSource),
+    /// Measure how well a language model predicts a text
+    Perplexity(PerplexityArgs),
     /// Train and score word vectors
     #[command(subcommand)]
     W2v(W2v),

@@ -23,6 +23,16 @@ pub fn fraction<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'static
     within(text, 0.0..=1.0).ok_or("expected 0 to 1")
 }
 
+/// In powers of 1000, as the sizes that are printed.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_uppercase();
+    let text = text.trim_end_matches('B');
+    let unit = ['K', 'M', 'G', 'T'].into_iter().zip(1..).find_map(|(letter, power)| {
+        Some(within::<f64>(text.strip_suffix(letter)?, 0.0..=1e9)? * 1000_f64.powi(power))
+    });
+    unit.map(|bytes| bytes as u64).ok_or("expected a size with its unit, such as 500M or 12G")
+}
+
 fn within<T: FromStr + Copy + Into<f64>>(text: &str, range: RangeInclusive<f64>) -> Option<T> {
     text.trim().parse().ok().filter(|&number: &T| range.contains(&number.into()))
 }

@@ -3,24 +3,30 @@
 use anyhow::{Result, anyhow};
 use comm::Rank;
 use cpu_kernels::WeightFormat;
+use indicatif::DecimalBytes;
 use llm::{Checkpoint, LoadOptions, Plan, Session};
-use sched::Pool;
 
-use crate::cli::{ModelArgs, Quantization};
+use crate::cli::{ModelArgs, ModelSource, Quantization};
 use crate::downloads;
 use crate::launch::RankContext;
 
-pub fn open(args: &ModelArgs, rank: &RankContext) -> Result<Checkpoint> {
+pub fn open(args: &ModelSource, rank: &RankContext) -> Result<Checkpoint> {
     Ok(Checkpoint::open(&downloads::hub(rank.flags.quiet), &args.model)?)
 }
 
 pub fn plan<'a>(
     checkpoint: &'a Checkpoint,
     args: &ModelArgs,
+    sequences: usize,
     rank: &RankContext<'a>,
 ) -> Result<Plan<'a>> {
     let mut options = LoadOptions::default();
-    options.quantize = args.quantize.map(|Quantization::Q8_0| WeightFormat::Q8_0);
+    options.quantize = args.quantize.map(|format| match format {
+        Quantization::Q8_0 => WeightFormat::Q8_0,
+        Quantization::Q4_0 => WeightFormat::Q4_0,
+    });
+    options.sequences = sequences.try_into().ok();
+    options.memory = args.memory;
     options.context = args.ctx;
     options.split = args.split.clone();
     options.micro_batch = args.micro_batch;
@@ -28,26 +34,35 @@ pub fn plan<'a>(
 }
 
 /// Shows the placement, loads, and runs `drive` on rank 0.
-pub fn load<'a>(
-    plan: Plan<'a>,
-    pool: &'a mut Pool,
+pub fn load(
+    plan: Plan,
     rank: &RankContext,
     drive: impl FnOnce(&mut Session) -> Result<()>,
 ) -> Result<()> {
-    let layers = plan.layers(rank.comm.rank());
+    let (mut pool, own) = (rank.pool()?, rank.comm.rank());
+    let plan = plan.suited_to_speeds(&mut pool)?;
+    let layers = plan.layers(own);
     let line = format!(
-        "{}: layers {} to {}{}, {} thread(s), {}",
-        rank.comm.rank(),
+        "{own}: layers {} to {}{}, {} thread(s), {}; {} of weights, and at most {} of cache",
         layers.start,
         layers.end - 1,
         if rank.is_root() { " and the output" } else { "" },
         pool.threads(),
         plan.isa(),
+        DecimalBytes(plan.weight_bytes(own)),
+        DecimalBytes(plan.cache_bytes(own)),
     );
     for line in rank.comm.gather(Rank::ROOT, line.as_bytes())?.iter() {
         rank.note(String::from_utf8_lossy(line));
     }
-    plan.load(pool)?.run(drive).map(drop)
+    if rank.is_root() {
+        rank.note(format_args!(
+            "the cache holds {} sequence(s) of up to {} tokens",
+            plan.sequences(),
+            plan.context()
+        ));
+    }
+    plan.load(&mut pool)?.run(drive).map(drop)
 }
 
 /// The library knows its options, but not their flags.
@@ -55,7 +70,9 @@ pub fn name_the_flag(error: llm::Error) -> anyhow::Error {
     match error {
         llm::Error::Option { name: "context", problem } => anyhow!("--ctx: {problem}"),
         llm::Error::Option { name, problem } => anyhow!("--{}: {problem}", name.replace('_', "-")),
-        llm::Error::PromptTooLong { .. } => anyhow!("{error} (--ctx)"),
+        llm::Error::PromptTooLong { .. } | llm::Error::TextTooShort { .. } => {
+            anyhow!("{error} (--ctx)")
+        }
         error => error.into(),
     }
 }

@@ -11,6 +11,7 @@ use crate::simd::{LANES, Simd};
 /// The weights that a panel's rows give to one input value.
 pub(crate) trait Column: Pod {
     fn set_row(columns: &mut [Self; BLOCK_COLUMNS], row: usize, values: &BlockRow);
+    fn decode(bytes: &[u8], values: &mut [f32]);
     fn get(&self, row: usize) -> f32;
     fn load<S: Simd>(&self, simd: S, vector: usize) -> S::F32;
 }
@@ -35,24 +36,34 @@ pub(crate) struct Bf16Column([u32; LANES]);
 impl<C: Column> WeightBlock for FloatBlock<C> {
     type Input = BlockRow;
 
-    fn tile_rows(registers: usize) -> usize {
-        if registers >= 32 { 12 } else { registers - 2 }
+    const STORED_BYTES: usize = size_of::<Self>() / PANEL_ROWS;
+    const TILE_ROWS: [usize; 2] = [6, 12];
+
+    #[inline(always)]
+    fn set_row(&mut self, row: usize, values: &[BlockRow]) {
+        C::set_row(&mut self.0, row, &values[0]);
     }
 
     #[inline(always)]
-    fn set_row(&mut self, row: usize, values: &BlockRow) {
-        C::set_row(&mut self.0, row, values);
+    fn set_stored(&mut self, row: usize, bytes: &[u8]) {
+        let mut values = [0.0; BLOCK_COLUMNS];
+        C::decode(bytes, &mut values[..bytes.len() * BLOCK_COLUMNS / Self::STORED_BYTES]);
+        C::set_row(&mut self.0, row, &values);
     }
 
-    fn row(&self, row: usize) -> BlockRow {
+    fn row(&self, row: usize, _: usize) -> BlockRow {
         self.0.each_ref().map(|column| column.get(row))
+    }
+
+    fn decode(bytes: &[u8], values: &mut [f32]) {
+        C::decode(bytes, values);
     }
 
     #[inline(always)]
     fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
         &self,
         simd: S,
-        first_vector: usize,
+        (_, first_vector): (usize, usize),
         inputs: &[BlockRow; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
@@ -93,6 +104,13 @@ impl Column for F32Column {
         }
     }
 
+    #[inline(always)]
+    fn decode(bytes: &[u8], values: &mut [f32]) {
+        for (value, &bytes) in values.iter_mut().zip(bytes.as_chunks().0) {
+            *value = f32::from_le_bytes(bytes);
+        }
+    }
+
     fn get(&self, row: usize) -> f32 {
         self.0[row]
     }
@@ -116,6 +134,18 @@ impl Column for F16Column {
     fn set_row(columns: &mut [Self; BLOCK_COLUMNS], row: usize, values: &BlockRow) {
         for (column, value) in columns.iter_mut().zip(Self::new(values).0) {
             column.0[row] = value;
+        }
+    }
+
+    #[inline(always)]
+    fn decode(bytes: &[u8], values: &mut [f32]) {
+        for (values, bytes) in values.chunks_mut(BLOCK_COLUMNS).zip(bytes.chunks(2 * BLOCK_COLUMNS))
+        {
+            let mut halves = [f16::ZERO; BLOCK_COLUMNS];
+            for (half, &bytes) in halves.iter_mut().zip(bytes.as_chunks().0) {
+                *half = f16::from_le_bytes(bytes);
+            }
+            halves[..values.len()].convert_to_f32_slice(values);
         }
     }
 
@@ -145,6 +175,13 @@ impl Column for Bf16Column {
         }
         for (column, value) in columns.iter_mut().zip(narrow) {
             bytemuck::cast_slice_mut(&mut column.0)[Self::half_index(row)] = value;
+        }
+    }
+
+    #[inline(always)]
+    fn decode(bytes: &[u8], values: &mut [f32]) {
+        for (value, &[low, high]) in values.iter_mut().zip(bytes.as_chunks().0) {
+            *value = f32::from_le_bytes([0, 0, low, high]);
         }
     }
 

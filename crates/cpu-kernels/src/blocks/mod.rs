@@ -1,17 +1,24 @@
 //! How weights and inputs lie in memory, and the innermost step of their product.
 //!
-//! A matrix of weights is cut into *panels* of 32 rows, and each panel into *blocks* of 32 columns,
-//! stored in that order: a product reads one straight run of memory. Inputs are packed in *groups*
-//! of up to 12 rows, block by block, with the group's rows side by side. Edges are padded with
-//! zeros. A new format is one more [`WeightBlock`]; it inherits the tiling.
+//! A matrix of weights is cut into *panels* of 32 rows, and each panel into *slabs* of 32 columns,
+//! stored in that order: a product reads one straight run of memory. A *block* is one slab, or
+//! eight that share their scales. Inputs are packed in *groups* of up to 12 rows, slab by slab, with
+//! the group's rows side by side. Edges are padded with zeros. A new format is one more
+//! [`WeightBlock`]; it inherits the tiling.
 
 mod float;
+mod k_quants;
+mod narrow;
 mod q8_0;
+mod small;
 
 use bytemuck::Pod;
+use half::f16;
 
 pub(crate) use self::float::{Bf16Column, F16Column, F32Column, FloatBlock};
+pub(crate) use self::k_quants::KBlock;
 pub(crate) use self::q8_0::Q8Block;
+pub(crate) use self::small::SmallBlock;
 use crate::prefetch::Prefetch;
 use crate::simd::{LANES, Simd};
 
@@ -21,7 +28,7 @@ pub const PANEL_ROWS: usize = 2 * LANES;
 pub const GROUP_ROWS: usize = 12;
 pub(crate) const BLOCK_COLUMNS: usize = 32;
 
-/// One row's share of a block.
+/// One row's share of a slab.
 pub(crate) type BlockRow = [f32; BLOCK_COLUMNS];
 
 /// `ROWS` inputs by `VECTORS` vectors of outputs, held in registers.
@@ -31,19 +38,38 @@ pub(crate) type Sums<S, const VECTORS: usize, const ROWS: usize> =
 pub(crate) trait WeightBlock: Pod {
     type Input: InputBlock;
 
-    /// The most input rows in a tile, for a processor with so many registers.
-    fn tile_rows(registers: usize) -> usize;
+    const SLABS: usize = 1;
+    /// The length of one row of a block in a GGUF file.
+    const STORED_BYTES: usize;
+    /// The most input rows in a tile, where the registers hold 8 vectors and where they hold 32.
+    const TILE_ROWS: [usize; 2];
 
-    fn set_row(&mut self, row: usize, values: &BlockRow);
+    /// Rounds `values`, which has a row for each slab.
+    fn set_row(&mut self, row: usize, values: &[BlockRow]);
 
-    fn row(&self, row: usize) -> BlockRow;
+    /// Rearranges a row from a GGUF file. Only a row of floats may be short.
+    fn set_stored(&mut self, row: usize, bytes: &[u8]);
 
-    /// Adds the block's products to `sums`, for the panel's vectors from `first_vector` on. What
-    /// is done to one sum must not depend on `VECTORS` or `ROWS`.
+    fn row(&self, row: usize, slab: usize) -> BlockRow;
+
+    /// The values of a row from a GGUF file.
+    fn decode(bytes: &[u8], values: &mut [f32]) {
+        let mut block = Self::zeroed();
+        let stored = bytes.chunks(Self::STORED_BYTES);
+        for (bytes, values) in stored.zip(values.chunks_mut(Self::SLABS * BLOCK_COLUMNS)) {
+            block.set_stored(0, bytes);
+            for (slab, values) in values.chunks_mut(BLOCK_COLUMNS).enumerate() {
+                values.copy_from_slice(&block.row(0, slab));
+            }
+        }
+    }
+
+    /// Adds one slab's products to `sums`, for the panel's vectors from `first_vector` on. What is
+    /// done to one sum must not depend on `VECTORS` or `ROWS`.
     fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
         &self,
         simd: S,
-        first_vector: usize,
+        slab_and_first_vector: (usize, usize),
         inputs: &[Self::Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
@@ -54,7 +80,12 @@ pub(crate) trait InputBlock: Pod {
     fn encode(values: &BlockRow) -> Self;
 }
 
-/// Passes each block of `row` to `visit`, with its index. The last is padded with zeros.
+#[inline(always)]
+fn half_at(bytes: &[u8], at: usize) -> f16 {
+    f16::from_le_bytes([bytes[at], bytes[at + 1]])
+}
+
+/// Passes each slab of `row` to `visit`, with its index. The last is padded with zeros.
 #[inline(always)]
 pub(crate) fn for_each_block(row: &[f32], mut visit: impl FnMut(usize, &BlockRow)) {
     let (whole, rest) = row.as_chunks();
@@ -68,19 +99,26 @@ pub(crate) fn for_each_block(row: &[f32], mut visit: impl FnMut(usize, &BlockRow
     }
 }
 
-/// Packs rows of `columns` values, group by group.
+/// Packs rows of `columns` values, group by group, for weights of type `B`.
 #[inline(always)]
-pub(crate) fn pack_inputs<I: InputBlock>(rows: &[f32], columns: usize, packed: &mut [I]) {
-    let blocks = columns.div_ceil(BLOCK_COLUMNS);
-    let groups = rows.chunks(GROUP_ROWS * columns).zip(packed.chunks_mut(GROUP_ROWS * blocks));
+pub(crate) fn pack_inputs<B: WeightBlock>(rows: &[f32], columns: usize, packed: &mut [B::Input]) {
+    let (used, slabs) = (columns.div_ceil(BLOCK_COLUMNS), slabs::<B>(columns));
+    let groups = rows.chunks(GROUP_ROWS * columns).zip(packed.chunks_mut(GROUP_ROWS * slabs));
     for (rows, packed) in groups {
         let group_rows = rows.len() / columns;
         for (row, values) in rows.chunks(columns).enumerate() {
             for_each_block(
                 values,
                 #[inline(always)]
-                |block, values| packed[block * group_rows + row] = I::encode(values),
+                |slab, values| packed[slab * group_rows + row] = InputBlock::encode(values),
             );
         }
+        bytemuck::fill_zeroes(&mut packed[used * group_rows..]);
     }
+}
+
+/// How many slabs the whole blocks have that hold so many `columns`.
+#[inline(always)]
+pub(crate) fn slabs<B: WeightBlock>(columns: usize) -> usize {
+    columns.div_ceil(B::SLABS * BLOCK_COLUMNS) * B::SLABS
 }

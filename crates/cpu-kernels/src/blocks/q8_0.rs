@@ -3,11 +3,11 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock};
+use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock, half_at};
 use crate::prefetch::Prefetch;
 use crate::simd::{ROUNDING, Simd};
 
-const QUADS: usize = BLOCK_COLUMNS / 4;
+pub(super) const QUADS: usize = BLOCK_COLUMNS / 4;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -36,25 +36,31 @@ pub(crate) struct Q8Input {
 impl WeightBlock for Q8Block {
     type Input = Q8Input;
 
-    fn tile_rows(registers: usize) -> usize {
-        if registers >= 32 { 6 } else { registers / 2 }
+    const STORED_BYTES: usize = 34;
+    const TILE_ROWS: [usize; 2] = [4, 6];
+
+    #[inline(always)]
+    fn set_row(&mut self, row: usize, values: &[BlockRow]) {
+        let values = &values[0];
+        let scale = largest_magnitude(values) / 127.0;
+        let inverse = reciprocal(scale);
+        let mut stored = [0; Self::STORED_BYTES];
+        stored[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+        for (byte, value) in stored[2..].iter_mut().zip(values) {
+            *byte = nearest_byte((value * inverse).round()).cast_unsigned();
+        }
+        self.set_stored(row, &stored);
     }
 
     #[inline(always)]
-    fn set_row(&mut self, row: usize, values: &BlockRow) {
-        let scale = largest_magnitude(values) / 127.0;
-        let inverse = reciprocal(scale);
-        let mut bytes = [0; BLOCK_COLUMNS];
-        for (byte, value) in bytes.iter_mut().zip(values) {
-            *byte = nearest_byte((value * inverse).round()).cast_unsigned() ^ 128;
+    fn set_stored(&mut self, row: usize, bytes: &[u8]) {
+        for (quads, quad) in self.quads.iter_mut().zip(bytes[2..Self::STORED_BYTES].as_chunks().0) {
+            quads[row] = (u32::from_ne_bytes(*quad) ^ 0x8080_8080).to_ne_bytes();
         }
-        for (quads, quad) in self.quads.iter_mut().zip(bytes.as_chunks().0) {
-            quads[row] = *quad;
-        }
-        self.scales[row] = f16::from_f32(scale);
+        self.scales[row] = half_at(bytes, 0);
     }
 
-    fn row(&self, row: usize) -> BlockRow {
+    fn row(&self, row: usize, _: usize) -> BlockRow {
         let scale = self.scales[row].to_f32();
         std::array::from_fn(|at| (f32::from(self.quads[at / 4][row][at % 4]) - 128.0) * scale)
     }
@@ -63,7 +69,7 @@ impl WeightBlock for Q8Block {
     fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
         &self,
         simd: S,
-        first_vector: usize,
+        (_, first_vector): (usize, usize),
         inputs: &[Q8Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
@@ -96,20 +102,28 @@ impl WeightBlock for Q8Block {
 impl InputBlock for Q8Input {
     #[inline(always)]
     fn encode(values: &BlockRow) -> Self {
-        let mut bounds = [0.0; BLOCK_COLUMNS / 2];
-        for (bound, &[first, second]) in bounds.iter_mut().zip(values.as_chunks().0) {
-            *bound = largest_magnitude(&[first, second, first + second]);
-        }
-        let scale = largest_magnitude(&bounds) * (1.0 / 127.0);
-        let inverse = reciprocal(scale);
-        let mut bytes = [0; BLOCK_COLUMNS];
-        let mut sum = 0;
-        for (byte, value) in bytes.iter_mut().zip(values) {
-            *byte = nearest_byte(value * inverse);
-            sum += i32::from(*byte);
-        }
-        Self { quads: bytemuck::cast(bytes), scale, offset: -128 * sum }
+        let (quads, scale, [first, second]) = round_inputs(values);
+        Self { quads, scale, offset: -128 * (first + second) }
     }
+}
+
+/// The bytes, their scale, and the sum of each half of them.
+#[inline(always)]
+pub(super) fn round_inputs(values: &BlockRow) -> ([[i8; 4]; QUADS], f32, [i32; 2]) {
+    let mut bounds = [0.0; BLOCK_COLUMNS / 2];
+    for (bound, &[first, second]) in bounds.iter_mut().zip(values.as_chunks().0) {
+        *bound = largest_magnitude(&[first, second, first + second]);
+    }
+    let scale = largest_magnitude(&bounds) * (1.0 / 127.0);
+    let inverse = reciprocal(scale);
+    let (mut bytes, mut sums) = ([[0; BLOCK_COLUMNS / 2]; 2], [0; 2]);
+    for (half, values) in values.as_chunks::<{ BLOCK_COLUMNS / 2 }>().0.iter().enumerate() {
+        for (byte, value) in bytes[half].iter_mut().zip(values) {
+            *byte = nearest_byte(value * inverse);
+            sums[half] += i32::from(*byte);
+        }
+    }
+    (bytemuck::cast(bytes), scale, sums)
 }
 
 /// Compares bits, which vectorises, and keeps a NaN.

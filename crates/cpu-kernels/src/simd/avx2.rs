@@ -66,6 +66,25 @@ fn dot_bytes(mut sum: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
     sum
 }
 
+/// Likewise, with a sum of 16 bits for each pair.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn dot_pairs(mut sum: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
+    // SAFETY: the instructions touch only their operands.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddubsw {products}, {codes}, {inputs}",
+            "vpaddw {sum}, {sum}, {products}",
+            sum = inout(ymm_reg) sum,
+            codes = in(ymm_reg) codes,
+            inputs = in(ymm_reg) inputs,
+            products = out(ymm_reg) _,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
 impl Simd for Avx2 {
     type F32 = Floats;
     type I32 = Ints;
@@ -86,6 +105,10 @@ impl Simd for Avx2 {
         }
         fn load_f16(values: &[f16; LANES]) -> Floats {
             each!(i => _mm256_cvtph_ps(_mm_loadu_si128(values.as_ptr().add(8 * i).cast())))
+        }
+        fn load_i8(values: &[i8; LANES]) -> Floats {
+            let bytes = each!(i => _mm_loadl_epi64(values.as_ptr().add(8 * i).cast()));
+            each!(i => _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes[i])))
         }
         fn load_bf16(pairs: &[u32; LANES], high: bool) -> Floats {
             let pairs = each!(i => _mm256_loadu_si256(pairs.as_ptr().add(8 * i).cast()));
@@ -117,6 +140,26 @@ impl Simd for Avx2 {
             each!(i => dot_bytes(sum[i], weights[i], inputs))
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
+
+        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Ints {
+            let bytes = each!(i => _mm256_loadu_si256(bytes.as_ptr().add(8 * i).cast()));
+            let shifted = each!(i => match left {
+                0.. => _mm256_sll_epi16(bytes[i], _mm_cvtsi32_si128(left)),
+                _ => _mm256_srl_epi16(bytes[i], _mm_cvtsi32_si128(-left)),
+            });
+            each!(i => _mm256_and_si256(shifted[i], _mm256_set1_epi8(mask.cast_signed())))
+        }
+        fn or(a: Ints, b: Ints) -> Ints { each!(i => _mm256_or_si256(a[i], b[i])) }
+        fn narrow_dot(sum: Option<Ints>, codes: Ints, inputs: &[i8; 4]) -> Ints {
+            let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
+            match sum {
+                Some(sum) => each!(i => dot_pairs(sum[i], codes[i], inputs)),
+                None => each!(i => _mm256_maddubs_epi16(codes[i], inputs)),
+            }
+        }
+        fn narrow_to_f32(sum: Ints) -> Floats {
+            each!(i => _mm256_cvtepi32_ps(_mm256_madd_epi16(sum[i], _mm256_set1_epi16(1))))
+        }
 
         fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

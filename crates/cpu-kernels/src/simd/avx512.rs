@@ -52,6 +52,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn load_f16(values: &[f16; LANES]) -> __m512 {
             _mm512_cvtph_ps(_mm256_loadu_si256(values.as_ptr().cast()))
         }
+        fn load_i8(values: &[i8; LANES]) -> __m512 {
+            _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(values.as_ptr().cast())))
+        }
         fn load_bf16(pairs: &[u32; LANES], high: bool) -> __m512 {
             let pairs = _mm512_loadu_si512(pairs.as_ptr().cast());
             _mm512_castsi512_ps(match high {
@@ -85,6 +88,28 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)))
         }
         fn to_f32(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
+
+        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> __m512i {
+            let bytes = _mm512_loadu_si512(bytes.as_ptr().cast());
+            let shifted = match left {
+                0.. => _mm512_sll_epi16(bytes, _mm_cvtsi32_si128(left)),
+                _ => _mm512_srl_epi16(bytes, _mm_cvtsi32_si128(-left)),
+            };
+            _mm512_and_si512(shifted, _mm512_set1_epi8(mask.cast_signed()))
+        }
+        fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn narrow_dot(sum: Option<__m512i>, codes: __m512i, inputs: &[i8; 4]) -> __m512i {
+            let inputs = _mm512_set1_epi32(bytemuck::cast(*inputs));
+            let sum = sum.unwrap_or(_mm512_setzero_si512());
+            match VNNI {
+                true => _mm512_dpbusd_epi32(sum, codes, inputs),
+                false => _mm512_add_epi16(sum, _mm512_maddubs_epi16(codes, inputs)),
+            }
+        }
+        fn narrow_to_f32(sum: __m512i) -> __m512 {
+            let ones = _mm512_set1_epi16(1);
+            _mm512_cvtepi32_ps(if VNNI { sum } else { _mm512_madd_epi16(sum, ones) })
+        }
 
         fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

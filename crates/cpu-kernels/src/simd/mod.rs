@@ -45,6 +45,7 @@ pub(crate) trait Simd: Registers {
     fn splat(self, value: f32) -> Self::F32;
     fn load(self, values: &[f32; LANES]) -> Self::F32;
     fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
+    fn load_i8(self, values: &[i8; LANES]) -> Self::F32;
     /// The low or the high halves of `pairs`, read as bfloat16.
     fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32;
     fn to_array(self, vector: Self::F32) -> [f32; LANES];
@@ -70,6 +71,24 @@ pub(crate) trait Simd: Registers {
     /// inputs nor the last two may add up to more than 128 in size.
     fn dot(self, sum: Self::I32, weights: Self::Quads, inputs: &[i8; 4]) -> Self::I32;
     fn to_f32(self, vector: Self::I32) -> Self::F32;
+
+    /// Loads bytes, shifts each `left` (or right, if that is negative), and keeps the bits of
+    /// `mask`. Those must all come from the byte itself, and leave out the highest.
+    fn load_bits(self, bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Self::Quads;
+    fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads;
+
+    /// Like [`Simd::dot`], for `codes` from [`Simd::load_bits`]. The sums of the first two and of
+    /// the last two products may be kept apart, and must then fit 16 bits.
+    #[inline(always)]
+    fn narrow_dot(self, sum: Option<Self::I32>, codes: Self::Quads, inputs: &[i8; 4]) -> Self::I32 {
+        self.dot(sum.unwrap_or(self.start_dots(0)), codes, inputs)
+    }
+
+    /// Ends a sum of [`Simd::narrow_dot`]s.
+    #[inline(always)]
+    fn narrow_to_f32(self, sum: Self::I32) -> Self::F32 {
+        self.to_f32(sum)
+    }
 
     /// Hints that a cache line will be read soon. The address need not be valid.
     fn prefetch_to_l1(self, address: *const u8);

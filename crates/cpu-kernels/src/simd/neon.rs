@@ -104,6 +104,13 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
         fn load_f16(values: &[f16; LANES]) -> Floats {
             each!(i => fcvtl(vld1_u16(values.as_ptr().add(4 * i).cast())))
         }
+        fn load_i8(values: &[i8; LANES]) -> Floats {
+            let halves = [0, 8].map(|first| vmovl_s8(vld1_s8(values.as_ptr().add(first))));
+            each!(i => vcvtq_f32_s32(match i % 2 {
+                0 => vmovl_s16(vget_low_s16(halves[i / 2])),
+                _ => vmovl_high_s16(halves[i / 2]),
+            }))
+        }
         fn load_bf16(pairs: &[u32; LANES], high: bool) -> Floats {
             let pairs = each!(i => vld1q_u32(pairs.as_ptr().add(4 * i)));
             each!(i => vreinterpretq_f32_u32(match high {
@@ -140,6 +147,13 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
             })
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => vcvtq_f32_s32(vector[i])) }
+
+        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Bytes {
+            let bytes = each!(i => vld1q_u8(bytes.as_ptr().add(4 * i).cast()));
+            let shifted = each!(i => vshlq_u8(bytes[i], vdupq_n_s8(left as i8)));
+            each!(i => vreinterpretq_s8_u8(vandq_u8(shifted[i], vdupq_n_u8(mask))))
+        }
+        fn or(a: Bytes, b: Bytes) -> Bytes { each!(i => vorrq_s8(a[i], b[i])) }
 
         fn prefetch_to_l1(address: *const u8) {
             asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack));

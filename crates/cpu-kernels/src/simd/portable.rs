@@ -38,6 +38,10 @@ impl Simd for Portable {
         values.map(f16::to_f32_const)
     }
 
+    fn load_i8(self, values: &[i8; LANES]) -> Self::F32 {
+        values.map(f32::from)
+    }
+
     fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32 {
         pairs.map(|pair| f32::from_bits(if high { pair & 0xffff_0000 } else { pair << 16 }))
     }
@@ -92,6 +96,15 @@ impl Simd for Portable {
 
     fn to_f32(self, vector: Self::I32) -> Self::F32 {
         vector.map(|lane| lane as f32)
+    }
+
+    fn load_bits(self, bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Self::Quads {
+        let rotated = |quad| u32::from_ne_bytes(quad).rotate_left(left.cast_unsigned());
+        bytes.map(|quad| (rotated(quad) & u32::from_ne_bytes([mask; 4])).to_ne_bytes())
+    }
+
+    fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads {
+        from_fn(|lane| from_fn(|byte| a[lane][byte] | b[lane][byte]))
     }
 
     fn prefetch_to_l1(self, _address: *const u8) {}

@@ -1,76 +1,45 @@
-//! The Llama architecture, as graph nodes.
+//! The Llama architecture and its near relatives, as graph nodes.
 
 mod attention;
 mod loader;
 mod rope;
+mod tensors;
 
 use std::sync::Arc;
 
 use cpu_kernels::Weights;
-use graph::{Graph, Rows, Tensor};
+use graph::{Graph, Tensor};
 
+use self::attention::{Cache, Projection};
 pub(crate) use self::loader::Loader;
+use self::tensors::FINAL_NORM;
+pub(crate) use self::tensors::{EMBEDDING, Formats, OUTPUT, Wanted, output_cost, wanted_tensors};
 use crate::Error;
-use crate::checkpoint::Config;
-
-const EMBEDDING: &str = "model.embed_tokens.weight";
-const FINAL_NORM: &str = "model.norm.weight";
-const OUTPUT: &str = "lm_head.weight";
-
-fn layer_tensors(config: &Config, layer: usize) -> [(String, Vec<usize>); 9] {
-    let Config { width, feed_forward_width: inner, .. } = *config;
-    let (queries, keys) = (config.heads * config.head_dim, config.kv_heads * config.head_dim);
-    [
-        ("input_layernorm", vec![width]),
-        ("self_attn.q_proj", vec![queries, width]),
-        ("self_attn.k_proj", vec![keys, width]),
-        ("self_attn.v_proj", vec![keys, width]),
-        ("self_attn.o_proj", vec![width, queries]),
-        ("post_attention_layernorm", vec![width]),
-        ("mlp.gate_proj", vec![inner, width]),
-        ("mlp.up_proj", vec![inner, width]),
-        ("mlp.down_proj", vec![width, inner]),
-    ]
-    .map(|(part, shape)| (format!("model.layers.{layer}.{part}.weight"), shape))
-}
-
-/// The name and the shape of every tensor that the model uses.
-pub(crate) fn tensor_shapes(config: &Config) -> impl Iterator<Item = (String, Vec<usize>)> {
-    let table = |name: &str| (name.to_owned(), vec![config.vocabulary, config.width]);
-    [table(EMBEDDING), (FINAL_NORM.to_owned(), vec![config.width])]
-        .into_iter()
-        .chain((!config.tied_embeddings).then(|| table(OUTPUT)))
-        .chain((0..config.layers).flat_map(|layer| layer_tensors(config, layer)))
-}
-
-/// The cost of the output layer for one token, counted in ordinary layers.
-pub(crate) fn output_cost(config: &Config) -> f64 {
-    let weights = layer_tensors(config, 0).map(|(_, shape)| shape.iter().product::<usize>());
-    (config.vocabulary * config.width) as f64 / weights.iter().sum::<usize>() as f64
-}
+use crate::checkpoint::{Config, Family};
 
 /// Adds the model's parts to a graph, loading their weights as it goes.
 pub(crate) struct Llama<'a> {
     graph: &'a mut Graph,
     loader: Loader<'a>,
     config: &'a Config,
+    slots: usize,
     context: usize,
-    positions: Tensor<u32>,
+    places: Tensor<u32>,
     turns: Tensor<f32>,
     embedding: Option<Arc<Weights>>,
 }
 
 impl<'a> Llama<'a> {
-    /// `positions` holds each row's place in the sequence, which is below `context`.
+    /// `places` holds each row's slot and its position, which are below `slots` and `context`.
     pub(crate) fn new(
         graph: &'a mut Graph,
         loader: Loader<'a>,
         config: &'a Config,
-        context: usize,
-        positions: Tensor<u32>,
+        [slots, context]: [usize; 2],
+        places: Tensor<u32>,
     ) -> Self {
-        let turns = rope::turns(graph, config, positions);
-        Self { graph, loader, config, context, positions, turns, embedding: None }
+        let turns = rope::turns(graph, config, places);
+        Self { graph, loader, config, slots, context, places, turns, embedding: None }
     }
 
     pub(crate) fn graph(&mut self) -> &mut Graph {
@@ -82,37 +51,76 @@ impl<'a> Llama<'a> {
         Ok(self.graph.embed(tokens, table)?)
     }
 
-    /// One layer. All of `x` goes into the cache, but only its last `wanted` rows are computed on.
+    /// One layer. All of `x` goes into the cache, but with `picks` only those rows are computed on.
     pub(crate) fn layer(
         &mut self,
         index: usize,
-        x: Tensor<f32>,
-        wanted: Rows,
+        mut x: Tensor<f32>,
+        picks: Option<Tensor<u32>>,
     ) -> Result<Tensor<f32>, Error> {
-        let [attention_norm, q, k, v, o, feed_forward_norm, gate, up, down] =
-            layer_tensors(self.config, index).map(|(name, _)| name);
+        let weight = |part: &str| format!("blk.{index}.{part}.weight");
 
-        let normed = self.norm(x, &attention_norm)?;
-        let qkv = self.graph.linear(normed, self.loader.stacked(&[&q, &k, &v])?)?;
-        let cache = attention::Cache::new(self.config, self.context)?;
-        let queries = cache.rotate_and_store(self.graph, qkv, self.positions, self.turns);
+        let normed = self.norm(x, &weight("attn_norm"))?;
+        let (qkv, mut places) = (self.project(index, normed)?, self.places);
+        let cache = Cache::new(self.config, self.slots, self.context)?;
+        let mut queries = cache.rotate_and_store(self.graph, qkv, places, self.turns);
+        if let Some(picks) = picks {
+            x = self.graph.pick_rows(x, picks)?;
+            queries = self.graph.pick_rows(queries, picks)?;
+            places = self.graph.pick_rows(places, picks)?;
+        }
+        let attended = cache.attend(self.graph, queries, places);
+        let x =
+            self.graph.linear_add(attended, self.loader.stacked(&[weight("attn_output")])?, x)?;
 
-        let [x, queries] = [x, queries].map(|tensor| self.graph.last_rows(tensor, wanted));
-        let positions = self.graph.last_rows(self.positions, wanted);
-        let attended = cache.attend(self.graph, queries, positions);
-        let x = self.graph.linear_add(attended, self.loader.stacked(&[&o])?, x)?;
-
-        let normed = self.norm(x, &feed_forward_norm)?;
-        let weights = self.loader.gated(&gate, &up)?;
-        let inner = self.graph.gated_linear(normed, weights, self.config.feed_forward_width)?;
-        Ok(self.graph.linear_add(inner, self.loader.stacked(&[&down])?, x)?)
+        let normed = self.norm(x, &weight("ffn_norm"))?;
+        let inner = self.gated(normed, [weight("ffn_gate"), weight("ffn_up")])?;
+        Ok(self.graph.linear_add(inner, self.loader.stacked(&[weight("ffn_down")])?, x)?)
     }
 
     pub(crate) fn logits(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
         let normed = self.norm(x, FINAL_NORM)?;
         let tied = self.config.tied_embeddings;
-        let weights = if tied { self.embedding()? } else { self.loader.stacked(&[OUTPUT])? };
+        let weights =
+            if tied { self.embedding()? } else { self.loader.stacked(&[OUTPUT.into()])? };
         Ok(self.graph.linear(normed, weights)?)
+    }
+
+    /// The queries, keys and values. Neighbours of one format share a product.
+    fn project(&mut self, index: usize, x: Tensor<f32>) -> Result<[Projection; 3], Error> {
+        let names = ["q", "k", "v"].map(|part| format!("blk.{index}.attn_{part}.weight"));
+        let (formats, mut columns) = (self.loader.formats(), Vec::new());
+        for names in names.chunk_by(|a, b| formats.of(a) == formats.of(b)) {
+            let (product, mut first) = (self.graph.linear(x, self.loader.stacked(names)?)?, 0);
+            for name in names {
+                columns.push((product, first));
+                first += formats.checkpoint.tensor(name).shape()[0];
+            }
+        }
+        let Config { family, norm_epsilon, .. } = *self.config;
+        let projection = |at: usize, part: &str| -> Result<_, Error> {
+            let vector = |suffix| self.loader.vector(&format!("blk.{index}.attn_{part}{suffix}"));
+            let bias = (family == Family::Qwen2).then(|| vector(".bias")).transpose()?;
+            let gains = (family == Family::Qwen3 && part != "v").then(|| vector("_norm.weight"));
+            let (norm, (product, first_column)) =
+                (gains.transpose()?.zip(Some(norm_epsilon)), columns[at]);
+            Ok(Projection { product, first_column, bias, norm })
+        };
+        Ok([projection(0, "q")?, projection(1, "k")?, projection(2, "v")?])
+    }
+
+    fn gated(&mut self, x: Tensor<f32>, names: [String; 2]) -> Result<Tensor<f32>, Error> {
+        let formats = self.loader.formats();
+        if formats.of(&names[0]) == formats.of(&names[1]) {
+            return Ok(self.graph.gated_linear(
+                x,
+                self.loader.gated(&names)?,
+                self.config.feed_forward_width,
+            )?);
+        }
+        let gates = self.graph.linear(x, self.loader.stacked(&names[..1])?)?;
+        let values = self.graph.linear(x, self.loader.stacked(&names[1..])?)?;
+        Ok(self.graph.swiglu(gates, values)?)
     }
 
     fn norm(&mut self, x: Tensor<f32>, gains: &str) -> Result<Tensor<f32>, Error> {
@@ -120,7 +128,8 @@ impl<'a> Llama<'a> {
     }
 
     fn embedding(&mut self) -> Result<Arc<Weights>, Error> {
-        let table = self.embedding.take().map_or_else(|| self.loader.stacked(&[EMBEDDING]), Ok)?;
+        let table =
+            self.embedding.take().map_or_else(|| self.loader.stacked(&[EMBEDDING.into()]), Ok)?;
         Ok(Arc::clone(self.embedding.insert(table)))
     }
 }

@@ -6,16 +6,17 @@ use graph::{Graph, Operation, Tensor};
 
 use crate::checkpoint::{Config, RopeScaling};
 
-/// For each position, the cosines and then the sines of its angles. All layers share them.
-pub(super) fn turns(graph: &mut Graph, config: &Config, positions: Tensor<u32>) -> Tensor<f32> {
+/// For each row of `places`, the cosines and then the sines of its angles. All layers share them.
+pub(super) fn turns(graph: &mut Graph, config: &Config, places: Tensor<u32>) -> Tensor<f32> {
     let frequencies = Vec::from_iter((0..config.head_dim / 2).map(|pair| {
         let plain = config.rope_base.powf(-2.0 * pair as f64 / config.head_dim as f64);
         scale(plain, config.rope_scaling)
+            / config.rope_divisors.get(pair).map_or(1.0, |&by| by.into())
     }));
-    let operation = Operation::new(positions.rows(), config.head_dim).reading(positions);
+    let operation = Operation::new(places.rows(), config.head_dim).reading(places);
     graph.compute(operation, move |inputs, mut tile, _| {
         for (row, turns) in tile.rows_mut() {
-            let position = f64::from(inputs.get(positions).row(row)[0]);
+            let position = f64::from(inputs.get(places).row(row)[1]);
             let (cosines, sines) = turns.split_at_mut(frequencies.len());
             for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(&frequencies) {
                 let turn = (position * frequency).sin_cos();

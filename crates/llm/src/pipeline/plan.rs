@@ -4,14 +4,18 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use comm::{Comm, Rank};
-use cpu_kernels::{GROUP_ROWS, Isa, WeightFormat};
+use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, WeightFormat};
 use sched::Pool;
 
-use super::split;
-use crate::{Checkpoint, Error, Model, llama};
+use super::split::{self, Demand, Offer};
+use super::{agreement, resources};
+use crate::llama::{self, Formats};
+use crate::{Checkpoint, Error, Model};
 
 /// Longer contexts are there for the asking; this bounds the cache of those who don't ask.
 const DEFAULT_CONTEXT: usize = 8192;
+/// To fit the memory, a context that was not asked for is halved, down to this.
+const SHORTEST_CONTEXT: usize = 512;
 /// Below this, a micro-batch spends more time reading weights than multiplying them.
 const LEAST_MICRO_BATCH: usize = 2 * GROUP_ROWS;
 /// Above this, its activations fall out of the L2 cache.
@@ -20,31 +24,41 @@ const MOST_MICRO_BATCH: usize = 8 * GROUP_ROWS;
 /// micro-batches for each, that stays a small share of a prompt.
 const MICRO_BATCHES_PER_RANK: usize = 12;
 
-/// How to load a model. All ranks must give the same, except for `isa`.
+/// How to load a model. All ranks must give the same, except for `isa` and `memory`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// Converts the weights to this format. By default they stay as stored.
+    /// Converts the weights to this format. By default they stay as stored. The embedding and the
+    /// output layer are not taken below Q8_0.
     pub quantize: Option<WeightFormat>,
-    /// The most tokens in a sequence. By default the model's own limit, up to 8,192.
+    /// The most tokens in a sequence. By default the model's own limit, up to 8,192, or less
+    /// if even one sequence of that length does not fit the memory.
     pub context: Option<NonZeroUsize>,
-    /// Each rank's share of the layers, in any unit. By default the ranks' costs are evened out.
+    /// Each rank's share of the layers, in any unit. By default it suits their memory and speed.
     pub split: Option<Vec<f64>>,
     /// The tokens of a prompt that pass through the ranks together. By default it suits the prompt.
     pub micro_batch: Option<NonZeroUsize>,
     /// The instruction set. By default [`Isa::from_env`].
     pub isa: Option<Isa>,
+    /// The most sequences that run at once; fewer if the memory is short. By default one.
+    pub sequences: Option<NonZeroUsize>,
+    /// The bytes that this rank's weights and cache may take. By default the ranks of a host share
+    /// nine tenths of what is free.
+    pub memory: Option<u64>,
 }
 
 /// Which rank runs which layers of a checkpoint.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan<'a> {
     pub(super) comm: &'a Comm,
-    pub(super) checkpoint: &'a Checkpoint,
-    pub(super) isa: Isa,
-    pub(super) quantize: Option<WeightFormat>,
+    pub(super) formats: Formats<'a>,
+    isa: Isa,
     context: usize,
+    sequences: usize,
     micro_batch: Option<usize>,
+    offers: Vec<Offer>,
+    /// Whether the layers were placed by the options.
+    is_split_given: bool,
     layer_counts: Vec<usize>,
 }
 
@@ -55,24 +69,12 @@ impl<'a> Plan<'a> {
         checkpoint: &'a Checkpoint,
         options: &LoadOptions,
     ) -> Result<Self, Error> {
-        let LoadOptions { quantize, context, split, micro_batch, isa } = options;
-        let fingerprint = checkpoint.fingerprint()?.to_string();
-        if let Some(rank) = first_to_differ(comm, &fingerprint)? {
-            let names = comm.all_gather(checkpoint.files.to_string().as_bytes())?;
-            let [theirs, ours] =
-                [rank, Rank::ROOT].map(|rank| String::from_utf8_lossy(&names[rank]));
-            return Err(Error::RanksDiffer { rank, what: format!("models: {theirs} and {ours}") });
-        }
-        if let Some(rank) =
-            first_to_differ(comm, &format!("{:?}", (quantize, context, split, micro_batch)))?
-        {
-            let what = "options: the quantization, context and split must be the same".into();
-            return Err(Error::RanksDiffer { rank, what });
-        }
-
+        agreement::check(comm, checkpoint, options)?;
+        let LoadOptions { quantize, context: asked, split, micro_batch, isa, sequences, memory } =
+            options;
         let config = &checkpoint.config;
         let (layers, ranks, limit) = (config.layers, comm.size(), config.max_context);
-        let context = context.map_or(limit.min(DEFAULT_CONTEXT), NonZeroUsize::get);
+        let context = asked.map_or(limit.min(DEFAULT_CONTEXT), NonZeroUsize::get);
         if context > limit {
             return Err(Error::option(
                 "context",
@@ -81,18 +83,40 @@ impl<'a> Plan<'a> {
         } else if ranks > layers {
             return Err(Error::TooManyRanks { ranks, layers });
         }
-        Ok(Self {
+        let given =
+            split.as_ref().map(|shares| split::by_shares(layers, ranks, shares)).transpose()?;
+        let mut plan = Self {
             comm,
-            checkpoint,
+            formats: Formats { checkpoint, quantize: *quantize },
             isa: isa.map_or_else(Isa::from_env, Ok)?,
-            quantize: *quantize,
             context,
+            sequences: sequences.map_or(1, NonZeroUsize::get),
             micro_batch: micro_batch.map(NonZeroUsize::get),
-            layer_counts: match split {
-                Some(shares) => split::by_shares(layers, ranks, shares)?,
-                None => split::by_cost(layers, ranks, llama::output_cost(config)),
-            },
-        })
+            offers: resources::offers(comm, *memory)?,
+            is_split_given: given.is_some(),
+            layer_counts: given.unwrap_or_default(),
+        };
+        while !plan.try_to_place() {
+            if plan.sequences > 1 {
+                plan.sequences -= plan.sequences.div_ceil(8);
+            } else if asked.is_none() && plan.context / 2 >= SHORTEST_CONTEXT {
+                plan.context /= 2;
+            } else {
+                return Err(plan.explain_misfit());
+            }
+        }
+        Ok(plan)
+    }
+
+    /// Times each rank on the `pool` that will run it, and gives faster ranks more layers. Without
+    /// this they count as equal. Collective.
+    pub fn suited_to_speeds(mut self, pool: &mut Pool) -> Result<Self, Error> {
+        if !self.is_split_given {
+            let speeds = resources::speeds(self.comm, pool, self.isa)?;
+            self.offers.iter_mut().zip(speeds).for_each(|(offer, speed)| offer.speed = speed);
+            self.try_to_place();
+        }
+        Ok(self)
     }
 
     /// The layers of `rank`. Rank 0 also has the embedding and the output layer.
@@ -106,9 +130,25 @@ impl<'a> Plan<'a> {
         self.context
     }
 
+    /// The most sequences that run at once.
+    pub fn sequences(&self) -> usize {
+        self.sequences
+    }
+
+    /// The memory that the weights of `rank` take.
+    pub fn weight_bytes(&self, rank: Rank) -> u64 {
+        let ends = if rank == Rank::ROOT { self.formats.bytes_of_ends() } else { 0 };
+        ends + self.layers(rank).map(|layer| self.formats.bytes_of_layer(layer)).sum::<u64>()
+    }
+
+    /// The most memory that the cache of `rank` can take. It is taken as sequences grow.
+    pub fn cache_bytes(&self, rank: Rank) -> u64 {
+        self.cache_bytes_of_layer().saturating_mul(self.layers(rank).len() as u64)
+    }
+
     /// The number of different tokens, and of logits.
     pub fn vocabulary(&self) -> usize {
-        self.checkpoint.config.vocabulary
+        self.formats.checkpoint.config.vocabulary
     }
 
     /// The instruction set of this rank.
@@ -118,8 +158,13 @@ impl<'a> Plan<'a> {
 
     /// Fails if the model could not take `tokens`. Ask before loading, to fail early.
     pub fn check_prompt(&self, tokens: &[u32]) -> Result<(), Error> {
+        self.check_tokens(tokens, 0)
+    }
+
+    /// Likewise, where so many of the first have been `checked`.
+    pub(super) fn check_tokens(&self, tokens: &[u32], checked: usize) -> Result<(), Error> {
         let (context, vocabulary) = (self.context, self.vocabulary());
-        match tokens.iter().max() {
+        match tokens[checked..].iter().max() {
             None => Err(Error::EmptyPrompt),
             Some(_) if tokens.len() > context => {
                 Err(Error::PromptTooLong { tokens: tokens.len(), context })
@@ -142,11 +187,63 @@ impl<'a> Plan<'a> {
         let suited = suited.map_or(MOST_MICRO_BATCH, |size| {
             size.next_multiple_of(GROUP_ROWS).clamp(LEAST_MICRO_BATCH, MOST_MICRO_BATCH)
         });
-        self.micro_batch.unwrap_or(suited).min(self.context)
+        self.micro_batch.unwrap_or(suited).min(self.context.saturating_mul(self.sequences))
     }
-}
 
-fn first_to_differ(comm: &Comm, text: &str) -> Result<Option<Rank>, Error> {
-    let texts = comm.all_gather(text.as_bytes())?;
-    Ok(comm.ranks().find(|&rank| texts[rank] != texts[Rank::ROOT]))
+    /// Likewise, where the tokens belong to so many `sequences`.
+    pub(super) fn step_size(&self, tokens: usize, sequences: usize) -> usize {
+        let one_for_each =
+            if self.micro_batch.is_some() { 1 } else { sequences.div_ceil(self.comm.size()) };
+        self.micro_batch(tokens).max(one_for_each)
+    }
+
+    pub(super) fn largest_step(&self) -> usize {
+        self.step_size(usize::MAX / 2, self.sequences)
+    }
+
+    fn cache_bytes_of_layer(&self) -> u64 {
+        let config = &self.formats.checkpoint.config;
+        let head = HeadCache::bytes(config.head_dim, self.context);
+        head.saturating_mul(config.kv_heads).saturating_mul(self.sequences) as u64
+    }
+
+    fn demand(&self) -> Demand {
+        let config = &self.formats.checkpoint.config;
+        let weights: u64 = (0..config.layers).map(|layer| self.formats.bytes_of_layer(layer)).sum();
+        Demand {
+            layers: config.layers,
+            layer: weights
+                .div_ceil(config.layers as u64)
+                .saturating_add(self.cache_bytes_of_layer()),
+            ends: self.formats.bytes_of_ends(),
+            output_cost: llama::output_cost(config),
+        }
+    }
+
+    /// Returns whether the layers fit. If not, they stay where they were.
+    fn try_to_place(&mut self) -> bool {
+        if self.is_split_given {
+            return self.demand().fits(&self.offers, &self.layer_counts);
+        }
+        self.demand().place(&self.offers).map(|counts| self.layer_counts = counts).is_some()
+    }
+
+    fn explain_misfit(&self) -> Error {
+        let demand = self.demand();
+        if demand.place(&self.offers).is_some() {
+            return Error::option("split", "a rank has too little memory for its share");
+        }
+        let hosts = self.offers.iter().enumerate().filter(|&(rank, offer)| offer.host == rank);
+        let memories = || hosts.clone().map(|(_, offer)| offer.memory);
+        let (available, largest) =
+            (memories().fold(0, u64::saturating_add), memories().max().unwrap_or(0));
+        let ranks = demand.ranks_needed(largest);
+        Error::DoesNotFit {
+            needed: demand.total(),
+            context: self.context,
+            available,
+            largest,
+            ranks,
+        }
+    }
 }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use hub::ModelFiles;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
+use pretrained::read_text;
 
 use crate::Error;
-use pretrained::read_text;
 
 const OWN_FILE: &str = "chat_template.jinja";
 
@@ -39,7 +39,8 @@ impl Message {
         &self.content
     }
 
-    pub(crate) fn is_system(&self) -> bool {
+    /// Whether these are instructions that come before the conversation.
+    pub fn is_system(&self) -> bool {
         self.role == "system"
     }
 }
@@ -74,9 +75,12 @@ impl ChatTemplate {
         let special_tokens = entries
             .filter(|(name, _)| name.ends_with("_token"))
             .filter_map(|(name, token)| Some((name.clone(), special_token(token)?.to_owned())));
+        Ok(Some(Self::new(&source, path, special_tokens.collect())))
+    }
+
+    pub(super) fn new(source: &str, path: PathBuf, special_tokens: Vec<(String, String)>) -> Self {
         // Python's Jinja reads every kind of line end as a newline.
-        let source = source.replace("\r\n", "\n").replace('\r', "\n");
-        Ok(Some(Self { source, path, special_tokens: special_tokens.collect() }))
+        Self { source: source.replace("\r\n", "\n").replace('\r', "\n"), path, special_tokens }
     }
 
     pub(super) fn render(&self, messages: &[Message]) -> Result<String, Error> {

@@ -1,6 +1,8 @@
 //! Between text and tokens.
 
 mod chat_template;
+mod gguf;
+mod json;
 mod stream;
 mod tokenizer;
 

@@ -1,62 +1,64 @@
 //! A model's tokenizer, with its chat template and stop tokens.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use hub::ModelFiles;
-use serde_json::Value;
+use hub::Hub;
 
-use super::chat_template::{ChatTemplate, special_token};
-use crate::checkpoint::Config;
+use super::chat_template::ChatTemplate;
+use crate::checkpoint::Source;
 use crate::{Error, Message};
-use pretrained::read_json;
 
-/// Turns text into a model's tokens. It comes from [`Checkpoint::tokenizer`].
-///
-/// [`Checkpoint::tokenizer`]: crate::Checkpoint::tokenizer
+/// Turns text into a model's tokens.
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    path: PathBuf,
+    pub(super) vocabulary: Box<dyn Vocabulary>,
+    /// The file that it comes from.
+    pub(super) path: PathBuf,
     /// The model's name, in place of a template that it lacks.
-    template: Result<ChatTemplate, String>,
-    stop_tokens: Vec<u32>,
+    pub(super) template: Result<ChatTemplate, String>,
+    pub(super) stop_tokens: Vec<u32>,
+}
+
+/// What a text is, which decides about its special tokens.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Special tokens are recognised, and any start token is added.
+    Prompt,
+    /// They are recognised, and the template has written the start token.
+    Chat,
+    /// They are neither recognised nor added.
+    Plain,
+}
+
+pub(super) type Failure = Box<dyn std::error::Error + Send + Sync>;
+
+pub(super) trait Vocabulary: Send + Sync {
+    fn encode(&self, text: &str, kind: Kind) -> Result<Vec<u32>, Failure>;
+    /// Leaves out special tokens. What is not UTF-8 becomes U+FFFD.
+    fn decode(&self, tokens: &[u32]) -> Result<String, Failure>;
 }
 
 impl Tokenizer {
-    pub(crate) fn read(files: &ModelFiles, config: &Config) -> Result<Self, Error> {
-        let path = files.require("tokenizer.json")?;
-        let mut inner: tokenizers::Tokenizer = read_json(&path)?;
-        // Some files keep these from training, and they would silently change a prompt.
-        inner
-            .with_padding(None)
-            .with_truncation(None)
-            .map_err(|error| Error::file(&path, error))?;
+    /// The tokenizer of any model that [`Checkpoint::open`](crate::Checkpoint::open) finds, even
+    /// one that has no weights or cannot be run.
+    pub fn open(hub: &Hub, model: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read(&Source::find(hub, model.as_ref())?)
+    }
 
-        let optional = |name| -> Result<_, Error> {
-            files
-                .find(name)?
-                .map_or(Ok(Default::default()), |path| Ok((read_json::<Value>(&path)?, path)))
-        };
-        let (settings, settings_path) = optional("tokenizer_config.json")?;
-        let (generation, _) = optional("generation_config.json")?;
-
-        let listed =
-            [&config.stop_tokens, &generation["eos_token_id"]].into_iter().flat_map(|ids| {
-                let ids = ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice);
-                ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok())
-            });
-        let named =
-            special_token(&settings["eos_token"]).and_then(|token| inner.token_to_id(token));
-        Ok(Self {
-            stop_tokens: listed.chain(named).collect(),
-            template: ChatTemplate::read(files, &settings, settings_path)?.ok_or(files.to_string()),
-            inner,
-            path,
-        })
+    pub(crate) fn read(source: &Source) -> Result<Self, Error> {
+        match source {
+            Source::Folder(files, _) => super::json::read(files),
+            Source::Gguf(file) => super::gguf::read(file),
+        }
     }
 
     /// The tokens of a raw prompt, with any start token that the model expects.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        self.tokens_of(text, true)
+        self.tokens_of(text, Kind::Prompt)
+    }
+
+    /// The tokens of `text` alone: no special token is added, and none is recognised in it.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.tokens_of(text, Kind::Plain)
     }
 
     /// The tokens of a conversation, up to where the assistant's next answer begins.
@@ -65,8 +67,7 @@ impl Tokenizer {
             model: model.clone(),
             what: "use in a chat: the model has no chat template".into(),
         })?;
-        // The template writes the start token itself.
-        self.tokens_of(&template.render(messages)?, false)
+        self.tokens_of(&template.render(messages)?, Kind::Chat)
     }
 
     /// Whether [`Tokenizer::encode_chat`] can work. A base model has no template.
@@ -79,11 +80,10 @@ impl Tokenizer {
     }
 
     pub(super) fn decode(&self, tokens: &[u32]) -> Result<String, Error> {
-        self.inner.decode(tokens, true).map_err(|error| Error::file(&self.path, error))
+        self.vocabulary.decode(tokens).map_err(|error| Error::file(&self.path, error))
     }
 
-    fn tokens_of(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
-        let encoding = self.inner.encode_fast(text, add_special_tokens);
-        Ok(encoding.map_err(|error| Error::file(&self.path, error))?.get_ids().to_vec())
+    fn tokens_of(&self, text: &str, kind: Kind) -> Result<Vec<u32>, Error> {
+        self.vocabulary.encode(text, kind).map_err(|error| Error::file(&self.path, error))
     }
 }

@@ -1,7 +1,10 @@
 //! From a prompt to streamed text.
 
+mod answer;
+
 use serde::Serialize;
 
+use self::answer::{Answer, Request};
 use crate::sampler::Sampler;
 use crate::text::TextStream;
 use crate::{Error, Message, Session, Tokenizer};
@@ -59,13 +62,13 @@ pub enum FinishReason {
 pub struct Generator<'a> {
     tokenizer: &'a Tokenizer,
     sampler: Sampler,
-    max_tokens: usize,
+    options: GenerateOptions,
 }
 
 impl<'a> Generator<'a> {
     /// Fails if an option is out of range.
     pub fn new(tokenizer: &'a Tokenizer, options: &GenerateOptions) -> Result<Self, Error> {
-        Ok(Self { tokenizer, sampler: Sampler::new(options)?, max_tokens: options.max_tokens })
+        Ok(Self { tokenizer, sampler: Sampler::new(options)?, options: options.clone() })
     }
 
     /// Continues `prompt`. `on_text` gets the text as it comes, in whole characters; its error ends
@@ -76,32 +79,44 @@ impl<'a> Generator<'a> {
         prompt: &[u32],
         mut on_text: impl FnMut(&str) -> Result<(), E>,
     ) -> Result<Completion, E> {
-        session.plan().check_prompt(prompt)?;
+        let mut answer = Answer::new(session.plan(), prompt.to_vec(), self.options.max_tokens)?;
         let cached_tokens = session.reusable(prompt);
-        // The last new token is never fed back, so it needs no place in the context.
-        let end = prompt.len().saturating_add(self.max_tokens).min(session.plan().context() + 1);
-        let mut sequence = Vec::with_capacity(end);
-        sequence.extend_from_slice(prompt);
-
         let mut stream = TextStream::after(self.tokenizer, prompt);
         let mut text = String::new();
         let mut emit = |piece: String| {
             text += &piece;
             if piece.is_empty() { Ok(()) } else { on_text(&piece) }
         };
-        let mut finish_reason = FinishReason::Length;
-        while sequence.len() < end {
-            let token = self.sampler.sample(session.logits(&sequence)?)?;
-            if self.tokenizer.is_stop(token) {
-                finish_reason = FinishReason::Stop;
-                break;
+        while answer.ending.is_none() {
+            let token = self.sampler.sample(session.logits(&answer.sequence)?)?;
+            if answer.push(token, self.tokenizer) {
+                emit(stream.push(token)?)?;
             }
-            sequence.push(token);
-            emit(stream.push(token)?)?;
         }
         emit(stream.finish()?)?;
-        let tokens = sequence.split_off(prompt.len());
-        Ok(Completion { text, tokens, prompt_tokens: prompt.len(), cached_tokens, finish_reason })
+        Ok(Completion { cached_tokens, ..answer.into_completion(text) })
+    }
+
+    /// Continues many prompts, [`Plan::sequences`](crate::Plan::sequences) at once. Each comes with a tag of the caller's,
+    /// and `done` gets that with its completion or its own error, in the order of the prompts.
+    ///
+    /// Each gets what a new generator's [`Generator::complete`] would give it: sampling starts from
+    /// the seed every time. An error of `prompts` or of `done` ends the run.
+    pub fn complete_all<T: Send, E: From<Error>>(
+        &self,
+        session: &mut Session,
+        prompts: impl IntoIterator<Item = Result<(T, Vec<u32>), E>>,
+        mut done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (plan, tokenizer) = (session.plan().clone(), self.tokenizer);
+        let requests = prompts.into_iter().map(|prompt| {
+            let (tag, prompt) = prompt?;
+            let answer = Answer::new(&plan, prompt, self.options.max_tokens);
+            Ok(Request { tag, tokenizer, sampler: Some(Sampler::new(&self.options)?), answer })
+        });
+        session.run_all(requests, |Request { tag, answer, .. }| {
+            done(tag, answer.and_then(|answer| answer.decode(tokenizer)))
+        })
     }
 
     /// Answers the user's `text`, and adds both to `history`. The cache is kept from turn to turn.
@@ -118,7 +133,7 @@ impl<'a> Generator<'a> {
         let mut messages = history.clone();
         messages.push(Message::user(text));
         let context = session.plan().context();
-        let longest_prompt = context - self.max_tokens.min(context / 4);
+        let longest_prompt = context - self.options.max_tokens.min(context / 4);
         let first = usize::from(messages[0].is_system());
         let mut prompt = self.tokenizer.encode_chat(&messages)?;
         while prompt.len() > longest_prompt && messages.len() > first + 2 {

@@ -1,0 +1,68 @@
+//! `convoy tokenize` and `convoy perplexity`.
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use llm::{Perplexity, Tokenizer};
+
+use super::{load, name_the_flag, open, plan};
+use crate::cli::{ModelArgs, ModelSource, PerplexityArgs};
+use crate::launch::RankContext;
+use crate::progress::Meter;
+use crate::{console, downloads};
+
+/// A tokenizer needs up to a hundred times a text's size.
+const LONGEST_TEXT: u64 = 100_000_000;
+/// llama.cpp's.
+const WINDOW: usize = 512;
+
+pub fn tokenize(source: &ModelSource, rank: &RankContext) -> Result<()> {
+    if !rank.is_root() {
+        return Ok(());
+    }
+    let tokenizer = Tokenizer::open(&downloads::hub(rank.flags.quiet), &source.model)?;
+    let text = text::read_all(io::stdin().lock(), LONGEST_TEXT).context("standard input")?;
+    console::print_json(&tokenizer.encode_plain(&text)?)
+}
+
+pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
+    let name = || args.file.display().to_string();
+    let read = || File::open(&args.file).and_then(|file| text::read_all(file, LONGEST_TEXT));
+    let text = rank.is_root().then(read).transpose().with_context(name)?;
+    let checkpoint = open(&args.model.source, rank)?;
+    let ctx = args.model.ctx.or(NonZeroUsize::new(WINDOW.min(checkpoint.max_context())));
+    // With a second window, the ranks do not run dry between two.
+    let plan = plan(&checkpoint, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
+    let mut request = None;
+    if let Some(text) = text {
+        let (tokenizer, text) =
+            (checkpoint.tokenizer()?, text.replace("\r\n", "\n").replace('\r', "\n"));
+        // As llama.cpp does: the last line's end is dropped, and only the start token is special.
+        let mut tokens = Vec::from_iter(tokenizer.encode("")?.first().copied());
+        tokens.extend(tokenizer.encode_plain(text.strip_suffix('\n').unwrap_or(&text))?);
+        Perplexity::check(&tokens, plan.context()).map_err(name_the_flag).with_context(name)?;
+        request = Some((tokenizer, tokens));
+    }
+    load(plan, rank, |session| {
+        let (tokenizer, tokens) = request.expect("rank 0 has read the text");
+        let (start, context, mut meter) =
+            (Instant::now(), session.plan().context(), Meter::new(rank.flags.quiet));
+        let windows = tokens.len() / context;
+        let result = Perplexity::measure(session, &tokenizer, &tokens, move |so_far| {
+            let done = so_far.windows as f64 / windows as f64;
+            meter.show(done, start.elapsed().as_secs_f64(), || {
+                format!("perplexity {:.3}", so_far.perplexity)
+            });
+        })?;
+        if rank.flags.json {
+            return console::print_json(&result);
+        }
+        let Perplexity { perplexity, windows, scored_tokens, .. } = result;
+        console::print(format_args!(
+            "perplexity {perplexity:.4}, over {scored_tokens} tokens in {windows} window(s) of {context}\n"
+        ))
+    })
+}

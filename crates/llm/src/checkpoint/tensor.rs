@@ -1,0 +1,137 @@
+//! A tensor in either kind of file.
+
+use std::fmt::Display;
+use std::hash::{Hash, Hasher};
+
+use cpu_kernels::WeightFormat;
+use pretrained::Element;
+
+use crate::Error;
+
+const SAMPLE_BYTES: usize = 256;
+
+#[derive(Debug)]
+pub(crate) enum StoredTensor {
+    Safetensors(pretrained::Tensor),
+    Gguf {
+        tensor: gguf::Tensor,
+        format: WeightFormat,
+        /// The length of a head, if the rows that RoPE turns together are neighbours in the file.
+        /// Everywhere else they are half a head apart.
+        paired: Option<usize>,
+    },
+}
+
+impl StoredTensor {
+    pub(super) fn of_gguf(tensor: gguf::Tensor, paired: Option<usize>) -> Result<Self, Error> {
+        let kind = tensor.kind().to_string();
+        let names = || WeightFormat::ALL.iter().map(WeightFormat::to_string);
+        let Some(at) = names().position(|name| name == kind) else {
+            let known = Vec::from_iter(names()).join(", ");
+            let what =
+                format!("type {kind}, in the tensor {}: only {known} can be run", tensor.name());
+            return Err(Error::Unsupported { model: tensor.path().display().to_string(), what });
+        };
+        Ok(Self::Gguf { tensor, format: WeightFormat::ALL[at], paired })
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Safetensors(tensor) => tensor.shape(),
+            Self::Gguf { tensor, .. } => tensor.shape(),
+        }
+    }
+
+    pub(super) fn check_shape(&self, expected: &[usize]) -> Result<(), Error> {
+        let source =
+            if matches!(self, Self::Safetensors(_)) { "config.json" } else { "the header" };
+        match self.shape() {
+            actual if actual == expected => Ok(()),
+            actual => {
+                Err(self
+                    .error(format!("has the shape {actual:?}, but {source} implies {expected:?}")))
+            }
+        }
+    }
+
+    pub fn format(&self) -> WeightFormat {
+        match self {
+            Self::Gguf { format, .. } => *format,
+            Self::Safetensors(tensor) => match tensor.element() {
+                Element::F16 => WeightFormat::F16,
+                Element::Bf16 => WeightFormat::Bf16,
+                _ => WeightFormat::F32,
+            },
+        }
+    }
+
+    /// Of a tensor with one axis.
+    pub fn vector(&self) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; self.shape()[0]];
+        self.read_rows(0, &mut values, &mut Vec::new()).map(|()| values)
+    }
+
+    /// A row's blocks, if they are mapped.
+    pub fn stored_row(&self, row: usize) -> Option<&[u8]> {
+        let Self::Gguf { tensor, paired, .. } = self else { return None };
+        let row = paired
+            .map_or(row, |head| row / head * head + row % (head / 2) * 2 + row % head / (head / 2));
+        let len = tensor.bytes().len() / tensor.shape().iter().rev().skip(1).product::<usize>();
+        Some(&tensor.bytes()[row * len..][..len])
+    }
+
+    /// Fills `values` from the row `first` on. `halves` is scratch.
+    pub fn read_rows(
+        &self,
+        first: usize,
+        values: &mut [f32],
+        halves: &mut Vec<u16>,
+    ) -> Result<(), Error> {
+        let columns = self.shape()[self.shape().len() - 1];
+        if let Self::Safetensors(tensor) = self {
+            return Ok(tensor.read(first * columns, values, halves)?);
+        }
+        let rows = (first..).map_while(|row| self.stored_row(row));
+        for (values, stored) in values.chunks_mut(columns).zip(rows) {
+            self.format().decode(stored, values);
+        }
+        // `fold`, unlike `all`, vectorises.
+        let finite = values.iter().fold(true, |finite, value| finite & value.is_finite());
+        if finite { Ok(()) } else { Err(self.error("holds a NaN or an infinity")) }
+    }
+
+    /// Once it is packed, its mapped pages would count against the rank's memory a second time.
+    pub fn release(&self) {
+        if let Self::Gguf { tensor, .. } = self {
+            tensor.release();
+        }
+    }
+
+    pub(super) fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
+        self.format().hash(hasher);
+        let len = match self {
+            Self::Safetensors(tensor) => tensor.byte_len(),
+            Self::Gguf { tensor, .. } => tensor.bytes().len(),
+        };
+        let sample = &mut [0; SAMPLE_BYTES][..len.min(SAMPLE_BYTES)];
+        let last = len - sample.len();
+        for offset in [0, last / 2, last] {
+            match self {
+                Self::Safetensors(tensor) => tensor.read_bytes(offset, sample)?,
+                Self::Gguf { tensor, .. } => (tensor.read_at(offset, sample))
+                    .map_err(|error| self.error(format!("cannot be read: {error}")))?,
+            }
+            hasher.write(sample);
+        }
+        Ok(())
+    }
+
+    pub(super) fn error(&self, problem: impl Display) -> Error {
+        match self {
+            Self::Safetensors(tensor) => tensor.error(problem).into(),
+            Self::Gguf { tensor, .. } => {
+                Error::file(tensor.path(), format!("the tensor {} {problem}", tensor.name()))
+            }
+        }
+    }
+}
