@@ -7,6 +7,7 @@ mod crate_graph;
 mod generated;
 mod kernels;
 mod lint;
+mod llama_cpp;
 mod photos;
 mod process;
 mod python;
@@ -28,6 +29,7 @@ usage: cargo xtask COMMAND
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
+  compare      check token ids and perplexities against llama.cpp's
   bench [JOB]  run Convoy and its peers in turn;
                JOB is llm, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
@@ -40,6 +42,7 @@ fn main() -> ExitCode {
         ["build"] => build_all(None),
         ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
+        ["compare"] => llama_cpp::compare_results(),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
         ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
             Some((_, run)) => run(),

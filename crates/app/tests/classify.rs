@@ -53,7 +53,7 @@ fn any_number_of_ranks_goes_past_a_damaged_image() {
         let total: f64 = top.iter().map(|class| class["probability"].as_f64().unwrap()).sum();
         assert!(top.len() == CLASSES && (total - 1.0).abs() < 1e-5);
 
-        let features = npy::Reader::open(&folder.path().join("f.npy")).unwrap();
+        let features = npy::Reader::open(folder.path().join("f.npy")).unwrap();
         assert_eq!(features.shape(), [COUNT, FEATURES]);
         let mut features = features.read_all().unwrap();
         assert!(features.drain(7 * FEATURES..8 * FEATURES).all(f32::is_nan));

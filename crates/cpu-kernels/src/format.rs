@@ -42,13 +42,13 @@ macro_rules! with_block_type {
             F16: crate::blocks::FloatBlock<crate::blocks::F16Column>,
             Bf16: crate::blocks::FloatBlock<crate::blocks::Bf16Column>,
             Q8_0: crate::blocks::Q8Block,
-            Q4_0: crate::blocks::SmallBlock<0, 1>,
-            Q4_1: crate::blocks::SmallBlock<0, 2>,
-            Q5_0: crate::blocks::SmallBlock<1, 1>,
-            Q5_1: crate::blocks::SmallBlock<1, 2>,
-            Q4K: crate::blocks::KBlock<0, 2>,
-            Q5K: crate::blocks::KBlock<1, 2>,
-            Q6K: crate::blocks::KBlock<2, 1>)
+            Q4_0: crate::blocks::SmallBlock<4, 1>,
+            Q4_1: crate::blocks::SmallBlock<4, 2>,
+            Q5_0: crate::blocks::SmallBlock<5, 1>,
+            Q5_1: crate::blocks::SmallBlock<5, 2>,
+            Q4K: crate::blocks::KBlock<4, 2>,
+            Q5K: crate::blocks::KBlock<5, 2>,
+            Q6K: crate::blocks::KBlock<6, 1>)
     };
     ($format:expr, $block:ident => $body:expr; $($variant:ident: $type:ty),*) => {
         match $format {

@@ -6,16 +6,19 @@ use crate::simd::Simd;
 /// A block calls [`Prefetch::step`] once for each so many of its bytes.
 pub(crate) const STEP_BYTES: usize = 128;
 const PAGE: usize = 4096;
+const LINE: usize = 64;
+const SHORT_WAY: usize = 20 * LINE;
 
 pub(crate) trait Prefetch {
     /// `reading` is the piece of weights that is about to be used.
     fn step<S: Simd, T>(&mut self, simd: S, reading: &T);
 }
 
-/// For a few rows, whose product waits for memory: fetches the two pages after the current two.
+/// For a few rows, whose product waits for memory: fetches what follows.
 ///
-/// It takes a line of each in turn, which keeps two of the hardware's own streams going. That
-/// reads a tenth faster than one stream does.
+/// With AVX-512 it takes a line of each of the next two pages in turn, which keeps two of the
+/// hardware's own streams going. That reads a tenth faster than one stream on Skylake. Elsewhere it
+/// stays a short way ahead, which is a tenth faster than those two on Zen 3.
 pub(crate) struct JustAhead;
 
 impl Prefetch for JustAhead {
@@ -23,9 +26,13 @@ impl Prefetch for JustAhead {
     fn step<S: Simd, T>(&mut self, simd: S, reading: &T) {
         let reading = std::ptr::from_ref(reading).cast::<u8>();
         let offset = reading.addr() % (2 * PAGE);
-        let line = reading.wrapping_add(2 * PAGE - offset + offset / 2);
-        simd.prefetch_to_l1(line);
-        simd.prefetch_to_l1(line.wrapping_add(PAGE));
+        let (ahead, apart) = if S::REGISTERS >= 32 {
+            (2 * PAGE - offset + offset / 2, PAGE)
+        } else {
+            (SHORT_WAY, LINE)
+        };
+        simd.prefetch_to_l1(reading.wrapping_add(ahead));
+        simd.prefetch_to_l1(reading.wrapping_add(ahead + apart));
     }
 }
 

@@ -76,9 +76,9 @@ impl Weights {
         assert_eq!(values.len(), self.columns);
         with_block_type!(self.format, B => {
             let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
-            for (slab, values) in values.chunks_mut(BLOCK_COLUMNS).enumerate() {
-                let unpacked = blocks[slab / B::SLABS].row(row % PANEL_ROWS, slab % B::SLABS);
-                values.copy_from_slice(&unpacked[..values.len()]);
+            let slabs = blocks.iter().flat_map(|block| (0..B::SLABS).map(move |slab| (block, slab)));
+            for ((block, slab), values) in slabs.zip(values.chunks_mut(BLOCK_COLUMNS)) {
+                values.copy_from_slice(&block.row(row % PANEL_ROWS, slab)[..values.len()]);
             }
         });
     }

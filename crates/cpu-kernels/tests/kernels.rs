@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
+use test_support::stored_blocks;
 
 const FORMATS: [WeightFormat; 4] =
     [WeightFormat::F32, WeightFormat::F16, WeightFormat::Bf16, WeightFormat::Q8_0];
@@ -48,8 +49,8 @@ fn rounded_inputs(format: WeightFormat, row: &[f32]) -> Vec<f32> {
         Vec::from_iter(block.iter().map(|value| (value * scale.recip()).round_ties_even() * scale))
     };
     match format {
-        WeightFormat::Q8_0 => row.chunks(32).flat_map(round_block).collect(),
-        _ => row.to_vec(),
+        WeightFormat::F32 | WeightFormat::F16 | WeightFormat::Bf16 => row.to_vec(),
+        _ => row.chunks(32).flat_map(round_block).collect(),
     }
 }
 
@@ -58,6 +59,20 @@ fn pack(isa: Isa, format: WeightFormat, values: &[f32], columns: usize) -> Weigh
     let mut weights = Weights::zeroed(&mut Arena::new(), format, rows, columns).unwrap();
     for mut panel in weights.panels_mut() {
         panel.fill(isa, &values[panel.rows().start * columns..panel.rows().end * columns]);
+    }
+    weights
+}
+
+fn pack_stored(
+    isa: Isa,
+    format: WeightFormat,
+    stored: &[u8],
+    [rows, columns]: [usize; 2],
+) -> Weights {
+    let (mut weights, len) =
+        (Weights::zeroed(&mut Arena::new(), format, rows, columns).unwrap(), stored.len() / rows);
+    for mut panel in weights.panels_mut() {
+        panel.rows().for_each(|row| panel.copy_stored(isa, row, &stored[row * len..][..len]));
     }
     weights
 }
@@ -117,6 +132,49 @@ proptest! {
                     }
                 }
             }
+        }
+    }
+
+    #[test]
+    fn stored_blocks_keep_their_values_and_multiply_rightly(
+        outputs in 1..40usize, blocks in 1..3usize, rows in 1..30usize, seed: u64,
+    ) {
+        for &format in WeightFormat::ALL {
+            let kind = format.to_string();
+            let columns = (blocks * 75).next_multiple_of(stored_blocks::describe(&kind).2);
+            let stored = stored_blocks::random(&kind, outputs * columns, seed);
+            let (values, inputs) = (stored_blocks::decode(&kind, &stored), random(!seed, rows * columns));
+            let mut unpacked = vec![f32::NAN; values.len()];
+            format.decode(&stored, &mut unpacked);
+            prop_assert_eq!(&unpacked, &values, "{}", format);
+            for isa in Isa::available() {
+                let weights = pack_stored(isa, format, &stored, [outputs, columns]);
+                weights.copy_row(outputs - 1, &mut unpacked[..columns]);
+                prop_assert_eq!(&unpacked[..columns], &values[values.len() - columns..]);
+                for (input, actual) in inputs.chunks(columns).zip(multiply(isa, &weights, &inputs)) {
+                    prop_assert_eq!(bits(&actual), bits(&multiply(isa, &weights, input)[0]));
+                    let input = rounded_inputs(format, input);
+                    for (&actual, row) in actual.iter().zip(values.chunks(columns)) {
+                        let error = (f64::from(actual) - dot(&input, row)).abs();
+                        prop_assert!(error < 2e-5, "{format} on {isa} is off by {error}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn rounding_is_within_a_step(columns in 1..600usize, seed: u64) {
+        use WeightFormat::*;
+        let (values, isa) = (random(seed, columns), Isa::from_env()?);
+        for (format, bits) in [(Q4_0, 4), (Q4_1, 4), (Q4K, 4), (Q5_0, 5), (Q5_1, 5), (Q5K, 5), (Q6K, 6)] {
+            let (weights, mut rounded) = (pack(isa, format, &values, columns), vec![0.0; columns]);
+            weights.copy_row(0, &mut rounded);
+            let worst = largest(rounded.iter().zip(&values).map(|(a, b)| a - b));
+            prop_assert!(worst <= 4.1 / (1 << bits) as f32, "{format} is off by {worst}");
+            let expected = dot(&rounded_inputs(format, &values), &rounded);
+            let actual = f64::from(multiply(isa, &weights, &values)[0][0]);
+            prop_assert!((actual - expected).abs() < 1e-3, "{format}: {actual}, {expected}");
         }
     }
 
@@ -186,10 +244,34 @@ fn the_largest_bytes_do_not_saturate() {
 }
 
 #[test]
+fn the_largest_codes_do_not_overflow() {
+    for &format in &WeightFormat::ALL[4..] {
+        // Every bit is set, but for those that would make an f16 a NaN.
+        let mut stored = stored_blocks::random(&format.to_string(), 256, 0);
+        let len = stored_blocks::describe(&format.to_string()).3;
+        stored.fill(0xff);
+        let scales: &[usize] = match format {
+            WeightFormat::Q6K => &[209],
+            WeightFormat::Q4_0 | WeightFormat::Q5_0 => &[1],
+            _ => &[1, 3],
+        };
+        stored.chunks_mut(len).for_each(|block| scales.iter().for_each(|&at| block[at] = 0x10));
+        let values = stored_blocks::decode(&format.to_string(), &stored);
+        for (isa, sign) in Isa::available().flat_map(|isa| [(isa, 1.0), (isa, -1.0)]) {
+            let actual = multiply(isa, &pack_stored(isa, format, &stored, [1, 256]), &[sign; 256]);
+            let expected = dot(&rounded_inputs(format, &[sign; 256]), &values);
+            assert!((f64::from(actual[0][0]) / expected - 1.0).abs() < 1e-5, "{format} on {isa}");
+        }
+    }
+}
+
+#[test]
 fn zeros_stay_zero_and_a_nan_spreads_to_its_row_alone() {
     let mut inputs = vec![0.0; 80];
     inputs[45] = f32::NAN;
-    for (isa, format) in Isa::available().flat_map(|isa| FORMATS.map(|format| (isa, format))) {
+    for (isa, format) in
+        Isa::available().flat_map(|isa| WeightFormat::ALL.iter().map(move |&format| (isa, format)))
+    {
         let outputs = multiply(isa, &pack(isa, format, &random(0, 40), 40), &inputs);
         assert!(outputs[0][0] == 0.0 && outputs[1][0].is_nan(), "{format} on {isa}");
     }

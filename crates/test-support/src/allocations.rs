@@ -6,26 +6,37 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A `#[global_allocator]` that counts the allocations of all threads.
 #[derive(Default)]
-pub struct CountingAllocator(AtomicUsize);
+pub struct CountingAllocator {
+    count: AtomicUsize,
+    largest: AtomicUsize,
+}
 
 impl CountingAllocator {
     /// An allocator that has counted nothing yet.
     pub const fn new() -> Self {
-        Self(AtomicUsize::new(0))
+        Self { count: AtomicUsize::new(0), largest: AtomicUsize::new(0) }
     }
 
     /// The number of allocations made while `action` ran.
     pub fn during(&self, action: impl FnOnce()) -> usize {
-        let before = self.0.load(Relaxed);
+        let before = self.count.load(Relaxed);
         action();
-        self.0.load(Relaxed) - before
+        self.count.load(Relaxed) - before
+    }
+
+    /// The bytes of the largest of them.
+    pub fn largest_during(&self, action: impl FnOnce()) -> usize {
+        self.largest.store(0, Relaxed);
+        action();
+        self.largest.load(Relaxed)
     }
 }
 
 // SAFETY: every call is passed on to the system's allocator.
 unsafe impl GlobalAlloc for CountingAllocator {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.0.fetch_add(1, Relaxed);
+        self.count.fetch_add(1, Relaxed);
+        self.largest.fetch_max(layout.size(), Relaxed);
         // SAFETY: the caller's duties are the same.
         unsafe { System.alloc(layout) }
     }

@@ -1,11 +1,13 @@
 //! What the tests of several crates share.
 
 pub mod allocations;
+pub mod gguf_file;
 pub mod made_up_model;
 pub mod made_up_resnet;
 pub mod made_up_text;
 pub mod mpirun;
 pub mod stand_in_cuda;
+pub mod stored_blocks;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -5,70 +5,108 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{Reports, THREADS, llama_cpp, take_turns};
-use crate::build;
+use super::{Reports, THREADS, take_turns};
 use crate::process::mpirun;
+use crate::{build, llama_cpp};
 
-const MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct";
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 const PROMPT: &str = "/prompt_tokens_per_s";
 const GENERATION: &str = "/generated_tokens_per_s";
 
+/// The tokens of the prompt, the new ones, and those in the cache before them.
+type Lengths = [&'static str; 3];
+
 pub fn run() -> Result<()> {
-    let convoy = build()?;
-    beside_llama_cpp(&convoy)?;
-    two_ranks_beside_one(&convoy)
+    let (convoy, mut table) = (build()?, String::new());
+    let mut compare = |name: &str, model: &Path, lengths| {
+        eprintln!("{name}");
+        beside_llama_cpp(&convoy, model, lengths)
+            .map(|line| table += &format!("{name:<24}{line}\n"))
+    };
+    for format in llama_cpp::FORMATS {
+        compare(format, &llama_cpp::real_model(format)?, ["512", "128", "0"])?;
+    }
+    let q8_0 = llama_cpp::real_model("Q8_0")?;
+    compare("Q8_0, after 4096 tokens", &q8_0, ["0", "64", "4096"])?;
+    compare("wide model, Q4_K_M", &llama_cpp::wide_model()?, ["128", "32", "0"])?;
+    println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
+    print!("{:<24}{:>25}{:>25}\n{table}", "", "prompt", "generating");
+    two_ranks_beside_one(&convoy, &q8_0)
 }
 
-fn bench_llm(mut command: Command, threads: &str) -> Command {
-    command.args(["bench", "llm", "--model", MODEL, "--quantize", "q8_0", "--json"]);
-    command.args(["--repeats", "2", "--threads", threads]);
+fn bench_llm(
+    mut command: Command,
+    model: &Path,
+    threads: &str,
+    [prompt, new, depth]: Lengths,
+) -> Command {
+    command.args(["bench", "llm", "--json", "--quiet", "--repeats", "1", "--model"]).arg(model);
+    command.args([
+        "--threads",
+        threads,
+        "--prompt-tokens",
+        prompt,
+        "--new-tokens",
+        new,
+        "--depth",
+        depth,
+    ]);
     command
 }
 
-fn beside_llama_cpp(convoy: &Path) -> Result<()> {
-    let (program, model) = (llama_cpp::llama_bench()?, llama_cpp::gguf(MODEL)?);
+fn beside_llama_cpp(convoy: &Path, model: &Path, lengths: Lengths) -> Result<String> {
+    let (program, [prompt, new, depth]) = (llama_cpp::programs()?.join("llama-bench"), lengths);
     let llama_bench = |flash_attention| {
         let mut command = Command::new(&program);
-        command.arg("-m").arg(&model).args(["-t", THREADS, "-fa", flash_attention]);
-        command.args(["-p", "512", "-n", "128", "-r", "2", "-o", "json"]);
+        command.arg("-m").arg(model).args(["-t", THREADS, "-fa", flash_attention]);
+        command.args(["-p", prompt, "-n", new, "-d", depth, "-r", "1", "-o", "json"]);
         command
     };
-    let commands = [bench_llm(Command::new(convoy), THREADS), llama_bench("0"), llama_bench("1")];
-    let [ours, plain, flash] = take_turns(ROUNDS, commands)?;
+    let ours = bench_llm(Command::new(convoy), model, THREADS, lengths);
+    let [ours, plain, flash] = take_turns(ROUNDS, [ours, llama_bench("0"), llama_bench("1")])?;
 
-    println!("{MODEL} in Q8_0, {THREADS} threads, tokens a second");
-    println!("{:<22}{:>9}{:>11}", "", "Convoy", "llama.cpp");
-    for (name, ours, theirs) in [
-        ("512-token prompt", ours.median(PROMPT)?, "/0/avg_ts"),
-        ("generating 128", ours.median(GENERATION)?, "/1/avg_ts"),
-    ] {
-        // The peer gets its better setting on each line.
-        let theirs = plain.median(theirs)?.max(flash.median(theirs)?);
-        println!("{name:<22}{ours:>9.1}{theirs:>11.1}  {:.2}×", ours / theirs);
+    let mut line = String::new();
+    for (index, rate) in [PROMPT, GENERATION][usize::from(prompt == "0")..].iter().enumerate() {
+        // The peer gets its better setting for each figure.
+        let (ours, theirs) = (ours.median(rate)?, format!("/{index}/avg_ts"));
+        let theirs = plain.median(&theirs)?.max(flash.median(&theirs)?);
+        line += &format!("{ours:>10.1}{theirs:>8.1}{:>6.2}×", ours / theirs);
     }
-    Ok(())
+    Ok(format!("{line:>50}"))
 }
 
-fn two_ranks_beside_one(convoy: &Path) -> Result<()> {
-    let commands = [2, 1].map(|ranks| {
-        let mut command = mpirun(ranks);
-        command.arg(convoy);
-        bench_llm(command, "1")
-    });
-    let [two, one] = take_turns(ROUNDS, commands)?;
+fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {
+    let on_two_and_one = |lengths, sequences| {
+        take_turns(
+            ROUNDS,
+            [2, 1].map(|ranks| {
+                let mut command = mpirun(ranks);
+                command.arg(convoy);
+                let mut command = bench_llm(command, model, "1", lengths);
+                command.args(["--sequences", sequences]);
+                command
+            }),
+        )
+    };
+    let [two, one] = on_two_and_one(["512", "64", "0"], "1")?;
+    let [many_on_two, many_on_one] = on_two_and_one(["0", "32", "0"], "32")?;
     let megabytes = |reports: &Reports, rank| {
         reports.median(&format!("/peak_memory_bytes/{rank}")).map(|bytes| bytes / 1e6)
     };
 
-    println!("under mpirun, one thread for each rank");
-    println!("{:<22}{:>9}{:>11}", "", "2 ranks", "1 rank");
+    println!("Q8_0 under mpirun, one thread for each rank");
+    println!("{:<24}{:>9}{:>11}", "", "2 ranks", "1 rank");
     for (name, two, one) in [
         ("512-token prompt", two.median(PROMPT)?, one.median(PROMPT)?),
-        ("generating 128", two.median(GENERATION)?, one.median(GENERATION)?),
+        ("generating 1 sequence", two.median(GENERATION)?, one.median(GENERATION)?),
+        (
+            "generating 32 sequences",
+            many_on_two.median(GENERATION)?,
+            many_on_one.median(GENERATION)?,
+        ),
         ("peak MB of any rank", megabytes(&two, 0)?.max(megabytes(&two, 1)?), megabytes(&one, 0)?),
     ] {
-        println!("{name:<22}{two:>9.1}{one:>11.1}  {:.2}×", two / one);
+        println!("{name:<24}{two:>9.1}{one:>11.1}  {:.2}×", two / one);
     }
     Ok(())
 }

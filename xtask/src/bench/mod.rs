@@ -4,7 +4,6 @@ mod classify;
 mod comm;
 mod conv;
 mod cuda;
-mod llama_cpp;
 mod llm;
 mod vulkan;
 mod w2v;
@@ -41,7 +40,7 @@ fn sched() -> Result<()> {
 }
 
 /// Where peers are built, and kept for the next run.
-fn peers_folder() -> Result<PathBuf> {
+pub fn peers_folder() -> Result<PathBuf> {
     let folder = target()?.join("peers");
     fs::create_dir_all(&folder)?;
     Ok(folder)

@@ -4,7 +4,9 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::narrow::{Codes, NarrowInput, Steps, bounds, extreme, nearest_codes};
+use super::narrow::{
+    Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, quads_in,
+};
 use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Sums, WeightBlock, half_at};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
@@ -13,51 +15,51 @@ const SLABS: usize = 8;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Slab<const PLANES: usize> {
-    codes: Codes<PLANES>,
+struct Slab<const BITS: usize> {
+    codes: Codes<BITS>,
     /// Whole bytes, even where the file has 6 bits: 3% more to read, and nothing to unpack.
     multiples: [[i8; PANEL_ROWS]; 2],
 }
 
-/// With two `UNITS`, it is Q4_K or Q5_K: a slab's scale is a multiple of the first, and its least
+/// With two `STEPS`, it is Q4_K or Q5_K: a slab's scale is a multiple of the first, and its least
 /// value a negative multiple of the second. With one, it is Q6_K: each half of a slab has a scale,
 /// and the code 32 stands for zero.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct KBlock<const PLANES: usize, const UNITS: usize> {
-    units: [[f16; PANEL_ROWS]; UNITS],
-    slabs: [Slab<PLANES>; SLABS],
+pub(crate) struct KBlock<const BITS: usize, const STEPS: usize> {
+    units: [[f16; PANEL_ROWS]; STEPS],
+    slabs: [Slab<BITS>; SLABS],
 }
 
 // SAFETY: it holds only arrays of numbers, each a multiple of 64 bytes long, so it has no padding.
-unsafe impl<const PLANES: usize, const UNITS: usize> Zeroable for KBlock<PLANES, UNITS> {}
+unsafe impl<const BITS: usize, const STEPS: usize> Zeroable for KBlock<BITS, STEPS> {}
 // SAFETY: as above.
-unsafe impl<const PLANES: usize, const UNITS: usize> Pod for KBlock<PLANES, UNITS> {}
+unsafe impl<const BITS: usize, const STEPS: usize> Pod for KBlock<BITS, STEPS> {}
 
-const _: () = assert!(size_of::<KBlock<0, 2>>() == PANEL_ROWS * 148);
-const _: () = assert!(size_of::<KBlock<2, 1>>() == PANEL_ROWS * 210);
+const _: () = assert!(size_of::<KBlock<4, 2>>() == PANEL_ROWS * 148);
+const _: () = assert!(size_of::<KBlock<6, 1>>() == PANEL_ROWS * 210);
 
-impl<const PLANES: usize, const UNITS: usize> KBlock<PLANES, UNITS> {
+impl<const BITS: usize, const STEPS: usize> KBlock<BITS, STEPS> {
     /// The scale and the least value of one half of a slab's row.
     fn steps(&self, row: usize, slab: usize, half: usize) -> [f32; 2] {
         let step = |unit: usize, multiple: usize| {
             self.units[unit][row].to_f32() * f32::from(self.slabs[slab].multiples[multiple][row])
         };
-        if UNITS == 2 { [step(0, 0), step(1, 1)] } else { [step(0, half), -32.0 * step(0, half)] }
+        if STEPS == 2 { [step(0, 0), step(1, 1)] } else { [step(0, half), -32.0 * step(0, half)] }
     }
 
     /// The file has both units, 16 multiples of 6 bits in 12 bytes, any fifth bits, and the nibbles.
     #[inline(always)]
     fn set_stored_with_least(&mut self, row: usize, bytes: &[u8]) {
         let (multiples, fifths, nibbles) =
-            (&bytes[4..16], &bytes[16..48], &bytes[16 + 32 * PLANES..]);
+            (&bytes[4..16], &bytes[16..48], &bytes[16 + 32 * (BITS - 4)..]);
         for (index, slab) in self.slabs.iter_mut().enumerate() {
-            let (nibbles, mut codes) = (&nibbles[index / 2 * 32..][..32], [0; BLOCK_COLUMNS]);
-            for (at, code) in codes.iter_mut().enumerate() {
-                let fifth = if PLANES == 1 { fifths[at] >> index & 1 } else { 0 };
-                *code = nibbles[at] >> (index % 2 * 4) & 15 | fifth << 4;
+            let mut quads = quads_in(&nibbles[index / 2 * 32..]);
+            for (quad, fifths) in quads.iter_mut().zip(quads_in::<8>(fifths)) {
+                let fifths = if BITS == 5 { fifths >> index & EACH_BYTE } else { 0 };
+                *quad = *quad >> (index % 2 * 4) & (15 * EACH_BYTE) | fifths << 4;
             }
-            slab.codes.set_row(row, &codes);
+            slab.codes.set_quads(row, &quads);
             // The last four slabs' multiples have their top bits above the first four's.
             let multiple = |kind: usize| match (index < 4, multiples[4 * kind + index % 4]) {
                 (true, byte) => byte & 63,
@@ -75,13 +77,13 @@ impl<const PLANES: usize, const UNITS: usize> KBlock<PLANES, UNITS> {
     #[inline(always)]
     fn set_stored_q6(&mut self, row: usize, bytes: &[u8]) {
         for (index, slab) in self.slabs.iter_mut().enumerate() {
-            let nibbles = &bytes[index / 4 * 64 + index % 2 * 32..][..32];
-            let (highs, mut codes) = (&bytes[128 + index / 4 * 32..][..32], [0; BLOCK_COLUMNS]);
-            for (at, code) in codes.iter_mut().enumerate() {
-                let high = highs[at] >> (index % 4 * 2) & 3;
-                *code = nibbles[at] >> (index % 4 / 2 * 4) & 15 | high << 4;
+            let mut quads = quads_in(&bytes[index / 4 * 64 + index % 2 * 32..]);
+            for (quad, highs) in quads.iter_mut().zip(quads_in::<8>(&bytes[128 + index / 4 * 32..]))
+            {
+                let highs = highs >> (index % 4 * 2) & (3 * EACH_BYTE);
+                *quad = *quad >> (index % 4 / 2 * 4) & (15 * EACH_BYTE) | highs << 4;
             }
-            slab.codes.set_row(row, &codes);
+            slab.codes.set_quads(row, &quads);
             for (half, multiples) in slab.multiples.iter_mut().enumerate() {
                 multiples[row] = bytes[192 + 2 * index + half].cast_signed();
             }
@@ -90,25 +92,25 @@ impl<const PLANES: usize, const UNITS: usize> KBlock<PLANES, UNITS> {
     }
 }
 
-impl<const PLANES: usize, const UNITS: usize> WeightBlock for KBlock<PLANES, UNITS> {
-    type Input = NarrowInput;
+impl<const BITS: usize, const STEPS: usize> WeightBlock for KBlock<BITS, STEPS> {
+    type Input = NarrowInput<BITS, STEPS>;
 
     const SLABS: usize = SLABS;
-    const STORED_BYTES: usize = if UNITS == 2 { 144 + 32 * PLANES } else { 210 };
+    const STORED_BYTES: usize = if STEPS == 2 { 144 + 32 * (BITS - 4) } else { 210 };
     const TILE_ROWS: [usize; 2] = [4, 6];
 
     /// By each slab's range alone. llama.cpp searches for better steps, and so rounds more finely.
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
-        let largest = Codes::<PLANES>::LARGEST;
+        let largest = Codes::<BITS>::LARGEST;
         let wanted: [[f32; 2]; SLABS] = std::array::from_fn(|slab| match bounds(&values[slab]) {
-            [least, most] if UNITS == 2 => {
+            [least, most] if STEPS == 2 => {
                 [(most - least.min(0.0)) / f32::from(largest), least.min(0.0)]
             }
             _ => [0, 16].map(|first| extreme(&values[slab][first..first + 16]) / -32.0),
         });
         for kind in 0..2 {
-            let (unit, most) = if UNITS == 2 { (kind, 63.0) } else { (0, 127.0) };
-            let all = wanted.as_flattened().iter().skip(unit).step_by(UNITS);
+            let (unit, most) = if STEPS == 2 { (kind, 63.0) } else { (0, 127.0) };
+            let all = wanted.as_flattened().iter().skip(unit).step_by(STEPS);
             self.units[unit][row] = f16::from_f32(all.fold(0.0, |a, b| b.abs().max(a)) / most);
             for (slab, wanted) in self.slabs.iter_mut().zip(&wanted) {
                 let multiple = (wanted[kind] / self.units[unit][row].to_f32()).round();
@@ -126,10 +128,10 @@ impl<const PLANES: usize, const UNITS: usize> WeightBlock for KBlock<PLANES, UNI
 
     #[inline(always)]
     fn set_stored(&mut self, row: usize, bytes: &[u8]) {
-        if UNITS == 2 {
-            self.set_stored_with_least(row, bytes)
+        if STEPS == 2 {
+            self.set_stored_with_least(row, bytes);
         } else {
-            self.set_stored_q6(row, bytes)
+            self.set_stored_q6(row, bytes);
         }
     }
 
@@ -143,7 +145,7 @@ impl<const PLANES: usize, const UNITS: usize> WeightBlock for KBlock<PLANES, UNI
         &self,
         simd: S,
         (index, first_vector): (usize, usize),
-        inputs: &[NarrowInput; ROWS],
+        inputs: &[Self::Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
     ) {
@@ -158,28 +160,15 @@ impl<const PLANES: usize, const UNITS: usize> WeightBlock for KBlock<PLANES, UNI
 }
 
 #[derive(Clone, Copy)]
-struct SlabSteps<'a, const UNITS: usize> {
-    units: &'a [[f16; PANEL_ROWS]; UNITS],
+struct SlabSteps<'a, const STEPS: usize> {
+    units: &'a [[f16; PANEL_ROWS]; STEPS],
     multiples: &'a [[i8; PANEL_ROWS]; 2],
 }
 
-impl<const UNITS: usize> SlabSteps<'_, UNITS> {
+impl<const STEPS: usize> Steps for SlabSteps<'_, STEPS> {
     #[inline(always)]
-    fn step<S: Simd>(self, simd: S, vector: usize, unit: usize, multiple: usize) -> S::F32 {
-        let multiples = simd.load_i8(&self.multiples[multiple].as_chunks().0[vector]);
-        simd.mul(simd.load_f16(&self.units[unit].as_chunks().0[vector]), multiples)
-    }
-}
-
-impl<const UNITS: usize> Steps for SlabSteps<'_, UNITS> {
-    const PIECES: usize = 2 / UNITS;
-
-    #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize) -> [S::F32; 2] {
-        let scales = self.step(simd, vector, 0, piece);
-        match UNITS {
-            2 => [scales, self.step(simd, vector, 1, 1)],
-            _ => [scales, simd.mul(scales, simd.splat(-32.0))],
-        }
+    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize, step: usize) -> S::F32 {
+        let multiples = simd.load_i8(&self.multiples[piece + step].as_chunks().0[vector]);
+        simd.mul(simd.load_f16(&self.units[step].as_chunks().0[vector]), multiples)
     }
 }

@@ -1,8 +1,8 @@
 //! What the formats of 4 to 6 bits share: where a weight's code lies, and the product.
 //!
 //! Each weight is `code × scale + least`, with an unsigned code. So a product is the codes' integer
-//! dot product times the scale, plus the inputs' total times `least`. A format only has to say what
-//! those two are.
+//! dot product times the scale, plus the inputs' total times `least`. A format stores one or two
+//! `STEPS`: the scale alone, with the middle code standing for zero, or the least value too.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -11,141 +11,206 @@ use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
-/// Four bytes for each of a panel's rows.
-type Quads = [[u8; 4]; PANEL_ROWS];
+/// Times a byte, it gives a quad with that in each place.
+pub(super) const EACH_BYTE: u32 = 0x0101_0101;
 
-/// One row's share of a slab.
-pub(super) type CodeRow = [u8; BLOCK_COLUMNS];
-
-/// The codes of a slab, which have `4 + PLANES` bits.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct Codes<const PLANES: usize> {
-    /// Each byte has a column's low four bits, and above them those of the column 16 further on.
-    nibbles: [Quads; QUADS / 2],
-    /// The other bits of quad after quad, from each byte's lowest up.
-    planes: [Quads; PLANES],
+/// A loop over a slab's quads. The compiler finds it too long to unroll by itself, and
+/// only then are the shifts constants.
+macro_rules! for_each_quad {
+    ($quad:ident, $body:block) => {
+        for_each_quad!($quad, $body; 0 1 2 3 4 5 6 7)
+    };
+    ($quad:ident, $body:block; $($value:literal)*) => {
+        $({ const $quad: usize = $value; $body })*
+    };
 }
+
+/// Some bits of a quad's codes.
+#[derive(Clone, Copy)]
+struct Field {
+    line: usize,
+    /// How far they lie above their place in the code.
+    above: u32,
+    /// Their place in the code.
+    mask: u8,
+}
+
+/// Where a quad's codes lie. As many as can lie whole at the bottom of a byte, so that one mask
+/// unpacks them. The others are put together from the bits that are left above.
+#[inline(always)]
+const fn fields(bits: usize, quad: usize) -> [Field; 3] {
+    const fn field(line: usize, above: u32, mask: u8) -> Field {
+        Field { line, above, mask }
+    }
+    const NONE: Field = field(0, 0, 0);
+    let first = quad / 4 * 3;
+    match (bits, quad) {
+        (4, _) => [field(quad % 4, quad as u32 / 4 * 4, 0b1111), NONE, NONE],
+        (5, ..5) => [field(quad, 0, 0b11111), NONE, NONE],
+        (5, 5) => [field(0, 5, 0b111), field(1, 2, 0b11000), NONE],
+        (5, 6) => [field(2, 5, 0b111), field(3, 2, 0b11000), NONE],
+        (5, _) => [field(4, 5, 0b111), field(1, 4, 0b1000), field(3, 3, 0b10000)],
+        (_, 3 | 7) => {
+            [field(first, 6, 0b11), field(first + 1, 4, 0b1100), field(first + 2, 2, 0b110000)]
+        }
+        _ => [field(first + quad % 4, 0, 0b111111), NONE, NONE],
+    }
+}
+
+/// The codes of a slab, in as many lines as they have bits. A line has four bytes for each row.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Codes<const BITS: usize>([[[u8; 4]; PANEL_ROWS]; BITS]);
 
 /// 32 input values, rounded as for Q8_0. With that bound on their pairs, x86 can add up a whole
 /// slab's products of 5 bits, or half a slab's of 6, in 16 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct NarrowInput<const BITS: usize, const STEPS: usize>(Rounded);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct NarrowInput {
+struct Rounded {
     quads: [[i8; 4]; QUADS],
     scale: f32,
-    /// Of the rounded values: the first half's, the second half's, and of all.
-    totals: [f32; 3],
+    /// Of each piece's rounded values. With one step, times the negative of the middle code.
+    totals: [f32; 2],
 }
 
-impl InputBlock for NarrowInput {
+impl<const BITS: usize, const STEPS: usize> InputBlock for NarrowInput<BITS, STEPS> {
     #[inline(always)]
     fn encode(values: &BlockRow) -> Self {
         let (quads, scale, [first, second]) = round_inputs(values);
-        let total = |sum: i32| sum as f32 * scale;
-        Self { quads, scale, totals: [total(first), total(second), total(first + second)] }
+        let factor = if STEPS == 1 { -Codes::<BITS>::MIDDLE * scale } else { scale };
+        let sums = if Codes::<BITS>::PIECES == 1 { [first + second, 0] } else { [first, second] };
+        Self(Rounded { quads, scale, totals: [sums[0] as f32 * factor, sums[1] as f32 * factor] })
     }
 }
 
-/// The scales and the least values of a slab's rows.
+/// The steps of a slab's rows.
 pub(super) trait Steps: Copy {
-    /// Into how many equal pieces with steps of their own the columns are cut: 1 or 2.
-    const PIECES: usize = 1;
-
-    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize) -> [S::F32; 2];
+    /// The scales if `step` is 0, and else the least values.
+    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize, step: usize) -> S::F32;
 }
 
-impl<const PLANES: usize> Codes<PLANES> {
-    pub(super) const LARGEST: u8 = (16 << PLANES) - 1;
+impl<const BITS: usize> Codes<BITS> {
+    pub(super) const LARGEST: u8 = (1 << BITS) - 1;
+    pub(super) const MIDDLE: f32 = (1 << (BITS - 1)) as f32;
+    /// The columns are cut into so many equal pieces, each with steps of its own.
+    const PIECES: usize = if BITS == 6 { 2 } else { 1 };
 
-    /// Which plane has a quad's high bits, and from which bit on.
     #[inline(always)]
-    fn place(quad: usize) -> (usize, i32) {
-        (quad * PLANES / 8, (quad * PLANES % 8) as i32)
+    pub(super) fn set_row(&mut self, row: usize, codes: &[u8; BLOCK_COLUMNS]) {
+        self.set_quads(row, &quads_in(codes));
     }
 
     #[inline(always)]
-    pub(super) fn set_row(&mut self, row: usize, codes: &CodeRow) {
-        const EACH_BYTE: u32 = 0x0101_0101;
-        let quads: [u32; QUADS] = bytemuck::cast(*codes);
-        for (quad, nibbles) in self.nibbles.iter_mut().enumerate() {
-            let low = |quad: usize| quads[quad] & (15 * EACH_BYTE);
-            nibbles[row] = (low(quad) | low(quad + QUADS / 2) << 4).to_ne_bytes();
-        }
-        let mut planes = [0; PLANES];
-        for (quad, codes) in quads.iter().enumerate().filter(|_| PLANES > 0) {
-            let (plane, bit) = Self::place(quad);
-            planes[plane] |= (codes >> 4 & (u32::from(Self::LARGEST >> 4) * EACH_BYTE)) << bit;
-        }
-        for (plane, bits) in self.planes.iter_mut().zip(planes) {
-            plane[row] = bits.to_ne_bytes();
+    pub(super) fn set_quads(&mut self, row: usize, quads: &[u32; QUADS]) {
+        let mut words = [0; BITS];
+        for_each_quad!(QUAD, {
+            for Field { line, above, mask } in const { fields(BITS, QUAD) } {
+                words[line] |= (quads[QUAD] & (u32::from(mask) * EACH_BYTE)) << above;
+            }
+        });
+        for (line, word) in self.0.iter_mut().zip(words) {
+            line[row] = word.to_le_bytes();
         }
     }
 
     /// `steps` gives the scale and the least value of a column.
     pub(super) fn row(&self, row: usize, steps: impl Fn(usize) -> [f32; 2]) -> BlockRow {
         std::array::from_fn(|column| {
-            let (quad, byte) = (column / 4, column % 4);
-            let (plane, bit) = Self::place(quad);
-            let low = self.nibbles[quad % 4][row][byte] >> (quad / 4 * 4) & 15;
-            let high = self.planes.get(plane).map_or(0, |plane| plane[row][byte] >> bit << 4);
+            let bits =
+                |field: Field| self.0[field.line][row][column % 4] >> field.above & field.mask;
             let [scale, least] = steps(column);
-            f32::from((low | high) & Self::LARGEST) * scale + least
+            f32::from(fields(BITS, column / 4).map(bits).iter().sum::<u8>()) * scale + least
         })
     }
 
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, quad: usize, vector: usize) -> S::Quads {
-        let nibbles = &self.nibbles[quad % 4].as_chunks().0[vector];
-        let low = simd.load_bits(nibbles, -4 * (quad / 4) as i32, 15);
-        if PLANES == 0 {
-            return low;
-        }
-        let (plane, bit) = Self::place(quad);
-        let plane = &self.planes[plane].as_chunks().0[vector];
-        simd.or(low, simd.load_bits(plane, 4 - bit, Self::LARGEST & !15))
+    fn load<S: Simd>(&self, simd: S, field: Field, vector: usize) -> S::Quads {
+        simd.load_bits(&self.0[field.line].as_chunks().0[vector], field.above, field.mask)
     }
 
     /// As [`WeightBlock::accumulate`](super::WeightBlock::accumulate) does.
     #[inline(always)]
-    pub(super) fn accumulate<S: Simd, T: Steps, const VECTORS: usize, const ROWS: usize>(
+    pub(super) fn accumulate<
+        S: Simd,
+        const STEPS: usize,
+        const VECTORS: usize,
+        const ROWS: usize,
+    >(
         &self,
         simd: S,
-        (steps, first_vector): (T, usize),
-        inputs: &[NarrowInput; ROWS],
+        (steps, first_vector): (impl Steps, usize),
+        inputs: &[NarrowInput<BITS, STEPS>; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
     ) {
-        const { assert!(Self::LARGEST as usize * 128 * QUADS / T::PIECES <= i16::MAX as usize) };
-        let len = QUADS / T::PIECES;
-        for piece in 0..T::PIECES {
-            let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
-            for quad in piece * len..(piece + 1) * len {
-                if let Some(quads) =
-                    self.nibbles.get(quad).or(self.planes.get(quad.wrapping_sub(4)))
-                {
-                    prefetch.step(simd, quads);
-                }
-                for vector in 0..VECTORS {
-                    let codes = self.load(simd, quad, first_vector + vector);
-                    for (dots, input) in dots.iter_mut().zip(inputs) {
-                        let earlier = if quad == piece * len { None } else { Some(dots[vector]) };
-                        dots[vector] = simd.narrow_dot(earlier, codes, &input.quads[quad]);
-                    }
-                }
+        const { assert!(Self::LARGEST as usize * 128 * QUADS / Self::PIECES <= i16::MAX as usize) };
+        let len = QUADS / Self::PIECES;
+        let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
+        for_each_quad!(QUAD, {
+            if let Some(line) = self.0.get(QUAD) {
+                prefetch.step(simd, line);
             }
+            let [first, second, third] = const { fields(BITS, QUAD) };
             for vector in 0..VECTORS {
-                let [scales, least] = steps.load(simd, first_vector + vector, piece);
-                for (row, input) in inputs.iter().enumerate() {
-                    let total = input.totals[if T::PIECES == 1 { 2 } else { piece }];
-                    let dots =
-                        simd.mul(simd.narrow_to_f32(dots[row][vector]), simd.splat(input.scale));
-                    let sum = simd.mul_add(least, simd.splat(total), sums[row][vector]);
-                    sums[row][vector] = simd.mul_add(dots, scales, sum);
+                let mut codes = self.load(simd, first, first_vector + vector);
+                if second.mask != 0 {
+                    codes = simd.or(codes, self.load(simd, second, first_vector + vector));
+                }
+                if third.mask != 0 {
+                    codes = simd.or(codes, self.load(simd, third, first_vector + vector));
+                }
+                for (dots, input) in dots.iter_mut().zip(inputs) {
+                    let earlier = if QUAD.is_multiple_of(len) { None } else { Some(dots[vector]) };
+                    dots[vector] = simd.narrow_dot(earlier, codes, &input.0.quads[QUAD]);
                 }
             }
+            if const { (QUAD + 1).is_multiple_of(QUADS / Self::PIECES) } {
+                add_piece(simd, (steps, first_vector, QUAD / len), inputs, &dots, sums);
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn add_piece<
+    S: Simd,
+    const BITS: usize,
+    const STEPS: usize,
+    const VECTORS: usize,
+    const ROWS: usize,
+>(
+    simd: S,
+    (steps, first_vector, piece): (impl Steps, usize, usize),
+    inputs: &[NarrowInput<BITS, STEPS>; ROWS],
+    dots: &[[S::I32; VECTORS]; ROWS],
+    sums: &mut Sums<S, VECTORS, ROWS>,
+) {
+    for vector in 0..VECTORS {
+        let scales = steps.load(simd, first_vector + vector, piece, 0);
+        let least = steps.load(simd, first_vector + vector, piece, STEPS - 1);
+        for (row, NarrowInput(input)) in inputs.iter().enumerate() {
+            let (scale, total) = (simd.splat(input.scale), simd.splat(input.totals[piece]));
+            let (dots, sum) = (simd.narrow_to_f32(dots[row][vector]), &mut sums[row][vector]);
+            *sum = match STEPS {
+                1 => simd.mul_add(simd.mul_add(dots, scale, total), scales, *sum),
+                _ => simd.mul_add(simd.mul(dots, scale), scales, simd.mul_add(least, total, *sum)),
+            };
         }
     }
+}
+
+/// The first bytes, four in each word, so that they can be unpacked together.
+#[inline(always)]
+pub(super) fn quads_in<const N: usize>(bytes: &[u8]) -> [u32; N] {
+    let mut quads = [0; N];
+    for (quad, &bytes) in quads.iter_mut().zip(bytes[..4 * N].as_chunks().0) {
+        *quad = u32::from_le_bytes(bytes);
+    }
+    quads
 }
 
 /// The nearest codes, up to `largest`.

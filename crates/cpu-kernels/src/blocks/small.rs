@@ -6,48 +6,45 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::narrow::{CodeRow, Codes, NarrowInput, Steps, bounds, extreme, nearest_codes};
+use super::narrow::{
+    Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, quads_in,
+};
 use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Sums, WeightBlock, half_at};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
-/// With one of `HALVES`, the middle code stands for zero. With two, the least value is stored.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct SmallBlock<const PLANES: usize, const HALVES: usize> {
-    codes: Codes<PLANES>,
-    halves: [[f16; PANEL_ROWS]; HALVES],
+pub(crate) struct SmallBlock<const BITS: usize, const STEPS: usize> {
+    codes: Codes<BITS>,
+    steps: [[f16; PANEL_ROWS]; STEPS],
 }
 
 // SAFETY: it holds only arrays of numbers, each a multiple of 64 bytes long, so it has no padding.
-unsafe impl<const PLANES: usize, const HALVES: usize> Zeroable for SmallBlock<PLANES, HALVES> {}
+unsafe impl<const BITS: usize, const STEPS: usize> Zeroable for SmallBlock<BITS, STEPS> {}
 // SAFETY: as above.
-unsafe impl<const PLANES: usize, const HALVES: usize> Pod for SmallBlock<PLANES, HALVES> {}
+unsafe impl<const BITS: usize, const STEPS: usize> Pod for SmallBlock<BITS, STEPS> {}
 
-const _: () = assert!(size_of::<SmallBlock<0, 1>>() == PANEL_ROWS * 18);
-const _: () = assert!(size_of::<SmallBlock<1, 2>>() == PANEL_ROWS * 24);
+const _: () = assert!(size_of::<SmallBlock<4, 1>>() == PANEL_ROWS * 18);
+const _: () = assert!(size_of::<SmallBlock<5, 2>>() == PANEL_ROWS * 24);
 
-impl<const PLANES: usize, const HALVES: usize> SmallBlock<PLANES, HALVES> {
-    const MIDDLE: f32 = (8 << PLANES) as f32;
-}
+impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STEPS> {
+    type Input = NarrowInput<BITS, STEPS>;
 
-impl<const PLANES: usize, const HALVES: usize> WeightBlock for SmallBlock<PLANES, HALVES> {
-    type Input = NarrowInput;
-
-    const STORED_BYTES: usize = 2 * HALVES + 4 * PLANES + 16;
+    const STORED_BYTES: usize = 2 * STEPS + 4 * (BITS - 4) + 16;
     const TILE_ROWS: [usize; 2] = [4, 6];
 
     #[inline(always)]
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
-        let (values, largest) = (&values[0], Codes::<PLANES>::LARGEST);
+        let (values, largest) = (&values[0], Codes::<BITS>::LARGEST);
         let mut codes = [0; BLOCK_COLUMNS];
-        let steps = if HALVES == 1 {
+        let steps = if STEPS == 1 {
             // The extreme value gets the code 0, on the side that has one more. The order of the
             // operations is llama.cpp's, so that the same weights give the same codes.
-            let scale = extreme(values) / -Self::MIDDLE;
+            let scale = extreme(values) / -Codes::<BITS>::MIDDLE;
             let inverse = if scale == 0.0 { 0.0 } else { 1.0 / scale };
             for (code, value) in codes.iter_mut().zip(values) {
-                *code = ((value * inverse + (Self::MIDDLE + 0.5)) as u8).min(largest);
+                *code = ((value * inverse + (Codes::<BITS>::MIDDLE + 0.5)) as u8).min(largest);
             }
             [scale, 0.0]
         } else {
@@ -57,31 +54,31 @@ impl<const PLANES: usize, const HALVES: usize> WeightBlock for SmallBlock<PLANES
             steps
         };
         self.codes.set_row(row, &codes);
-        for (halves, step) in self.halves.iter_mut().zip(steps) {
-            halves[row] = f16::from_f32(step);
+        for (stored, step) in self.steps.iter_mut().zip(steps) {
+            stored[row] = f16::from_f32(step);
         }
     }
 
     #[inline(always)]
     fn set_stored(&mut self, row: usize, bytes: &[u8]) {
-        let (fifths, nibbles) = bytes[2 * HALVES..Self::STORED_BYTES].split_at(4 * PLANES);
+        let (fifths, nibbles) = bytes[2 * STEPS..Self::STORED_BYTES].split_at(4 * (BITS - 4));
         let fifths = fifths.first_chunk().map_or(0, |&bits| u32::from_le_bytes(bits));
-        let mut codes: CodeRow = [0; BLOCK_COLUMNS];
-        for (at, byte) in nibbles.iter().enumerate() {
-            (codes[at], codes[at + 16]) = (byte & 15, byte >> 4);
+        let (nibbles, mut quads) = (quads_in::<4>(nibbles), [0; 8]);
+        for (at, quad) in quads.iter_mut().enumerate() {
+            // The product has each of four bits at the start of a byte.
+            let fifths = ((fifths >> (4 * at) & 15) * 0x0020_4081) & EACH_BYTE;
+            *quad = nibbles[at % 4] >> (at / 4 * 4) & (15 * EACH_BYTE) | fifths << 4;
         }
-        for (at, code) in codes.iter_mut().enumerate() {
-            *code |= (fifths >> at & 1) as u8 * 16;
-        }
-        self.codes.set_row(row, &codes);
-        for (at, halves) in self.halves.iter_mut().enumerate() {
-            halves[row] = half_at(bytes, 2 * at);
+        self.codes.set_quads(row, &quads);
+        for (at, steps) in self.steps.iter_mut().enumerate() {
+            steps[row] = half_at(bytes, 2 * at);
         }
     }
 
     fn row(&self, row: usize, _: usize) -> BlockRow {
-        let scale = self.halves[0][row].to_f32();
-        let least = self.halves.get(1).map_or(-Self::MIDDLE * scale, |least| least[row].to_f32());
+        let scale = self.steps[0][row].to_f32();
+        let least =
+            self.steps.get(1).map_or(-Codes::<BITS>::MIDDLE * scale, |least| least[row].to_f32());
         self.codes.row(row, |_| [scale, least])
     }
 
@@ -90,22 +87,18 @@ impl<const PLANES: usize, const HALVES: usize> WeightBlock for SmallBlock<PLANES
         &self,
         simd: S,
         (_, first_vector): (usize, usize),
-        inputs: &[NarrowInput; ROWS],
+        inputs: &[Self::Input; ROWS],
         sums: &mut Sums<S, VECTORS, ROWS>,
         prefetch: &mut impl Prefetch,
     ) {
         self.codes.accumulate(simd, (self, first_vector), inputs, sums, prefetch);
-        prefetch.step(simd, &self.halves);
+        prefetch.step(simd, &self.steps);
     }
 }
 
-impl<const PLANES: usize, const HALVES: usize> Steps for &SmallBlock<PLANES, HALVES> {
+impl<const BITS: usize, const STEPS: usize> Steps for &SmallBlock<BITS, STEPS> {
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, _: usize) -> [S::F32; 2] {
-        let scales = simd.load_f16(&self.halves[0].as_chunks().0[vector]);
-        match self.halves.get(1) {
-            Some(least) => [scales, simd.load_f16(&least.as_chunks().0[vector])],
-            None => [scales, simd.mul(scales, simd.splat(-SmallBlock::<PLANES, HALVES>::MIDDLE))],
-        }
+    fn load<S: Simd>(self, simd: S, vector: usize, _: usize, step: usize) -> S::F32 {
+        simd.load_f16(&self.steps[step].as_chunks().0[vector])
     }
 }

@@ -141,12 +141,9 @@ impl Simd for Avx2 {
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
 
-        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Ints {
+        fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Ints {
             let bytes = each!(i => _mm256_loadu_si256(bytes.as_ptr().add(8 * i).cast()));
-            let shifted = each!(i => match left {
-                0.. => _mm256_sll_epi16(bytes[i], _mm_cvtsi32_si128(left)),
-                _ => _mm256_srl_epi16(bytes[i], _mm_cvtsi32_si128(-left)),
-            });
+            let shifted = each!(i => _mm256_srl_epi16(bytes[i], _mm_cvtsi32_si128(right as i32)));
             each!(i => _mm256_and_si256(shifted[i], _mm256_set1_epi8(mask.cast_signed())))
         }
         fn or(a: Ints, b: Ints) -> Ints { each!(i => _mm256_or_si256(a[i], b[i])) }

@@ -89,12 +89,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         }
         fn to_f32(vector: __m512i) -> __m512 { _mm512_cvtepi32_ps(vector) }
 
-        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> __m512i {
+        fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> __m512i {
             let bytes = _mm512_loadu_si512(bytes.as_ptr().cast());
-            let shifted = match left {
-                0.. => _mm512_sll_epi16(bytes, _mm_cvtsi32_si128(left)),
-                _ => _mm512_srl_epi16(bytes, _mm_cvtsi32_si128(-left)),
-            };
+            let shifted = _mm512_srl_epi16(bytes, _mm_cvtsi32_si128(right as i32));
             _mm512_and_si512(shifted, _mm512_set1_epi8(mask.cast_signed()))
         }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }

@@ -72,9 +72,9 @@ pub(crate) trait Simd: Registers {
     fn dot(self, sum: Self::I32, weights: Self::Quads, inputs: &[i8; 4]) -> Self::I32;
     fn to_f32(self, vector: Self::I32) -> Self::F32;
 
-    /// Loads bytes, shifts each `left` (or right, if that is negative), and keeps the bits of
-    /// `mask`. Those must all come from the byte itself, and leave out the highest.
-    fn load_bits(self, bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Self::Quads;
+    /// Loads bytes, shifts each to the `right`, and keeps the bits of `mask`. Those must
+    /// all come from the byte itself, and leave out the highest.
+    fn load_bits(self, bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Self::Quads;
     fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads;
 
     /// Like [`Simd::dot`], for `codes` from [`Simd::load_bits`]. The sums of the first two and of

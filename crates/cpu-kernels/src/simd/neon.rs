@@ -148,9 +148,9 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
         }
         fn to_f32(vector: Ints) -> Floats { each!(i => vcvtq_f32_s32(vector[i])) }
 
-        fn load_bits(bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Bytes {
+        fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Bytes {
             let bytes = each!(i => vld1q_u8(bytes.as_ptr().add(4 * i).cast()));
-            let shifted = each!(i => vshlq_u8(bytes[i], vdupq_n_s8(left as i8)));
+            let shifted = each!(i => vshlq_u8(bytes[i], vdupq_n_s8(-(right as i8))));
             each!(i => vreinterpretq_s8_u8(vandq_u8(shifted[i], vdupq_n_u8(mask))))
         }
         fn or(a: Bytes, b: Bytes) -> Bytes { each!(i => vorrq_s8(a[i], b[i])) }

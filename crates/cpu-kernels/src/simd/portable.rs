@@ -98,9 +98,8 @@ impl Simd for Portable {
         vector.map(|lane| lane as f32)
     }
 
-    fn load_bits(self, bytes: &[[u8; 4]; LANES], left: i32, mask: u8) -> Self::Quads {
-        let rotated = |quad| u32::from_ne_bytes(quad).rotate_left(left.cast_unsigned());
-        bytes.map(|quad| (rotated(quad) & u32::from_ne_bytes([mask; 4])).to_ne_bytes())
+    fn load_bits(self, bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Self::Quads {
+        bytes.map(|quad| quad.map(|byte| byte >> right & mask))
     }
 
     fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads {

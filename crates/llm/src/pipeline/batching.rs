@@ -150,7 +150,7 @@ impl<S: Sequence> Batcher<'_, '_, S> {
         pool.for_each_chunk(&mut self.slots, 1, |_, slot| {
             if let Some(Running { sequence, arrived, .. }) = &mut slot[0] {
                 arrived.for_each(|row| {
-                    sequence.take_logits(&logits[row * vocabulary..][..vocabulary])
+                    sequence.take_logits(&logits[row * vocabulary..][..vocabulary]);
                 });
             }
         });

@@ -3,6 +3,7 @@
 use std::fs;
 use std::num::NonZeroUsize;
 
+use comm::Rank;
 use convoy_llm::{Checkpoint, LoadOptions, Message, Plan};
 use hub::Hub;
 use serde_json::json;
@@ -111,6 +112,27 @@ fn options_and_prompts_that_do_not_fit() {
         let outcome = Setup::on(2).run(model.path(), |session, _| session.logits(prompt).map(drop));
         assert!(outcome.unwrap_err().starts_with(expected));
     }
+}
+
+#[test]
+fn memory_decides_what_fits() {
+    let model = MadeUpModel::new(Recipe::default());
+    let plan = |ranks, memory| {
+        let setup = Setup::on(ranks).with(|options| {
+            (options.memory, options.sequences) = (Some(memory), NonZeroUsize::new(8))
+        });
+        setup.run(model.path(), |session, _| {
+            let plan = session.plan();
+            let used =
+                (0..ranks).map(Rank).map(|rank| plan.weight_bytes(rank) + plan.cache_bytes(rank));
+            assert!(used.max().unwrap() <= memory);
+            Ok(plan.sequences())
+        })
+    };
+    assert_eq!([plan(1, 9_000_000), plan(1, 1_300_000), plan(3, 400_000)], [8, 2, 1].map(Ok));
+    let error = plan(2, 400_000).unwrap_err();
+    assert!(error.ends_with("3 ranks would do, each with 0.4 MB of its own"), "{error}");
+    assert!(plan(2, 100_000).unwrap_err().contains("no number of such ranks would do"));
 }
 
 #[test]

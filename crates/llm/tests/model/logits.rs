@@ -1,6 +1,7 @@
 //! The logits are right, and do not depend on how the work is divided.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 
 use cpu_kernels::{Isa, WeightFormat};
 use proptest::prelude::*;
@@ -10,27 +11,27 @@ use test_support::made_up_model::{Dtype, LAYERS, MadeUpModel, Recipe, VOCABULARY
 use crate::{Setup, reference};
 
 /// What the f16 cache costs.
-const FLOAT_TOLERANCE: f64 = 2e-3;
-const Q8_TOLERANCE: f64 = 0.06;
+pub const FLOAT_TOLERANCE: f64 = 2e-3;
+pub const Q8_TOLERANCE: f64 = 0.06;
 
-fn tokens(len: usize) -> Vec<u32> {
+pub fn tokens(len: usize) -> Vec<u32> {
     (0..len).map(|at| ((at * at + 3 * at) % VOCABULARY) as u32).collect()
 }
 
 /// The logits after each of these lengths of `tokens`, in one session.
-fn logits_at(setup: &Setup, model: &MadeUpModel, tokens: &[u32], lens: &[usize]) -> Vec<Vec<f32>> {
-    let logits = setup.run(model.path(), |session, _| {
+pub fn logits_at(setup: &Setup, model: &Path, tokens: &[u32], lens: &[usize]) -> Vec<Vec<f32>> {
+    let logits = setup.run(model, |session, _| {
         lens.iter().map(|&len| Ok(session.logits(&tokens[..len])?.to_vec())).collect()
     });
     logits.unwrap()
 }
 
-fn bits(logits: &[Vec<f32>]) -> Vec<u32> {
+pub fn bits(logits: &[Vec<f32>]) -> Vec<u32> {
     logits.iter().flatten().map(|logit| logit.to_bits()).collect()
 }
 
 /// The largest error of any position, as a share of the length of its logits.
-fn worst_error(setup: &Setup, model: &MadeUpModel, expected: &[Vec<f64>]) -> f64 {
+pub fn worst_error(setup: &Setup, model: &Path, expected: &[Vec<f64>]) -> f64 {
     let lens = [1, 2, 33, 34, 35, expected.len()];
     let actual = logits_at(setup, model, &tokens(expected.len()), &lens);
     let errors = actual.iter().zip(lens).map(|(actual, len)| {
@@ -46,15 +47,15 @@ fn every_format_agrees_with_plain_f64() {
     for (dtype, tied, shards) in
         [(Dtype::F32, false, 1), (Dtype::F16, true, 1), (Dtype::BF16, false, 3)]
     {
-        let model = MadeUpModel::new(Recipe { dtype, tied, shards, seed: 2 });
+        let model = MadeUpModel::new(Recipe { dtype, tied, shards, seed: 2, ..Recipe::default() });
         let expected = reference::logits(&model, &reference::plain_frequencies(), &tokens(70));
         for isa in Isa::available() {
             let setup = Setup::on(2).with(|options| options.isa = Some(isa));
-            let error = worst_error(&setup, &model, &expected);
+            let error = worst_error(&setup, model.path(), &expected);
             assert!(error < FLOAT_TOLERANCE, "{dtype} on {isa} is off by {error}");
 
             let setup = setup.with(|options| options.quantize = Some(WeightFormat::Q8_0));
-            let error = worst_error(&setup, &model, &expected);
+            let error = worst_error(&setup, model.path(), &expected);
             assert!(
                 (FLOAT_TOLERANCE..Q8_TOLERANCE).contains(&error),
                 "Q8_0 on {isa} is off by {error}"
@@ -81,7 +82,7 @@ fn rope_scaling_changes_the_frequencies() {
         model.set("config.json", key, settings);
         let frequencies = Vec::from_iter(plain.iter().zip(factors).map(|(plain, by)| plain * by));
         let expected = reference::logits(&model, &frequencies, &tokens(70));
-        assert!(worst_error(&Setup::on(1), &model, &expected) < FLOAT_TOLERANCE, "{key}");
+        assert!(worst_error(&Setup::on(1), model.path(), &expected) < FLOAT_TOLERANCE, "{key}");
     }
 }
 
@@ -96,7 +97,7 @@ proptest! {
         micro_batch in prop::option::of(1..80usize),
         lens in prop::collection::vec(1..=300usize, 1..4),
         dtype in prop::sample::select(&[Dtype::F32, Dtype::F16, Dtype::BF16]),
-        quantize in prop::option::of(Just(WeightFormat::Q8_0)),
+        quantize in prop::option::of(prop::sample::select(WeightFormat::ALL)),
         isa in prop::sample::select(Vec::from_iter(Isa::available())),
     ) {
         let model = MadeUpModel::new(Recipe { dtype, ..Recipe::default() });
@@ -106,9 +107,9 @@ proptest! {
             .with(|options| options.micro_batch = micro_batch.and_then(NonZeroUsize::new));
 
         let tokens = tokens(300);
-        let one_by_one = logits_at(&plain, &model, &tokens, &Vec::from_iter(1..=300));
+        let one_by_one = logits_at(&plain, model.path(), &tokens, &Vec::from_iter(1..=300));
         let expected = Vec::from_iter(lens.iter().map(|len| one_by_one[len - 1].clone()));
-        prop_assert!(bits(&logits_at(&divided, &model, &tokens, &lens)) == bits(&expected));
+        prop_assert!(bits(&logits_at(&divided, model.path(), &tokens, &lens)) == bits(&expected));
     }
 }
 
@@ -126,6 +127,6 @@ fn another_sequence_leaves_no_trace() {
     );
     assert_eq!(
         bits(&[after_other.unwrap()]),
-        bits(&logits_at(&Setup::on(1), &model, &tokens(50), &[50]))
+        bits(&logits_at(&Setup::on(1), model.path(), &tokens(50), &[50]))
     );
 }

@@ -1,7 +1,9 @@
 //! Whole models on the thread transport, with unbuffered sends.
 
 mod bad_input;
+mod batches;
 mod generating;
+mod gguf_files;
 mod logits;
 mod reference;
 

@@ -21,8 +21,20 @@ pub fn logits(model: &MadeUpModel, frequencies: &[f64], tokens: &[u32]) -> Vec<V
             let angles = Vector::from_iter(frequencies.iter().map(|f| f * position as f64));
 
             let normed = rms_norm(&x, &part("input_layernorm")[0]);
-            let [q, k, v] =
-                ["q", "k", "v"].map(|n| linear(part(&format!("self_attn.{n}_proj")), &normed));
+            let [q, k, v] = ["q", "k", "v"].map(|name| {
+                let own = |suffix| {
+                    model.tensors.get(&format!("model.layers.{layer}.self_attn.{name}_{suffix}"))
+                };
+                let product = linear(own("proj.weight").unwrap(), &normed);
+                match (own("proj.bias"), own("norm.weight")) {
+                    (Some(bias), _) => add(&product, &widen(&bias[0])),
+                    (_, Some(gains)) => product
+                        .chunks(HEAD_DIM)
+                        .flat_map(|head| rms_norm(head, &gains[0]))
+                        .collect(),
+                    _ => product,
+                }
+            });
             cache.push((rotate(&k, &angles), v));
             x = add(&x, &linear(part("self_attn.o_proj"), &attend(&rotate(&q, &angles), cache)));
 

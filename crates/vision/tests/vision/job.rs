@@ -19,9 +19,9 @@ fn pictures(count: usize) -> (TempDir, Images) {
     for index in 0..count {
         let path = folder.path().join(format!("{index:03}.png"));
         if index % 5 == 4 {
-            fs::write(path, "").unwrap()
+            fs::write(path, "").unwrap();
         } else {
-            save_picture(&path, index as u64)
+            save_picture(&path, index as u64);
         }
     }
     let images = Images::find([folder.path()]);

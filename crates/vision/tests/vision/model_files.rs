@@ -37,7 +37,8 @@ fn wrong_tensors_are_named() {
             tensors.insert(name.into(), (shape.to_vec(), vec![value; shape.iter().product()]));
         }
     };
-    let cases: [(&dyn Fn(&mut Tensors), &str); 8] = [
+    type Spoil<'a> = &'a dyn Fn(&mut Tensors);
+    let cases: [(Spoil, &str); 8] = [
         (&|tensors| _ = tensors.remove("fc.bias"), "there is no tensor fc.bias"),
         (&|tensors| _ = tensors.remove("layer1.0.conv1.weight"), "unsupported tensor layer1.0.bn1"),
         (&put("layer1.0.se.fc1.bias", &[8], 0.0), "unsupported tensor layer1.0.se.fc1.bias"),

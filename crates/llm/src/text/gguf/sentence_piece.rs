@@ -63,7 +63,9 @@ impl Model for SentencePiece {
             match symbol.id {
                 Some(id) => ids.push(id),
                 None => {
-                    ids.extend(text[symbol.bytes].bytes().map(|byte| self.bytes[usize::from(byte)]))
+                    ids.extend(
+                        text[symbol.bytes].bytes().map(|byte| self.bytes[usize::from(byte)]),
+                    );
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! A small Llama with random weights, in Hugging Face's layout. No size in it is a round number.
 
+mod as_gguf;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -14,8 +16,6 @@ use tempfile::TempDir;
 
 /// The number of layers.
 pub const LAYERS: usize = 5;
-/// The length of a token's vector.
-pub const WIDTH: usize = 44;
 /// The number of query heads.
 pub const HEADS: usize = 6;
 /// The number of key and value heads.
@@ -25,6 +25,9 @@ pub const HEAD_DIM: usize = 10;
 /// The number of tokens.
 pub const VOCABULARY: usize = 286;
 const FEED_FORWARD: usize = 70;
+const CHAT_TEMPLATE: &str = "{{ bos_token }}{% for m in messages %}\n\
+    {{ m.role.upper() }}: {{ m.content }}{{ eos_token }}{% endfor %}ASSISTANT:";
+const SPECIALS: [&str; 3] = ["<unk>", "<s>", "</s>"];
 
 /// How to make a model.
 #[derive(Clone, Copy)]
@@ -37,17 +40,22 @@ pub struct Recipe {
     pub tied: bool,
     /// The number of weight files.
     pub shards: usize,
+    /// Llama, Mistral, Qwen2 or Qwen3.
+    pub family: &'static str,
+    /// The length of a token's vector.
+    pub width: usize,
 }
 
 impl Default for Recipe {
     fn default() -> Self {
-        Self { seed: 1, dtype: Dtype::BF16, tied: false, shards: 1 }
+        Self { seed: 1, dtype: Dtype::BF16, tied: false, shards: 1, family: "Llama", width: 44 }
     }
 }
 
 /// A model in a folder that is deleted with it.
 pub struct MadeUpModel {
     folder: TempDir,
+    recipe: Recipe,
     /// Each tensor's rows, as they were stored.
     pub tensors: BTreeMap<String, Vec<Vec<f32>>>,
 }
@@ -55,19 +63,20 @@ pub struct MadeUpModel {
 impl MadeUpModel {
     /// Writes the model's files.
     pub fn new(recipe: Recipe) -> Self {
-        let model = Self { folder: TempDir::new().unwrap(), tensors: random_tensors(recipe) };
+        let model =
+            Self { folder: TempDir::new().unwrap(), recipe, tensors: random_tensors(recipe) };
         model.write_weights(recipe);
         model.write_json("tokenizer.json", &tokenizer());
         let settings = json!({
             "bos_token": "<s>",
             "eos_token": { "content": "</s>" },
-            "chat_template": "{{ bos_token }}{% for m in messages %}\n\
-                {{ m.role.upper() }}: {{ m.content }}{{ eos_token }}{% endfor %}ASSISTANT:",
+            "chat_template": CHAT_TEMPLATE,
         });
         model.write_json("tokenizer_config.json", &settings);
         let config = json!({
-            "architectures": ["LlamaForCausalLM"], "model_type": "llama",
-            "num_hidden_layers": LAYERS, "hidden_size": WIDTH, "intermediate_size": FEED_FORWARD,
+            "architectures": [format!("{}ForCausalLM", recipe.family)],
+            "num_hidden_layers": LAYERS, "hidden_size": recipe.width,
+            "intermediate_size": FEED_FORWARD,
             "num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS, "head_dim": HEAD_DIM,
             "vocab_size": VOCABULARY, "max_position_embeddings": 300, "rms_norm_eps": 1e-3,
             "rope_theta": 500.0, "tie_word_embeddings": recipe.tied,
@@ -137,45 +146,58 @@ fn store(dtype: Dtype, x: f32) -> (f32, Vec<u8>) {
 }
 
 fn random_tensors(recipe: Recipe) -> BTreeMap<String, Vec<Vec<f32>>> {
+    let width = recipe.width;
     let mut shapes = vec![
-        ("model.embed_tokens".to_owned(), VOCABULARY, WIDTH),
-        ("model.norm".to_owned(), 1, WIDTH),
+        ("model.embed_tokens".to_owned(), VOCABULARY, width),
+        ("model.norm".to_owned(), 1, width),
     ];
-    shapes.extend((!recipe.tied).then(|| ("lm_head".to_owned(), VOCABULARY, WIDTH)));
+    shapes.extend((!recipe.tied).then(|| ("lm_head".to_owned(), VOCABULARY, width)));
     for layer in 0..LAYERS {
         let parts = [
-            ("input_layernorm", 1, WIDTH),
-            ("self_attn.q_proj", HEADS * HEAD_DIM, WIDTH),
-            ("self_attn.k_proj", KV_HEADS * HEAD_DIM, WIDTH),
-            ("self_attn.v_proj", KV_HEADS * HEAD_DIM, WIDTH),
-            ("self_attn.o_proj", WIDTH, HEADS * HEAD_DIM),
-            ("post_attention_layernorm", 1, WIDTH),
-            ("mlp.gate_proj", FEED_FORWARD, WIDTH),
-            ("mlp.up_proj", FEED_FORWARD, WIDTH),
-            ("mlp.down_proj", WIDTH, FEED_FORWARD),
+            ("input_layernorm", 1, width),
+            ("self_attn.q_proj", HEADS * HEAD_DIM, width),
+            ("self_attn.k_proj", KV_HEADS * HEAD_DIM, width),
+            ("self_attn.v_proj", KV_HEADS * HEAD_DIM, width),
+            ("self_attn.o_proj", width, HEADS * HEAD_DIM),
+            ("post_attention_layernorm", 1, width),
+            ("mlp.gate_proj", FEED_FORWARD, width),
+            ("mlp.up_proj", FEED_FORWARD, width),
+            ("mlp.down_proj", width, FEED_FORWARD),
         ];
         shapes.extend(
             parts.map(|(part, rows, columns)| {
                 (format!("model.layers.{layer}.{part}"), rows, columns)
             }),
         );
+        let own = match recipe.family {
+            "Qwen2" => {
+                &[("q_proj.bias", HEADS), ("k_proj.bias", KV_HEADS), ("v_proj.bias", KV_HEADS)][..]
+            }
+            "Qwen3" => &[("q_norm", 1), ("k_norm", 1)],
+            _ => &[],
+        };
+        let name = |part| format!("model.layers.{layer}.self_attn.{part}");
+        shapes.extend(own.iter().map(|(part, heads)| (name(part), 1, heads * HEAD_DIM)));
     }
     let mut rng = Xoshiro256PlusPlus::seed_from_u64(recipe.seed);
     let tensors = shapes.into_iter().map(|(name, rows, columns)| {
         let range = if rows == 1 { 0.5..1.5 } else { -0.25..0.25 };
         let mut value = || store(recipe.dtype, rng.random_range(range.clone())).0;
-        (name + ".weight", (0..rows).map(|_| (0..columns).map(|_| value()).collect()).collect())
+        let name = if name.ends_with(".bias") { name } else { name + ".weight" };
+        (name, (0..rows).map(|_| (0..columns).map(|_| value()).collect()).collect())
     });
     tensors.collect()
 }
 
 /// In the manner of Llama 2: single letters, a sign for the space, and bytes for all else.
-fn tokenizer() -> Value {
-    let specials = ["<unk>", "<s>", "</s>"];
-    let tokens = (specials.map(String::from).into_iter())
+fn token_texts() -> impl Iterator<Item = String> {
+    (SPECIALS.map(String::from).into_iter())
         .chain((0..=255).map(|byte| format!("<0x{byte:02X}>")))
-        .chain(('a'..='z').chain(['▁']).map(String::from));
-    let added = specials.iter().zip(0..).map(|(content, id)| {
+        .chain(('a'..='z').chain(['▁']).map(String::from))
+}
+
+fn tokenizer() -> Value {
+    let added = SPECIALS.iter().zip(0..).map(|(content, id)| {
         json!({ "id": id, "content": content, "special": true, "normalized": false,
                 "single_word": false, "lstrip": false, "rstrip": false })
     });
@@ -183,7 +205,7 @@ fn tokenizer() -> Value {
     let text = json!({ "Sequence": { "id": "A", "type_id": 0 } });
     json!({
         "model": {
-            "type": "BPE", "vocab": BTreeMap::from_iter(tokens.zip(0..)), "merges": [],
+            "type": "BPE", "vocab": BTreeMap::from_iter(token_texts().zip(0..)), "merges": [],
             "byte_fallback": true,
         },
         "added_tokens": Vec::from_iter(added),

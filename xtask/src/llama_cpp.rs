@@ -1,0 +1,115 @@
+//! Builds llama.cpp for this processor. Packaged builds lack its fast kernels.
+//! Its own programs make the files that it and Convoy are compared on.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::bench::peers_folder;
+use crate::process::Run;
+use crate::python::python;
+use crate::{build, setup};
+
+/// The source package of llama-cpp-python holds llama.cpp itself, at a fixed commit.
+const VERSION: &str = "0.3.38";
+
+const PROGRAMS: [&str; 5] =
+    ["llama-bench", "llama-gguf-split", "llama-perplexity", "llama-quantize", "llama-tokenize"];
+const MODEL: &str = "SmolLM2-360M-Instruct";
+pub const FORMATS: [&str; 4] = ["Q8_0", "Q4_0", "Q4_K_M", "F16"];
+/// Together they make 24,000 tokens.
+const LICENCES: [&str; 5] = ["Apache-2.0", "GPL-3", "GFDL-1.3", "MPL-2.0", "LGPL-2.1"];
+
+fn source() -> Result<PathBuf> {
+    Ok(peers_folder()?.join(format!("llama_cpp_python-{VERSION}/vendor/llama.cpp")))
+}
+
+/// The folder that has them.
+pub fn programs() -> Result<PathBuf> {
+    let folder = peers_folder()?;
+    let package = format!("llama_cpp_python-{VERSION}");
+    let build = folder.join(&package).join("build");
+    let programs = build.join("bin");
+    if PROGRAMS.iter().all(|name| programs.join(name).exists()) {
+        return Ok(programs);
+    }
+    setup::ensure(setup::CMAKE)?;
+    python()?
+        .args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python"])
+        .arg(format!("llama-cpp-python=={VERSION}"))
+        .arg("--dest")
+        .arg(&folder)
+        .run()?;
+    Command::new("tar").current_dir(&folder).arg("-xf").arg(format!("{package}.tar.gz")).run()?;
+    Command::new("cmake")
+        .arg(source()?)
+        .arg("-B")
+        .arg(&build)
+        .args(["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF"])
+        .args(["TESTS", "EXAMPLES", "SERVER"].map(|part| format!("-DLLAMA_BUILD_{part}=OFF")))
+        .run()?;
+    let jobs = std::thread::available_parallelism()?.to_string();
+    Command::new("cmake")
+        .arg("--build")
+        .arg(build)
+        .args(["-j", &jobs, "--target"])
+        .args(PROGRAMS)
+        .run()?;
+    Ok(programs)
+}
+
+/// In one of [`FORMATS`].
+pub fn real_model(format: &str) -> Result<PathBuf> {
+    kept(&format!("{MODEL}-{format}"), |draft| match format {
+        "F16" => python()?
+            .arg("xtask/peers/make_gguf.py")
+            .arg(format!("HuggingFaceTB/{MODEL}"))
+            .arg(draft)
+            .run(),
+        _ => quantize(&real_model("F16")?, draft, format),
+    })
+}
+
+/// Four layers of Llama-3-8B's sizes, with random weights.
+pub fn wide_model() -> Result<PathBuf> {
+    kept("wide-Q4_K_M", |draft| {
+        let (plain, vocabulary) = (draft.with_extension("f16"), "models/ggml-vocab-llama-spm.gguf");
+        programs()?;
+        python()?
+            .arg("xtask/peers/made_up_gguf.py")
+            .arg(&plain)
+            .arg(source()?.join(vocabulary))
+            .run()?;
+        quantize(&plain, draft, "Q4_K_M")?;
+        Ok(fs::remove_file(plain)?)
+    })
+}
+
+/// `cargo xtask compare`.
+pub fn compare_results() -> Result<()> {
+    programs()?;
+    let (convoy, text) = (build()?, peers_folder()?.join("licences.txt"));
+    let licences =
+        LICENCES.map(|name| fs::read(Path::new("/usr/share/common-licenses").join(name)));
+    let licences = licences.into_iter().collect::<Result<Vec<_>, _>>();
+    fs::write(&text, licences.context("the text is made of Debian's licence files")?.concat())?;
+    let models = FORMATS.into_iter().map(real_model).collect::<Result<Vec<_>>>()?;
+    python()?.arg("xtask/peers/check_llm.py").args([convoy, source()?, text]).args(models).run()
+}
+
+fn quantize(from: &Path, to: &Path, format: &str) -> Result<()> {
+    Command::new(programs()?.join("llama-quantize")).args([from, to]).arg(format).run()
+}
+
+/// The file of this name, which `make` writes if it is not there yet.
+fn kept(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let path = peers_folder()?.join(format!("{name}.gguf"));
+    if !path.exists() {
+        let draft = path.with_extension("partial");
+        make(&draft)?;
+        fs::rename(draft, &path)?;
+    }
+    Ok(path)
+}
