@@ -16,7 +16,19 @@ from pathlib import Path
 import made_up_gguf
 
 TOLERANCE = 0.01
-FORMATS = ["F32", "F16", "BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"]
+FORMATS = [
+    "F32",
+    "F16",
+    "BF16",
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+]
 
 convoy, source, text = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
 programs, failures = source / "../../build/bin", 0
@@ -24,7 +36,9 @@ programs, failures = source / "../../build/bin", 0
 
 def run(*command: str | Path, given: bytes = b"") -> tuple[str, str]:
     done = subprocess.run(command, input=given, capture_output=True, check=False)
-    output, log = (stream.decode(errors="replace") for stream in (done.stdout, done.stderr))
+    output, log = (
+        stream.decode(errors="replace") for stream in (done.stdout, done.stderr)
+    )
     if done.returncode != 0:
         sys.exit(f"{command} failed:\n{log[-2000:]}")
     return output, log
@@ -42,7 +56,9 @@ def our_ids(model: Path, given: bytes) -> list[int]:
 
 def check_ids(model: Path) -> None:
     flags = ["--ids", "--no-bos", "--no-escape", "--no-parse-special", "--log-disable"]
-    theirs = run(programs / "llama-tokenize", "-m", model, "--stdin", *flags, given=whole)[0]
+    theirs = run(
+        programs / "llama-tokenize", "-m", model, "--stdin", *flags, given=whole
+    )[0]
     ours = our_ids(model, whole)
     report(ours == json.loads(theirs), f"{model.name:<40} {len(ours)} ids")
 
@@ -60,10 +76,17 @@ def check_perplexity(name: str, model: Path, text: Path, window: str) -> None:
     ours = json.loads(run(convoy, "perplexity", *flags, text)[0])["perplexity"]
     flags = ["-m", str(model), "-c", window, "-b", window, "--no-escape"]
     # It sometimes exits before its log has been written to the end.
-    logs = ("".join(run(programs / "llama-perplexity", *flags, "-f", text)) for _ in range(5))
-    theirs = float(next(found for log in logs for found in re.findall(r"PPL = (\S+)", log)))
+    logs = (
+        "".join(run(programs / "llama-perplexity", *flags, "-f", text))
+        for _ in range(5)
+    )
+    theirs = float(
+        next(found for log in logs for found in re.findall(r"PPL = (\S+)", log))
+    )
     off = ours / theirs - 1
-    report(abs(off) < TOLERANCE, f"{name:<40} {ours:.4f} against {theirs:.4f}, {off:+.2%}")
+    report(
+        abs(off) < TOLERANCE, f"{name:<40} {ours:.4f} against {theirs:.4f}, {off:+.2%}"
+    )
 
 
 whole = text.read_bytes()
@@ -76,12 +99,18 @@ for vocabulary in vocabularies.values():
     check_ids(vocabulary)
 
 with tempfile.TemporaryDirectory() as folder:
-    short, plain, packed = (Path(folder) / name for name in ["text", "plain.gguf", "packed.gguf"])
+    short, plain, packed = (
+        Path(folder) / name for name in ["text", "plain.gguf", "packed.gguf"]
+    )
     short.write_text(whole.decode()[:8000])
     for name, vocabulary_name, recipe in [
         ("Llama 3", "llama-bpe", made_up_gguf.Recipe(divides_rope=True)),
         ("Qwen2", "qwen2", made_up_gguf.Recipe(architecture="qwen2")),
-        ("Qwen3", "qwen2", made_up_gguf.Recipe(architecture="qwen3", head_dim=128, tied=True)),
+        (
+            "Qwen3",
+            "qwen2",
+            made_up_gguf.Recipe(architecture="qwen3", head_dim=128, tied=True),
+        ),
         ("Llama 2, linear RoPE", "llama-spm", made_up_gguf.Recipe(rope_factor=4)),
         ("Llama 2 and Mistral", "llama-spm", made_up_gguf.Recipe()),
     ]:
@@ -91,7 +120,13 @@ with tempfile.TemporaryDirectory() as folder:
         pure = ["--pure"] if kind in FORMATS else []
         run(programs / "llama-quantize", *pure, plain, packed, kind)
         check_perplexity(f"made-up Llama in {kind}", packed, short, "128")
-    run(programs / "llama-gguf-split", "--split-max-tensors", "5", packed, f"{folder}/part")
+    run(
+        programs / "llama-gguf-split",
+        "--split-max-tensors",
+        "5",
+        packed,
+        f"{folder}/part",
+    )
     check_perplexity("the same, split", min(Path(folder).glob("part-*")), short, "128")
 
 for model in map(Path, sys.argv[4:]):

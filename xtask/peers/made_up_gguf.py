@@ -58,7 +58,9 @@ def write(path: Path, recipe: Recipe, vocabulary: Path) -> None:
         writer.add_tensor(name, random.uniform(least, most, size).astype(np.float32))
 
     def matrix(name: str, rows: int, columns: int, gain: float = 1.0) -> None:
-        values = random.standard_normal((rows, columns), np.float32) * (gain / columns**0.5)
+        values = random.standard_normal((rows, columns), np.float32) * (
+            gain / columns**0.5
+        )
         writer.add_tensor(f"{name}.weight", values.astype(np.float16))
 
     # Logits that spread widely make the perplexity tell a wrong network from the right one.
@@ -88,5 +90,7 @@ def write(path: Path, recipe: Recipe, vocabulary: Path) -> None:
 
 
 if __name__ == "__main__":
-    sizes = Recipe(layers=4, width=4096, feed_forward=14336, heads=32, kv_heads=8, head_dim=128)
+    sizes = Recipe(
+        layers=4, width=4096, feed_forward=14336, heads=32, kv_heads=8, head_dim=128
+    )
     write(Path(sys.argv[1]), sizes, Path(sys.argv[2]))

@@ -37,7 +37,12 @@ def pair_up(rows: Floats, head_dim: int) -> Floats:
 
 
 def main(name: str, output: str) -> None:
-    wanted = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    wanted = [
+        "config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ]
     folder = Path(snapshot_download(name, allow_patterns=wanted))
     config = json.loads((folder / "config.json").read_bytes())
     head_dim = config["hidden_size"] // config["num_attention_heads"]
@@ -55,13 +60,18 @@ def main(name: str, output: str) -> None:
     writer.add_rope_dimension_count(head_dim)
 
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
-    bpe, special = tokenizer["model"], {token["id"] for token in tokenizer["added_tokens"]}
+    bpe, special = (
+        tokenizer["model"],
+        {token["id"] for token in tokenizer["added_tokens"]},
+    )
     settings = json.loads((folder / "tokenizer_config.json").read_bytes())
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(bpe["vocab"], key=bpe["vocab"].get))
     kinds = [gguf.TokenType.NORMAL, gguf.TokenType.CONTROL]
-    writer.add_token_types([kinds[token in special] for token in range(len(bpe["vocab"]))])
+    writer.add_token_types(
+        [kinds[token in special] for token in range(len(bpe["vocab"]))]
+    )
     writer.add_chat_template(settings["chat_template"])
     writer.add_token_merges(bpe["merges"])
     writer.add_bos_token_id(config["bos_token_id"])
@@ -72,7 +82,9 @@ def main(name: str, output: str) -> None:
         new_key = names.get_name(key, try_suffixes=[".weight"]) or key
         if key.endswith(("q_proj.weight", "k_proj.weight")):
             values = pair_up(values, head_dim)
-        writer.add_tensor(new_key, values if values.ndim == 1 else values.astype(np.float16))
+        writer.add_tensor(
+            new_key, values if values.ndim == 1 else values.astype(np.float16)
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

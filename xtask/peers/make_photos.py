@@ -18,8 +18,17 @@ NAMES = ["chelsea.png", "coffee.png"]
 folder, count = Path(sys.argv[1]), int(sys.argv[2])
 folder.parent.mkdir(parents=True, exist_ok=True)
 with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-    download = ["download", "--quiet", "--no-deps", "--only-binary=:all:", "--dest", work]
-    subprocess.run([sys.executable, "-m", "pip", *download, "scikit-image==0.26.0"], check=True)
+    download = [
+        "download",
+        "--quiet",
+        "--no-deps",
+        "--only-binary=:all:",
+        "--dest",
+        work,
+    ]
+    subprocess.run(
+        [sys.executable, "-m", "pip", *download, "scikit-image==0.26.0"], check=True
+    )
     wheel = zipfile.ZipFile(next(Path(work).glob("*.whl")))
     draft = Path(work) / "draft"
     draft.mkdir()
@@ -29,7 +38,10 @@ with tempfile.TemporaryDirectory(dir=folder.parent) as work:
         from PIL import Image  # Only here, so that the demo need not install it.
 
         photo = Image.open(chance.choice(photos))
-        left, top = chance.randrange(photo.width - 360), chance.randrange(photo.height - 270)
+        left, top = (
+            chance.randrange(photo.width - 360),
+            chance.randrange(photo.height - 270),
+        )
         crop = photo.resize((1024, 768), box=(left, top, left + 360, top + 270))
         crop.save(draft / f"{number:05}.jpg", quality=90)
     if count == 0:

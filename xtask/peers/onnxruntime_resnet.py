@@ -30,7 +30,9 @@ nodes: list[onnx.NodeProto] = []
 def node(kind: str, inputs: list[str], **attributes: int | list[int]) -> str:
     output = f"value{len(nodes)}"
     nodes.append(onnx.helper.make_node(kind, inputs, [output]))
-    nodes[-1].attribute.extend(onnx.helper.make_attribute(*a) for a in attributes.items())
+    nodes[-1].attribute.extend(
+        onnx.helper.make_attribute(*a) for a in attributes.items()
+    )
     return output
 
 
@@ -62,7 +64,9 @@ for stage in range(4):
 value = node("Flatten", [node("GlobalAveragePool", [value])])
 logits = node("Gemm", [value, "classifier.1.weight", "classifier.1.bias"], transB=1)
 
-images = np.random.default_rng(0).uniform(-1, 1, (batch, 3, 224, 224)).astype(np.float32)
+images = (
+    np.random.default_rng(0).uniform(-1, 1, (batch, 3, 224, 224)).astype(np.float32)
+)
 used = {name for each in nodes for name in each.input} & weights.keys()
 graph = onnx.helper.make_graph(
     nodes,

@@ -96,6 +96,11 @@ impl ChatTemplate {
         jinja.add_function("raise_exception", |text: String| {
             Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, text))
         });
+        jinja.add_function("strftime_now", |format: String| {
+            jiff::fmt::strtime::format(format, jiff::Timestamp::now()).map_err(|error| {
+                minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
+            })
+        });
         for (name, token) in &self.special_tokens {
             jinja.add_global(name.as_str(), token.as_str());
         }

@@ -79,6 +79,9 @@ fn the_chat_template_is_rendered_as_transformers_does() {
         "\u{feff}{{ bos_token }}{% for m in messages %}\r\n{{ m['role'] }}\r\n  {% endfor %}\r\n";
     std::fs::write(model.file("chat_template.jinja"), own_file).unwrap();
     assert_renders("system\nuser\n");
+    let dated = "{{ bos_token }}{{ strftime_now('%Y-%m-%d %b') | length }}";
+    std::fs::write(model.file("chat_template.jinja"), dated).unwrap();
+    assert_renders("14");
 }
 
 #[test]
