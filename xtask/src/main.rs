@@ -91,7 +91,9 @@ fn demo() -> Result<()> {
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
-    setup::ensure(setup::BUILDING.iter().chain(setup::VULKAN).chain([&setup::CXX]))?;
+    setup::ensure(
+        setup::BUILDING.iter().chain(setup::VULKAN).chain([&setup::CXX, &setup::CHROMIUM]),
+    )?;
     cargo("test --locked --workspace").args(arguments).run()
 }
 

@@ -41,6 +41,8 @@ pub const CMAKE: &[Need] = &[
 
 pub const CXX: Need = Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] };
 
+pub const CHROMIUM: Need = Need { is_met: || is_on_path("chromium"), packages: ["chromium"; 3] };
+
 pub const SHADERS: &[Need] = &[
     Need { is_met: || is_on_path("glslc"), packages: ["glslc", "glslc", "shaderc"] },
     Need { is_met: || is_on_path("spirv-val"), packages: ["spirv-tools"; 3] },

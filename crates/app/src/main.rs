@@ -41,6 +41,8 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::Tokenize(args) => llm::tokenize(args, rank),
         Command::Perplexity(args) => llm::perplexity(args, rank),
         Command::W2v(W2v::Train(args)) => w2v::train(args, rank),
+        Command::W2v(W2v::Similar(args)) => w2v::similar(args, rank),
+        Command::W2v(W2v::Analogy(args)) => w2v::analogy(args, rank),
         Command::W2v(W2v::Eval(args)) => w2v::eval(args, rank),
         Command::Conv(args) => conv::conv(args, rank),
         Command::Classify(args) => classify::classify(args, rank),

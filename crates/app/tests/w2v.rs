@@ -9,9 +9,10 @@ use std::path::Path;
 use std::process::Output;
 
 use common::{assert_fails, json_lines, stderr};
-use in_folder::{PLAIN, listing, run_in};
+use in_folder::{PLAIN, command_in, listing, run_in};
 use tempfile::TempDir;
 use test_support::made_up_text::{lines, topic_accuracy};
+use test_support::mpirun;
 use w2v_pipeline::Vectors;
 
 const INPUTS: [&str; 4] = ["blank.txt", "large.txt", "small.txt", "tiny.txt"];
@@ -115,4 +116,38 @@ fn an_earlier_file_is_kept_by_a_failure_and_replaced_through_its_link() {
 
     assert!(train(folder.path(), PLAIN, "tiny.txt --output link --min-count 2").status.success());
     assert!(link.is_symlink() && fs::read_to_string(&earlier).unwrap().starts_with("1 16\none "));
+}
+
+#[test]
+fn standard_input_reaches_its_readers_in_either_layout() {
+    let folder = folder();
+    for (ranks, layout) in [(2, "fused"), (5, "staged")] {
+        let arguments =
+            format!("w2v train - --output a.bin --json --epochs 1 --dim 8 --layout {layout}");
+        let mut command = command_in(folder.path(), ranks, &arguments);
+        command.stdin(fs::File::open(folder.path().join("large.txt")).unwrap());
+        let summary = &json_lines(&mpirun::output(&mut command))[0];
+        assert_eq!(summary["words"], lines(1, 20_000, 40).split_whitespace().count());
+    }
+}
+
+#[test]
+fn queries_list_neighbours_or_near_spellings() {
+    let folder = folder();
+    fs::write(folder.path().join("v"), "man 2 0\nking 3 3\nwoman 0 -1\nqueen -1 -1\n").unwrap();
+    let answer = json_lines(&w2v(folder.path(), 2, "analogy v Man king woman --json"));
+    assert!(
+        answer.len() == 1
+            && answer[0]["word"] == "queen"
+            && answer[0]["similarity"].as_f64() > Some(0.999)
+    );
+    assert_eq!(
+        w2v(folder.path(), PLAIN, "similar v king --top 2").stdout,
+        b" 0.7071  man\n-0.7071  woman\n"
+    );
+    assert_fails(
+        &w2v(folder.path(), PLAIN, "similar v quene"),
+        1,
+        "\"quene\" is not in v; did you mean queen?",
+    );
 }

@@ -23,6 +23,11 @@ impl Backoff {
         Self { spins_left: SPINS, since: None }
     }
 
+    /// Without the first spins, so that a quick reply costs no look at the clock.
+    pub(crate) fn waited(&self) -> Duration {
+        self.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
     /// Call after a fruitless poll. Returns how long to sleep, if the time for that has come.
     ///
     /// A rank stays awake for as long as `bytes_in_motion` would take at 1 GB/s.

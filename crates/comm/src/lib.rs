@@ -93,6 +93,11 @@ impl Comm {
         &self.host_ranks
     }
 
+    /// How long this rank's calls have waited for other ranks, since it started.
+    pub fn time_waited(&self) -> std::time::Duration {
+        self.mailbox.borrow().waited
+    }
+
     fn check_rank(&self, rank: Rank) -> Result<(), Error> {
         if rank.0 < self.size { Ok(()) } else { Err(Error::NoSuchRank { rank, size: self.size }) }
     }

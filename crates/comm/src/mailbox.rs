@@ -6,6 +6,7 @@
 #![expect(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use slab::Slab;
 
@@ -47,6 +48,7 @@ struct Transfer {
 }
 
 pub(crate) struct Mailbox {
+    pub waited: Duration,
     transport: Box<dyn Transport>,
     /// `None` stands for a receive that is still in `posted`.
     operations: Slab<Option<Transfer>>,
@@ -58,6 +60,7 @@ impl Mailbox {
     pub(crate) fn new(transport: Box<dyn Transport>) -> Self {
         Self {
             transport,
+            waited: Duration::ZERO,
             operations: Slab::with_capacity(16),
             posted: VecDeque::with_capacity(16),
             unclaimed: VecDeque::with_capacity(64),
@@ -166,8 +169,10 @@ impl Mailbox {
             self.transport.check()?;
             let arrived = self.take_arrival();
             if let Some(value) = ready(self) {
+                self.waited += backoff.waited();
                 return Ok(value);
             } else if arrived {
+                self.waited += backoff.waited();
                 backoff = Backoff::new();
             } else if let Some(pause) = backoff.pause(bytes_in_motion(self)) {
                 self.transport.rest(pause)?;

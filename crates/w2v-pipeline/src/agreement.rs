@@ -14,6 +14,9 @@ pub(crate) fn check_options(comm: &Comm, options: &Options, files: usize) -> Res
 /// Copies of different lengths would be shared out differently, and lines lost. Collective.
 pub(crate) fn check_lengths(comm: &Comm, files: &[TextFile]) -> Result<(), Error> {
     let expected = of_root(comm, &Vec::from_iter(files.iter().map(TextFile::len)))?;
+    if expected.len() != files.len() {
+        return Err(Error::OptionsDiffer(comm.rank()));
+    }
     match files.iter().zip(expected).find(|(file, expected)| file.len() != *expected) {
         None => Ok(()),
         Some((file, expected)) => {

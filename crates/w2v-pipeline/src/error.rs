@@ -1,6 +1,7 @@
 //! Why training or reading failed.
 
 use std::fmt::Display;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use comm::Rank;
@@ -31,7 +32,8 @@ pub enum Error {
     /// The staged layout has more roles than there are ranks.
     #[error(
         "{files} file(s) in the staged layout need at least {needed} ranks (a tokenizer, a \
-         filterer, a batcher and a learner for each, and a dispatcher), but there are {ranks}"
+         filterer, a batcher and a learner for each, a dispatcher, and one for any dashboard), \
+         but there are {ranks}"
     )]
     TooFewRanks {
         /// The number of files.
@@ -51,6 +53,20 @@ pub enum Error {
         words: u64,
         /// The least count asked for.
         min_count: u64,
+    },
+    /// More words reach [`Options::min_count`](crate::Options::min_count) than ids can tell apart.
+    #[error("the vocabulary would have over 2³¹ words")]
+    VocabularyTooLarge,
+    /// The checkpoint belongs to another text, or to other settings.
+    #[error("{0}")]
+    CannotResume(String),
+    /// The dashboard's port cannot be opened.
+    #[error("cannot serve on 127.0.0.1:{port}: {error}")]
+    Dashboard {
+        /// The port.
+        port: u16,
+        /// The system's error.
+        error: io::Error,
     },
     /// The model does not fit.
     #[error("there is no memory for {words} words of {dim} dimensions")]
@@ -77,6 +93,12 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn temporary(error: io::Error) -> Self {
+        let cause =
+            format!("cannot keep a temporary file here: {error} (TMPDIR names another folder)");
+        Self::file(&std::env::temp_dir(), cause)
+    }
+
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         Self::File { path: path.to_owned(), cause: cause.to_string() }
     }

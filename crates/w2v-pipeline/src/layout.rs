@@ -2,7 +2,7 @@
 
 use comm::Rank;
 
-use crate::Error;
+use crate::{Error, Options};
 
 /// How the roles are spread over the ranks. Rank 0 dispatches in both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub enum Role {
     Batcher(usize),
     /// Trains on a file's batches.
     Learner(usize),
+    /// Serves the dashboard, and nothing else.
+    Visualizer,
 }
 
 /// Each rank's role.
@@ -38,9 +40,10 @@ pub enum Role {
 pub(crate) struct Roles(pub Vec<Role>);
 
 impl Roles {
-    pub(crate) fn assign(layout: Layout, ranks: usize, files: usize) -> Result<Self, Error> {
-        let needed = 4 * files + 1;
-        match layout {
+    pub(crate) fn assign(options: &Options, ranks: usize, files: usize) -> Result<Self, Error> {
+        let visualizer = options.dashboard.map(|_| Role::Visualizer);
+        let needed = 4 * files + 1 + visualizer.iter().len();
+        match options.layout {
             _ if files == 0 => Err(Error::NoWords),
             Layout::Fused => Ok(Self(vec![Role::Fused; ranks])),
             Layout::Staged if ranks < needed => Err(Error::TooFewRanks { files, needed, ranks }),
@@ -49,7 +52,7 @@ impl Roles {
                 let chains = (0..files).flat_map(|file| stages.map(|stage| stage(file)));
                 let learners = (0..files).cycle().map(Role::Learner);
                 let roles = [Role::Dispatcher].into_iter().chain(chains).chain(learners);
-                Ok(Self(roles.take(ranks).collect()))
+                Ok(Self(roles.take(ranks - visualizer.iter().len()).chain(visualizer).collect()))
             }
         }
     }
@@ -64,6 +67,12 @@ impl Roles {
 
     pub(crate) fn stage(&self, role: Role) -> Rank {
         self.playing(role).next().expect("each file has every stage")
+    }
+
+    /// Those that have a share of the text.
+    pub(crate) fn readers(&self) -> Vec<Rank> {
+        let reads = |&rank: &Rank| matches!(self.of(rank), Role::Fused | Role::Tokenizer(_));
+        (0..self.0.len()).map(Rank).filter(reads).collect()
     }
 
     pub(crate) fn learners(&self) -> Vec<Rank> {

@@ -1,4 +1,5 @@
-//! word2vec across ranks: skip-gram and CBOW with negative sampling, vector files and scores.
+//! word2vec across ranks: skip-gram and CBOW with negative sampling, with checkpoints and a
+//! live view; and vector files, their scores and their neighbours.
 //!
 //! A chain of a tokenizer, a filterer and a batcher turns text into batches. Learners train on
 //! those, each on its own copy of the model, and merge their changes in rounds that a dispatcher
@@ -24,30 +25,37 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod activity;
 mod agreement;
 mod chain;
+mod checkpoint;
 mod dispatcher;
 mod error;
 mod eval;
 mod held_out;
 mod layout;
 mod learning;
+mod ledger;
 mod merge;
 mod options;
 mod plan;
 mod protocol;
 mod report;
 mod seed;
+mod start;
 mod text;
 mod training;
 mod vectors;
+mod visualizer;
 mod vocabulary;
 
+pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use eval::{AnalogyScore, Evaluator, PairScore, Score, Section, TestSet};
 pub use layout::{Layout, Role};
 pub use options::{Merge, Mode, Options, Tokenizer};
 pub use plan::Plan;
-pub use report::{Event, Progress, Summary, Trained};
-pub use training::train;
-pub use vectors::{Format, Vectors};
+pub use report::{Event, Observer, Progress, Summary, Trained};
+pub use training::{train, train_from};
+pub use vectors::{Format, Neighbour, Vectors};
+pub use visualizer::Page;

@@ -45,6 +45,11 @@ pub struct Options {
     pub batch_size: NonZeroU32,
     /// Training ends early once the loss on held-out windows is this low.
     pub target_loss: Option<f64>,
+    /// The files are JSON Lines, with their text in the field of this name.
+    pub text_field: Option<String>,
+    /// Serves a live [`Page`](crate::Page) on this port of 127.0.0.1, or on any free one for 0. In
+    /// the staged layout that takes one more rank.
+    pub dashboard: Option<u16>,
 }
 
 /// What predicts a word.
@@ -97,6 +102,8 @@ impl Default for Options {
                 round_batches: None,
                 batch_size: NonZeroU32::new(1024).unwrap(),
                 target_loss: None,
+                text_field: None,
+                dashboard: None,
             }
         }
     }

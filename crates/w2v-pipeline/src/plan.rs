@@ -1,5 +1,7 @@
 //! What is settled before the first round.
 
+use cpu_kernels::Isa;
+
 use crate::held_out::{Spacing, Validation};
 use crate::layout::Roles;
 use crate::vocabulary::Census;
@@ -23,6 +25,8 @@ pub struct Plan {
     pub corpus_words: u64,
     /// How many of them were not UTF-8, and were read as Windows-1252.
     pub words_not_utf8: u64,
+    /// The lines of JSON that were damaged, or had no text in their field.
+    pub skipped_lines: u64,
     /// The number of words that get a vector.
     pub vocabulary: usize,
     /// The number of ranks that learn.
@@ -35,6 +39,7 @@ pub struct Plan {
     pub validation_windows: usize,
     /// False if the text is too short to hold any of it out, and those windows are trained too.
     pub validation_is_held_out: bool,
+    pub(crate) isa: Isa,
     pub(crate) assigned: Roles,
     pub(crate) rounds_an_epoch: f64,
     /// Over all epochs, after subsampling.
@@ -48,6 +53,8 @@ impl Plan {
         assigned: Roles,
         census: &Census,
         validation: &Validation,
+        skipped_lines: u64,
+        isa: Isa,
     ) -> Self {
         let learners = assigned.learners().len();
         let trainers = ((options.learner_fraction * learners as f64).round() as usize).max(1);
@@ -63,6 +70,8 @@ impl Plan {
             corpus_words: census.words,
             words_not_utf8: census.not_utf8,
             vocabulary: census.vocabulary.len(),
+            skipped_lines,
+            isa,
             learners,
             trainers,
             round_batches,

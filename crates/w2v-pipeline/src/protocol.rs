@@ -7,7 +7,12 @@
 //!
 //! **In the rounds**, each learner first sends a [`Report`]. From then on the dispatcher sends
 //! every learner an [`Order`], and each answers with a report, until the order is to stop. In the
-//! staged layout, the first learner then sends the vectors.
+//! staged layout, the first learner then sends the [`VECTORS`]. It also answers an order to send
+//! some with those, and no report.
+//!
+//! **Beside the rounds**, each stage sends rank 0 its [`Activity`], and rank 0 sends the visualizer
+//! each new [`PAGE`]. Neither waits: while one is on its way, newer ones are dropped. A stage's last
+//! is marked so, and the last page is empty.
 //!
 //! **In a merge**, every learner sends each owner its changes to that owner's rows, and each owner
 //! sends every learner the merged changes. All learners know the owners from the round's number.
@@ -26,6 +31,8 @@ pub(crate) const VECTORS: Tag<f32> = Tag::new(206);
 pub(crate) const AT_ONCE: MergeTags = MergeTags { changes: Tag::new(207), merged: Tag::new(208) };
 /// Of a merge that goes on while they train.
 pub(crate) const MEANWHILE: MergeTags = MergeTags { changes: Tag::new(209), merged: Tag::new(210) };
+pub(crate) const ACTIVITY: Tag<Activity> = Tag::new(211);
+pub(crate) const PAGE: Tag<u8> = Tag::new(212);
 
 pub(crate) const MORE: u8 = 0;
 pub(crate) const ENOUGH: u8 = 1;
@@ -48,6 +55,10 @@ impl Task {
     /// Merge all that is outstanding, so that every learner has the same model, and check it.
     pub(crate) const SETTLE: Self = Self(2);
     pub(crate) const STOP: Self = Self(3);
+    /// Send the first words' input vectors.
+    pub(crate) const SEND_INPUTS: Self = Self(4);
+    /// Send their input and output vectors.
+    pub(crate) const SEND_BOTH: Self = Self(5);
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -56,8 +67,8 @@ pub(crate) struct Order {
     pub task: Task,
     /// How many learners train in this round.
     pub trainers: u32,
-    /// By all learners, before this round.
-    pub words_trained: u64,
+    /// Those trained by all learners before this round, or those whose vectors are to be sent.
+    pub words: u64,
 }
 
 /// The counts are a learner's own, since the start.
@@ -72,8 +83,22 @@ pub(crate) struct Report {
     pub bytes_sent: u64,
     /// The sum over this learner's share of the held-out windows.
     pub loss: f64,
+    /// In seconds, for other ranks.
+    pub waited: f64,
     /// 1 or 0.
     pub has_input: u32,
     /// 1 if settling found a weight that is not finite.
     pub has_diverged: u32,
+}
+
+/// A stage's own, since the start.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Activity {
+    /// Of the text, before any was dropped.
+    pub words: u64,
+    /// In seconds, for other ranks.
+    pub waited: f64,
+    /// 1 or 0.
+    pub is_last: u64,
 }

@@ -1,8 +1,30 @@
 //! What rank 0 tells its caller, during a run and after it.
 
-use serde::Serialize;
+use comm::Rank;
+use serde::{Deserialize, Serialize};
 
-use crate::{Plan, Vectors};
+use crate::{Checkpoint, Error, Page, Plan, Vectors};
+
+/// A longer run's losses are thinned out, so that a page or a checkpoint stays small.
+const MOST_LOSSES: usize = 2048;
+
+/// Follows a run on rank 0, and saves its checkpoints. The learners wait while it is called.
+pub trait Observer {
+    /// News from the run.
+    fn on_event(&mut self, event: Event);
+
+    /// Asked after every round. `may_be_last` if the run is about to end.
+    fn wants_checkpoint(&mut self, may_be_last: bool) -> bool {
+        let _ = may_be_last;
+        false
+    }
+
+    /// Gets the checkpoint that it wanted. An error ends the run.
+    fn save(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
+        let _ = checkpoint;
+        Ok(())
+    }
+}
 
 /// News from a run, on rank 0.
 #[derive(Clone, Copy, Debug)]
@@ -12,9 +34,16 @@ pub enum Event<'a> {
     Planned(&'a Plan),
     /// A round has ended.
     Round(&'a Progress),
+    /// The dashboard is open.
+    Serving {
+        /// The rank on whose host it is.
+        rank: Rank,
+        /// Its port on 127.0.0.1.
+        port: u16,
+    },
 }
 
-/// Where a run stands.
+/// Where a run stands. A resumed run counts on from its checkpoint, here and in its [`Summary`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Progress {
@@ -38,6 +67,8 @@ pub struct Trained {
     pub vectors: Vectors,
     /// How the run went.
     pub summary: Summary,
+    /// The same, to look at.
+    pub page: Page,
 }
 
 /// How a run went. The losses are `None` if no window was found to measure them on.
@@ -76,4 +107,48 @@ pub struct Summary {
     pub reached_target: bool,
     /// What all learners sent for merging.
     pub merge_bytes: u64,
+}
+
+/// The loss after each round, or after evenly spaced ones and the latest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LossHistory {
+    points: Vec<(u64, f64)>,
+    best: Option<f64>,
+}
+
+impl LossHistory {
+    pub fn push(&mut self, round: u64, loss: f64) {
+        let spacing = (round / MOST_LOSSES as u64 + 1).next_power_of_two();
+        let stays = |&(round, _): &(u64, f64)| (round - 1).is_multiple_of(spacing);
+        self.points.pop_if(|last| !stays(last));
+        if self.points.len() >= MOST_LOSSES {
+            self.points.retain(stays);
+        }
+        self.points.push((round, loss));
+        self.best = Some(self.best.map_or(loss, |best| best.min(loss)));
+    }
+
+    pub fn points(&self) -> &[(u64, f64)] {
+        &self.points
+    }
+
+    pub fn first(&self) -> Option<f64> {
+        self.points.first().map(|&(_, loss)| loss)
+    }
+
+    pub fn best(&self) -> Option<f64> {
+        self.best
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_history_keeps_its_ends_and_its_best() {
+        let mut history = super::LossHistory::default();
+        (1..=99_999_u64).for_each(|round| history.push(round, round.abs_diff(50_002) as f64));
+        assert!((1024..=2049).contains(&history.points().len()));
+        assert_eq!((history.first(), history.best()), (Some(50_001.0), Some(0.0)));
+        assert_eq!(history.points().last(), Some(&(99_999, 49_997.0)));
+    }
 }

@@ -9,17 +9,23 @@ use sched::Pool;
 use crate::chain::{
     BLOCKS_FOR_A_THREAD, Batch, Batcher, Filter, Filterer, Inlet, Stream, TokenizerStage, serve,
 };
-use crate::dispatcher::Dispatcher;
+use crate::dispatcher::{Colleague, Dispatcher};
 use crate::held_out::{Spacing, Validation};
 use crate::layout::Roles;
 use crate::learning::{Learner, batches_at_once};
 use crate::protocol::VECTORS;
 use crate::seed::{Purpose, Seed};
-use crate::text::{Part, TextFile, decode, share};
+use crate::start::Start;
+use crate::text::{Corpus, Part, decode};
+use crate::visualizer::{Gallery, Page, Server, serve_for_rank_0};
 use crate::vocabulary::{Census, Vocabulary};
-use crate::{Error, Event, Options, Plan, Role, Summary, Trained, Vectors, agreement};
+use crate::{
+    Checkpoint, Error, Event, Observer, Options, Plan, Role, Summary, Trained, Vectors, agreement,
+};
 
 /// Trains vectors on the text of `files`. Collective: rank 0 gets the events and the result.
+///
+/// Each is a file, which may be packed, a folder, a pipe, or `-` for standard input.
 ///
 /// In the fused layout, with one thread for each rank, the same text, options, number of ranks and
 /// instruction set give the same vectors. After an error, other ranks may be left waiting: the
@@ -29,46 +35,87 @@ pub fn train(
     pool: &mut Pool,
     files: &[impl AsRef<Path>],
     options: &Options,
-    mut on_event: impl FnMut(Event),
+    on_event: impl FnMut(Event),
 ) -> Result<Option<Trained>, Error> {
+    struct Events<F>(F);
+    impl<F: FnMut(Event)> Observer for Events<F> {
+        fn on_event(&mut self, event: Event) {
+            self.0(event);
+        }
+    }
+    train_from(None, comm, pool, files, options, &mut Events(on_event))
+}
+
+/// Like [`train`], for an `observer` that saves checkpoints, and going on from one if it is given.
+/// Only rank 0's count. The number of ranks may differ from that of the checkpoint's run.
+pub fn train_from(
+    checkpoint: Option<Checkpoint>,
+    comm: &Comm,
+    pool: &mut Pool,
+    files: &[impl AsRef<Path>],
+    options: &Options,
+    observer: &mut dyn Observer,
+) -> Result<Option<Trained>, Error> {
+    let checkpoint = checkpoint.filter(|_| comm.rank() == Rank::ROOT);
     options.check()?;
-    Isa::from_env()?;
+    let isa = Isa::from_env()?;
     agreement::check_options(comm, options, files.len())?;
-    let roles = Roles::assign(options.layout, comm.size(), files.len())?;
+    checkpoint.as_ref().map(|checkpoint| checkpoint.check_settings(options)).transpose()?;
+    let roles = Roles::assign(options, comm.size(), files.len())?;
     let role = roles.of(comm.rank());
-    let parts = parts_to_read(comm, role, files)?;
+    let server = open_dashboard(comm, &roles, options, observer)?;
+    let paths = Vec::from_iter(files.iter().map(AsRef::as_ref));
+    let Corpus { parts, skipped_lines } =
+        Corpus::open(comm, &roles, &paths, options.text_field.as_deref())?;
 
     let mut census = Census::take(comm, pool, &parts, options)?;
+    let start = Start::agree(comm, &roles, &census, checkpoint)?;
     let filter = matches!(role, Role::Fused | Role::Tokenizer(_) | Role::Filterer(_))
         .then(|| Filter::new(&census.vocabulary, options.sample));
     let (spacing, seed) =
         (Spacing::for_text_of(census.words), Seed::new(options.seed, Purpose::HeldOut));
     let validation = census.passages.gather(comm, filter.as_ref(), spacing, seed)?;
-    let plan = Plan::new(options, roles, &census, &validation);
+    let plan = Plan::new(options, roles, &census, &validation, skipped_lines, isa);
     if comm.rank() == Rank::ROOT {
-        on_event(Event::Planned(&plan));
+        observer.on_event(Event::Planned(&plan));
     }
 
-    let vocabulary = &census.vocabulary;
-    let run = Run { comm, options, plan: &plan, vocabulary, validation, parts, filter };
-    let result = run.play(role, pool, &mut on_event)?;
-    Ok(result.map(|(summary, values)| {
+    let (vocabulary, own_words) = (&census.vocabulary, census.own_words);
+    let run = Run {
+        comm,
+        options,
+        plan: &plan,
+        vocabulary,
+        validation,
+        parts,
+        own_words,
+        filter,
+        start,
+        server,
+    };
+    Ok(run.play(role, pool, observer)?.map(|((summary, page), values)| {
         let words = vocabulary.words().map(|word| decode(word.bytes()).into_owned()).collect();
-        Trained { vectors: Vectors::new(words, options.dim.get().into(), values), summary }
+        Trained { vectors: Vectors::new(words, options.dim.get().into(), values), summary, page }
     }))
 }
 
-fn parts_to_read(comm: &Comm, role: Role, files: &[impl AsRef<Path>]) -> Result<Vec<Part>, Error> {
-    match role {
-        Role::Fused => {
-            let files = files.iter().map(|path| TextFile::inspect(path.as_ref()));
-            let files = files.collect::<Result<Vec<_>, _>>()?;
-            agreement::check_lengths(comm, &files)?;
-            share(&files, comm.rank().0, comm.size())
-        }
-        Role::Tokenizer(file) => share(&[TextFile::inspect(files[file].as_ref())?], 0, 1),
-        _ => Ok(Vec::new()),
+/// Before the words are counted, so that a port in use fails at once. Collective.
+fn open_dashboard(
+    comm: &Comm,
+    roles: &Roles,
+    options: &Options,
+    observer: &mut dyn Observer,
+) -> Result<Option<Server>, Error> {
+    let Some(port) = options.dashboard else { return Ok(None) };
+    let rank = roles.playing(Role::Visualizer).next().unwrap_or(Rank::ROOT);
+    let server = (comm.rank() == rank).then(|| Server::start(port)).transpose();
+    let server = server.map_err(|error| Error::Dashboard { port, error })?;
+    let mut ports = Vec::from_iter(server.as_ref().map(Server::port));
+    comm.broadcast(rank, &mut ports)?;
+    if comm.rank() == Rank::ROOT {
+        observer.on_event(Event::Serving { rank, port: ports[0] });
     }
+    Ok(server)
 }
 
 struct Run<'a> {
@@ -78,20 +125,25 @@ struct Run<'a> {
     vocabulary: &'a Vocabulary,
     validation: Validation,
     parts: Vec<Part>,
+    /// In those parts.
+    own_words: u64,
     filter: Option<Filter>,
+    start: Start,
+    server: Option<Server>,
 }
 
+type Account = (Summary, Page);
+
 impl<'a> Run<'a> {
-    /// On rank 0, returns the summary and the vectors' values.
+    /// On rank 0, returns the account and the vectors' values.
     fn play(
         mut self,
         role: Role,
         pool: &'a mut Pool,
-        on_event: &mut dyn FnMut(Event),
-    ) -> Result<Option<(Summary, Vec<f32>)>, Error> {
+        observer: &mut dyn Observer,
+    ) -> Result<Option<(Account, Vec<f32>)>, Error> {
         let Self { comm, options, plan, .. } = self;
         let roles = &plan.assigned;
-        let on_round = |progress: &_| on_event(Event::Round(progress));
         // Twice what a stage takes at once, so that the next lot comes while it works.
         let blocks = 2 * BLOCKS_FOR_A_THREAD * pool.threads();
         match role {
@@ -99,15 +151,14 @@ impl<'a> Run<'a> {
                 let batches = Batcher::new(self.filterer(self.tokenizer()), options);
                 let mut learner = self.learner(pool, batches)?;
                 if comm.rank() == Rank::ROOT {
-                    let dispatcher = Dispatcher::new(comm, options, plan, Some(&mut learner));
-                    let summary = dispatcher.run(on_round)?;
-                    return Ok(Some((summary, learner.finish()?.into_inputs())));
+                    let account = self.dispatch(Some(&mut learner), observer)?;
+                    return Ok(Some((account, learner.finish()?.into_inputs())));
                 }
-                learner.serve(comm)?;
+                learner.serve()?;
             }
             Role::Dispatcher => {
-                let summary = Dispatcher::new(comm, options, plan, None).run(on_round)?;
-                return Ok(Some((summary, comm.receive(roles.learners()[0], VECTORS)?.1)));
+                let account = self.dispatch(None, observer)?;
+                return Ok(Some((account, comm.receive(roles.learners()[0], VECTORS)?.1)));
             }
             Role::Tokenizer(_) => serve(comm, pool, self.tokenizer(), 1)?,
             Role::Filterer(file) => {
@@ -124,18 +175,35 @@ impl<'a> Run<'a> {
                 let room = plan.round_batches.min(batches_at_once(options, pool).min(64) as u64);
                 let batches = Inlet::open(comm, roles.stage(Role::Batcher(file)), room as usize)?;
                 let mut learner = self.learner(pool, batches)?;
-                learner.serve(comm)?;
+                learner.serve()?;
                 let model = learner.finish()?;
                 if comm.rank() == roles.learners()[0] {
                     comm.send(Rank::ROOT, VECTORS, &model.into_inputs())?;
                 }
             }
+            Role::Visualizer => {
+                serve_for_rank_0(comm, &self.server.expect("this rank has opened it"))?;
+            }
         }
         Ok(None)
     }
 
+    fn dispatch(
+        self,
+        colleague: Option<&mut dyn Colleague>,
+        observer: &mut dyn Observer,
+    ) -> Result<Account, Error> {
+        let Self { comm, options, plan, vocabulary, start, server, .. } = self;
+        let elsewhere =
+            plan.assigned.playing(Role::Visualizer).next().map(|rank| Gallery::on_rank(comm, rank));
+        let colleague = colleague.map(|colleague| colleague as _);
+        Dispatcher::new(comm, (options, plan, vocabulary), start.position, colleague)
+            .run(observer, server.map(Gallery::here).or(elsewhere))
+    }
+
     fn tokenizer(&self) -> TokenizerStage {
         TokenizerStage::new(&self.parts, self.options.tokenizer, self.options.epochs.get())
+            .skipping(self.start.words_done, self.own_words)
     }
 
     fn filterer<S>(&mut self, words: S) -> Filterer<S> {
@@ -146,11 +214,16 @@ impl<'a> Run<'a> {
     }
 
     fn learner<S: Stream<Item = Batch>>(
-        &self,
+        &mut self,
         pool: &'a mut Pool,
         batches: S,
     ) -> Result<Learner<'a, S>, Error> {
         let Self { comm, options, plan, vocabulary, .. } = *self;
-        Learner::new(comm, pool, options, plan, vocabulary, &self.validation.text, batches)
+        let learner =
+            Learner::new(comm, pool, options, plan, vocabulary, &self.validation.text, batches)?;
+        Ok(match self.start.values.take() {
+            Some(values) => learner.resumed(&values, self.start.position.words_read()),
+            None => learner,
+        })
     }
 }

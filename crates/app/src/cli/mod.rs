@@ -17,7 +17,7 @@ pub use self::llm::{
     SamplingArgs,
 };
 use self::numbers::whole;
-pub use self::w2v::{EvalArgs, TrainArgs, W2v};
+pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, W2v};
 
 /// Catches a slip of the finger before the system runs out of threads.
 const MOST_THREADS: u64 = 4096;
@@ -61,7 +61,7 @@ pub enum Command {
     Tokenize(ModelSource),
     /// Measure how well a language model predicts a text
     Perplexity(PerplexityArgs),
-    /// Train and score word vectors
+    /// Train, query and score word vectors
     #[command(subcommand)]
     W2v(W2v),
     /// Convolve a batch of images, from and to .npy files

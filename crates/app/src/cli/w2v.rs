@@ -11,7 +11,11 @@ use super::numbers::{fraction, not_negative, positive, whole};
 #[derive(Subcommand)]
 pub enum W2v {
     /// Train word vectors on text files
-    Train(TrainArgs),
+    Train(Box<TrainArgs>),
+    /// List the words nearest to one
+    Similar(SimilarArgs),
+    /// Answer "A is to B as C is to what?"
+    Analogy(AnalogyArgs),
     /// Score word vectors on files of analogies or of word pairs
     Eval(EvalArgs),
 }
@@ -19,7 +23,7 @@ pub enum W2v {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct TrainArgs {
-    /// Text, with a sentence or a paragraph on each line
+    /// Text with a sentence or a paragraph on each line: files (also gzip, zstd or bzip2), folders, or - for standard input
     #[arg(value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
     /// Where the vectors go: word2vec's binary format for .bin, and its text format otherwise
@@ -60,9 +64,29 @@ pub struct TrainArgs {
     /// How text is cut into words
     #[arg(long, ignore_case = true, default_value = "words")]
     tokenizer: Tokenizer,
+    /// Read JSON Lines, with the text in this field
+    #[arg(long, value_name = "NAME")]
+    text_field: Option<String>,
     /// Stop once the loss on held-out windows is this low
     #[arg(long, value_name = "X", value_parser = not_negative::<f64>)]
     target_loss: Option<f64>,
+
+    /// Save the run here: now and then, on SIGUSR1, and at its end
+    #[arg(long, value_name = "PATH", help_heading = LONG_RUNS)]
+    pub checkpoint: Option<PathBuf>,
+    /// The time from one checkpoint to the next
+    #[arg(long, value_name = "SECONDS", default_value = "600", value_parser = not_negative::<f64>)]
+    #[arg(requires = "checkpoint", help_heading = LONG_RUNS)]
+    pub checkpoint_every: f64,
+    /// Go on from the checkpoint, on any number of ranks
+    #[arg(long, requires = "checkpoint", help_heading = LONG_RUNS)]
+    pub resume: bool,
+    /// Write a page with the loss, the ranks' work and a map of the words
+    #[arg(long, value_name = "FILE.html", help_heading = LONG_RUNS)]
+    pub report: Option<PathBuf>,
+    /// Serve that page live on 127.0.0.1; 0 picks a free port
+    #[arg(long, value_name = "PORT", help_heading = LONG_RUNS)]
+    dashboard: Option<u16>,
 
     /// Which ranks play which roles
     #[arg(long, ignore_case = true, default_value = "fused", help_heading = ACROSS_RANKS)]
@@ -85,6 +109,39 @@ pub struct TrainArgs {
 }
 
 const ACROSS_RANKS: &str = "Training across ranks";
+const LONG_RUNS: &str = "Saving and watching";
+
+#[derive(Args)]
+pub struct SimilarArgs {
+    #[command(flatten)]
+    pub query: QueryArgs,
+    /// The word
+    pub word: String,
+}
+
+#[derive(Args)]
+pub struct AnalogyArgs {
+    #[command(flatten)]
+    pub query: QueryArgs,
+    /// Such as man
+    pub a: String,
+    /// Such as king
+    pub b: String,
+    /// Such as woman
+    pub c: String,
+}
+
+#[derive(Args)]
+pub struct QueryArgs {
+    /// Word vectors, as Convoy, gensim, fastText (.vec) or GloVe writes them
+    pub vectors: PathBuf,
+    /// How many words to list
+    #[arg(long, value_name = "K", default_value = "10", value_parser = whole::<usize, { u64::MAX }>)]
+    pub top: usize,
+    /// Use only this many of the most frequent words [default: all]
+    #[arg(long, value_name = "N", value_parser = whole::<usize, { u64::MAX }>)]
+    pub restrict_vocab: Option<usize>,
+}
 
 #[derive(Args)]
 pub struct EvalArgs {
@@ -151,6 +208,8 @@ impl TrainArgs {
             Tokenizer::Words => w2v::Tokenizer::Words,
             Tokenizer::Whitespace => w2v::Tokenizer::Whitespace,
         };
+        options.text_field = self.text_field.clone();
+        options.dashboard = self.dashboard;
         options.target_loss = self.target_loss;
         options.layout = match self.layout {
             Layout::Fused => w2v::Layout::Fused,

@@ -44,7 +44,7 @@ impl Draft {
     }
 }
 
-fn folder(output: &Path) -> &Path {
+pub fn folder(output: &Path) -> &Path {
     output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
 

@@ -22,12 +22,12 @@ impl<'a> Output<'a> {
         path: &'a Path,
         inputs: impl IntoIterator<Item = &'i PathBuf>,
     ) -> Result<Self> {
-        let output = Self { given: path, real: path.canonicalize().unwrap_or(path.to_owned()) };
+        let output = Self { given: path, real: real_path(path) };
         output.try_out(inputs).with_context(|| output.cannot_write())?;
         Ok(output)
     }
 
-    pub fn write(self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
+    pub fn write(&self, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
         self.write_during(|file| fill(file).with_context(|| self.cannot_write()))
     }
 
@@ -40,6 +40,11 @@ impl<'a> Output<'a> {
         let outcome = job(draft.file())?;
         draft.replace(&self.real).with_context(|| self.cannot_write())?;
         Ok(outcome)
+    }
+
+    /// Whether it is the file `other`, or lies in that folder.
+    pub fn is_within(&self, other: &Path) -> bool {
+        !self.is_stream() && self.real.starts_with(real_path(other))
     }
 
     pub fn cannot_write(&self) -> String {
@@ -80,6 +85,12 @@ impl<'a> Output<'a> {
     fn is_stream(&self) -> bool {
         fs::metadata(&self.real).is_ok_and(|metadata| !metadata.is_file())
     }
+}
+
+/// Also for a file that is not there yet.
+fn real_path(path: &Path) -> PathBuf {
+    let in_real_folder = || Some(draft::folder(path).canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_real_folder).unwrap_or(path.to_owned())
 }
 
 /// Has the system start to write `file` to disk, so that little is left to wait for at the end.

@@ -1,10 +1,16 @@
 //! `convoy w2v train`.
 
-use anyhow::{Result, anyhow};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanBytes, HumanCount};
-use w2v_pipeline::{Error, Event, Format, Layout, Plan, Role, Summary, Trained};
+use w2v_pipeline::{
+    Checkpoint, Error, Event, Format, Layout, Observer, Plan, Role, Summary, Trained, train_from,
+};
 
 use super::progress::{rate, show};
+use super::saving::Saver;
 use crate::cli::TrainArgs;
 use crate::console;
 use crate::launch::RankContext;
@@ -12,22 +18,21 @@ use crate::output::Output;
 use crate::progress::Meter;
 
 pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
-    let output = rank.is_root().then(|| Output::check(&args.output, &args.files)).transpose()?;
+    let saver = Saver::new(args, rank)?;
+    let outputs = rank.is_root().then(|| check_outputs(args)).transpose()?;
+    let checkpoint = saver.as_ref().map_or(Ok(None), Saver::resume)?;
     let (options, mut pool) = (args.options(), rank.pool()?);
-    let mut meter = Meter::new(rank.flags.quiet);
-    let trained =
-        w2v_pipeline::train(rank.comm, &mut pool, &args.files, &options, |event| match event {
-            Event::Planned(plan) => announce(plan, options.layout, args, rank),
-            Event::Round(progress) => show(&mut meter, progress),
-            _ => {}
-        });
-    drop(meter);
-    let (Some(Trained { vectors, summary, .. }), Some(output)) =
-        (trained.map_err(name_the_flag)?, output)
+    let mut watcher =
+        Watcher { args, rank, layout: options.layout, meter: Meter::new(rank.flags.quiet), saver };
+    let trained = train_from(checkpoint, rank.comm, &mut pool, &args.files, &options, &mut watcher);
+    drop(watcher);
+    let (Some(Trained { vectors, summary, page, .. }), Some((output, report))) =
+        (trained.map_err(|error| name_the_flag(error, args))?, outputs)
     else {
         return Ok(());
     };
     output.write(|file| vectors.write(file, Format::for_path(&args.output), &mut pool))?;
+    report.map(|report| report.write(|file| file.write_all(page.html().as_bytes()))).transpose()?;
     if summary.windows == 0 {
         rank.note(
             "warning: no line kept two words, so the vectors are untrained; \
@@ -42,8 +47,67 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     console::print(format_args!("vectors   {words} × {dim}, in {}\n", args.output.display()))
 }
 
-fn name_the_flag(error: Error) -> anyhow::Error {
+/// For the vectors, and for any report.
+fn check_outputs(args: &TrainArgs) -> Result<(Output<'_>, Option<Output<'_>>)> {
+    let mut earlier = Vec::<&Path>::new();
+    let mut check = |path| {
+        let output = Output::check(path, &args.files)?;
+        let cannot = output.cannot_write();
+        let is_within = |other: &Path| output.is_within(other);
+        ensure!(
+            !args.files.iter().any(|file| is_within(file)),
+            "{cannot}: it is in an input folder, and would be read as text"
+        );
+        ensure!(!earlier.iter().copied().any(is_within), "{cannot}: two flags name this file");
+        earlier.push(path);
+        Ok(output)
+    };
+    args.checkpoint.as_deref().map(&mut check).transpose()?;
+    Ok((check(&args.output)?, args.report.as_deref().map(check).transpose()?))
+}
+
+struct Watcher<'a> {
+    args: &'a TrainArgs,
+    rank: &'a RankContext<'a>,
+    layout: Layout,
+    meter: Meter,
+    saver: Option<Saver<'a>>,
+}
+
+impl Observer for Watcher<'_> {
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Planned(plan) => announce(plan, self.layout, self.args, self.rank),
+            Event::Round(progress) => show(&mut self.meter, progress),
+            // Even a quiet run says so, because the port may not be known otherwise.
+            Event::Serving { rank, port } => {
+                console::log(format_args!(
+                    "dashboard: http://127.0.0.1:{port}/ on the host of {rank}\n"
+                ));
+            }
+            _ => {}
+        }
+    }
+
+    fn wants_checkpoint(&mut self, may_be_last: bool) -> bool {
+        self.saver.as_ref().is_some_and(|saver| may_be_last || saver.is_due())
+    }
+
+    fn save(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
+        self.meter.aside(|| self.saver.as_mut().map_or(Ok(()), |saver| saver.save(checkpoint)))
+    }
+}
+
+fn name_the_flag(error: Error, args: &TrainArgs) -> anyhow::Error {
     match error {
+        Error::CannotResume(_) => {
+            anyhow!(
+                "cannot resume from {}: {error}",
+                args.checkpoint.clone().unwrap_or_default().display()
+            )
+        }
+        Error::Dashboard { .. } => anyhow!("--dashboard: {error}"),
+        Error::VocabularyTooLarge => anyhow!("{error}; raise --min-count"),
         Error::EmptyVocabulary { .. } => anyhow!("{error}; lower --min-count"),
         Error::Diverged { .. } => anyhow!("{error}; lower --lr"),
         Error::OutOfMemory { .. } => anyhow!("{error}; lower --dim, or raise --min-count"),
@@ -60,6 +124,7 @@ fn announce(plan: &Plan, layout: Layout, args: &TrainArgs, rank: &RankContext) {
             Role::Filterer(file) => of("filterer", file),
             Role::Batcher(file) => of("batcher", file),
             Role::Learner(file) => of("learner", file),
+            Role::Visualizer => "visualizer".to_owned(),
             _ => "dispatcher".to_owned(),
         };
         rank.note(format_args!("rank {number}: {role}"));
@@ -76,6 +141,12 @@ fn announce(plan: &Plan, layout: Layout, args: &TrainArgs, rank: &RankContext) {
         let words = HumanCount(plan.words_not_utf8);
         rank.note(format_args!(
             "warning: {words} word(s) are not UTF-8, and are read as Windows-1252"
+        ));
+    }
+    if plan.skipped_lines > 0 {
+        let lines = HumanCount(plan.skipped_lines);
+        rank.note(format_args!(
+            "warning: {lines} line(s) are no JSON or have no text in --text-field, and are skipped"
         ));
     }
     if !plan.validation_is_held_out && plan.validation_windows > 0 {

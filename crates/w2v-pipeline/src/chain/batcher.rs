@@ -97,6 +97,10 @@ impl Message for Batch {
     type Unit = u32;
     const TAG: Tag<u32> = protocol::BATCH;
 
+    fn words_read(&self) -> u64 {
+        self.words_read
+    }
+
     fn take_apart(self) -> ([u64; 3], Vec<u32>) {
         ([self.centres.start as u64, self.centres.end as u64, self.words_read], cast_vec(self.text))
     }

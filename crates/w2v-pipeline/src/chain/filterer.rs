@@ -116,6 +116,10 @@ impl Message for IdBlock {
     type Unit = u32;
     const TAG: Tag<u32> = protocol::IDS;
 
+    fn words_read(&self) -> u64 {
+        self.words_read.into()
+    }
+
     fn take_apart(self) -> ([u32; 2], Vec<u32>) {
         ([self.words_read, self.ends_line.into()], cast_vec(self.kept))
     }

@@ -10,6 +10,7 @@ use sched::Pool;
 
 use super::Stream;
 use crate::Error;
+use crate::activity::Reporter;
 use crate::protocol::{DEMAND, ENOUGH, MORE};
 
 /// Travels as its units, followed by its header.
@@ -19,6 +20,8 @@ pub(crate) trait Message {
     type Unit: Pod;
     const TAG: Tag<Self::Unit>;
 
+    /// The words of the text that it stands for.
+    fn words_read(&self) -> u64;
     fn take_apart(self) -> (Self::Header, Vec<Self::Unit>);
     fn put_together(header: Self::Header, units: Vec<Self::Unit>) -> Self;
 }
@@ -45,6 +48,7 @@ pub(crate) fn serve<S: Stream<Item: Message>>(
 ) -> Result<(), Error> {
     // Never waited for while a consumer is left, because it may be sitting out for many rounds.
     let mut answers: Vec<Request<_>> = Vec::new();
+    let mut reporter = Reporter::new(comm);
     let mut ready = stream.next(pool)?;
     while consumers > 0 {
         let (consumer, demand) = comm.receive_one(Source::Any, DEMAND)?;
@@ -52,6 +56,7 @@ pub(crate) fn serve<S: Stream<Item: Message>>(
             consumers -= 1;
             continue;
         }
+        reporter.count(ready.as_ref().map_or(0, Message::words_read))?;
         answers.push(comm.start_send(consumer, S::Item::TAG, encode(ready))?);
         for at in (0..answers.len()).rev() {
             if answers[at].test()? {
@@ -61,7 +66,8 @@ pub(crate) fn serve<S: Stream<Item: Message>>(
         ready = stream.next(pool)?;
     }
     answers.into_iter().try_for_each(|answer| answer.wait().map(drop))?;
-    stream.close()
+    stream.close()?;
+    reporter.finish()
 }
 
 /// The consumer's end of [`serve`]: a bounded queue that another rank keeps full.

@@ -25,6 +25,8 @@ pub(crate) struct TokenizerStage {
     reader: Reader,
     epoch: u64,
     next_word: u64,
+    /// The words of this epoch that a resumed run has trained already.
+    skipped: u64,
     ready: vec::IntoIter<WordList>,
     not_utf8: u64,
 }
@@ -38,9 +40,15 @@ impl TokenizerStage {
             reader: Reader::new(parts.to_vec()),
             epoch: 0,
             next_word: 0,
+            skipped: 0,
             ready: vec::IntoIter::default(),
             not_utf8: 0,
         }
+    }
+
+    /// Begins after the words that are `done`, where an epoch has `epoch_words`.
+    pub(crate) fn skipping(self, done: u64, epoch_words: u64) -> Self {
+        Self { epoch: done / epoch_words.max(1), skipped: done % epoch_words.max(1), ..self }
     }
 
     /// How many words so far were read as Windows-1252.
@@ -65,14 +73,20 @@ impl Stream for TokenizerStage {
 
     fn next(&mut self, pool: &mut Pool) -> Result<Option<WordBlock>, Error> {
         while self.epoch < self.epochs {
-            if let Some(list) = self.ready.next() {
-                let first_word = self.next_word;
+            for mut list in self.ready.by_ref() {
+                let start = self.next_word;
                 self.next_word += list.words;
-                return Ok(Some(WordBlock { epoch: self.epoch, first_word, list }));
+                if self.next_word >= self.skipped {
+                    let first_word = start.max(self.skipped);
+                    if first_word > start {
+                        list.skip(first_word - start);
+                    }
+                    return Ok(Some(WordBlock { epoch: self.epoch, first_word, list }));
+                }
             }
             self.ready = self.read_and_split(pool)?.into_iter();
             if self.ready.len() == 0 {
-                (self.epoch, self.next_word) = (self.epoch + 1, 0);
+                (self.epoch, self.next_word, self.skipped) = (self.epoch + 1, 0, 0);
                 self.reader = Reader::new(self.parts.clone());
             }
         }
@@ -96,6 +110,10 @@ impl Message for WordBlock {
     type Header = Header;
     type Unit = u8;
     const TAG: Tag<u8> = protocol::WORDS;
+
+    fn words_read(&self) -> u64 {
+        self.list.words
+    }
 
     fn take_apart(self) -> (Header, Vec<u8>) {
         let Self { epoch, first_word, list: WordList { bytes, words } } = self;

@@ -81,7 +81,8 @@ impl<'a> Solver<'a> {
             Weights::zeroed(&mut Arena::new(), WeightFormat::F32, words.len(), dim)
                 .map_err(|_| Error::OutOfMemory { words: words.len(), dim })?;
         pool.map(unit_vectors.panels_mut(), |mut panel| {
-            let values = Vec::from_iter(panel.rows().flat_map(|row| evaluator.unit_vector(row)));
+            let values =
+                Vec::from_iter(panel.rows().flat_map(|row| evaluator.vectors.unit_vector(row)));
             panel.fill(isa, &values);
         });
         let first_spelling = words.iter().map(|word| evaluator.find(word)).collect();
@@ -92,7 +93,7 @@ impl<'a> Solver<'a> {
     fn correct(&self, questions: &[[usize; 4]]) -> usize {
         let (format, dim) = (self.unit_vectors.format(), self.unit_vectors.columns());
         let targets = Vec::from_iter(questions.iter().flat_map(|&[a, b, c, _]| {
-            let [a, b, c] = [a, b, c].map(|word| self.evaluator.unit_vector(word));
+            let [a, b, c] = [a, b, c].map(|word| self.evaluator.vectors.unit_vector(word));
             a.zip(b).zip(c).map(|((a, b), c)| b - a + c)
         }));
         let mut packed = vec![0; questions.len() * format.packed_input_len(dim)];

@@ -54,11 +54,4 @@ impl<'a> Evaluator<'a> {
     fn find(&self, word: &str) -> Option<usize> {
         self.by_capitals.get(&word.to_uppercase()).copied()
     }
-
-    /// A vector of zeros stays one.
-    fn unit_vector(&self, index: usize) -> impl Iterator<Item = f32> {
-        let vector = self.vectors.vector(index).iter().map(|&value| f64::from(value));
-        let length = vector.clone().map(|value| value * value).sum::<f64>().sqrt();
-        vector.map(move |value| if length > 0.0 { (value / length) as f32 } else { 0.0 })
-    }
 }

@@ -22,7 +22,7 @@ pub struct PairScore {
 pub(super) fn score(evaluator: &Evaluator, pairs: &[Pair]) -> PairScore {
     let with_cosine = |pair: &Pair| {
         let [a, b] = pair.words.each_ref().map(|word| evaluator.find(word));
-        let products = evaluator.unit_vector(a?).zip(evaluator.unit_vector(b?));
+        let products = evaluator.vectors.unit_vector(a?).zip(evaluator.vectors.unit_vector(b?));
         Some((pair.similarity, products.map(|(a, b)| f64::from(a * b)).sum::<f64>()))
     };
     let (given, cosines): (Vec<_>, Vec<_>) = pairs.iter().filter_map(with_cosine).unzip();

@@ -1,14 +1,16 @@
 //! Carries out the dispatcher's orders: trains on batches, merges, and measures the loss.
 
+use std::time::Duration;
+
 use comm::{Comm, Rank};
-use cpu_kernels::{Isa, Windows};
+use cpu_kernels::Windows;
 use sched::{Pool, Scratch};
 
 use super::Model;
 use super::windows::{PIECE_WORDS, WindowMaker, pieces};
 use crate::chain::{Batch, Occurrence, Stream};
 use crate::merge::Merger;
-use crate::protocol::{ORDER, Order, REPORT, Report, Task};
+use crate::protocol::{ORDER, Order, REPORT, Report, Task, VECTORS};
 use crate::seed::{Purpose, Seed};
 use crate::vocabulary::Vocabulary;
 use crate::{Error, Options, Plan};
@@ -22,10 +24,11 @@ pub(crate) fn batches_at_once(options: &Options, pool: &Pool) -> usize {
 }
 
 pub(crate) struct Learner<'a, S> {
+    comm: &'a Comm,
+    waited_before: Duration,
     pool: &'a mut Pool,
     options: &'a Options,
     plan: &'a Plan,
-    isa: Isa,
     batches: S,
     /// Taken early, so that a report can say whether input is left.
     next_batch: Option<Batch>,
@@ -60,7 +63,8 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
             windows
         });
         Ok(Self {
-            isa: Isa::from_env()?,
+            comm,
+            waited_before: comm.time_waited(),
             validation: share.collect(),
             next_batch: batches.next(pool)?,
             model: Model::new(vocabulary.len(), options, pool)?,
@@ -78,15 +82,35 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
         })
     }
 
+    /// Takes a checkpoint's `values`, and random numbers other than those before `words_read`.
+    pub(crate) fn resumed(mut self, values: &[f32], words_read: u64) -> Self {
+        self.model.restore(values);
+        self.merger.iter_mut().for_each(|merger| merger.restore(values));
+        Self { seed: self.seed.child(!words_read), ..self }
+    }
+
     /// Takes orders from rank 0 until told to stop.
-    pub(crate) fn serve(&mut self, comm: &Comm) -> Result<(), Error> {
+    pub(crate) fn serve(&mut self) -> Result<(), Error> {
+        let comm = self.comm;
+        comm.send(Rank::ROOT, REPORT, &[self.report()])?;
         loop {
-            comm.send(Rank::ROOT, REPORT, &[self.report()])?;
-            match comm.receive_one(Rank::ROOT, ORDER)?.1 {
-                Order { task: Task::STOP, .. } => return Ok(()),
-                order => self.obey(order)?,
+            let order = comm.receive_one(Rank::ROOT, ORDER)?.1;
+            match order.task {
+                Task::STOP => return Ok(()),
+                Task::SEND_INPUTS | Task::SEND_BOTH => {
+                    comm.send(Rank::ROOT, VECTORS, &self.rows(order))?;
+                }
+                _ => {
+                    self.obey(order)?;
+                    comm.send(Rank::ROOT, REPORT, &[self.report()])?;
+                }
             }
         }
+    }
+
+    /// What an order to send vectors asks for.
+    pub(crate) fn rows(&mut self, order: Order) -> Vec<f32> {
+        self.model.rows(order.words as usize, if order.task == Task::SEND_BOTH { 2 } else { 1 })
     }
 
     pub(crate) fn obey(&mut self, order: Order) -> Result<(), Error> {
@@ -101,14 +125,15 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
                 &mut self.model,
                 self.pool,
                 order.trainers,
-                self.plan.rate_after(order.words_trained),
+                self.plan.rate_after(order.words),
             )?,
             None => {}
         }
         if order.task == Task::SETTLE {
             self.report.has_diverged = (!self.model.is_finite(self.pool)).into();
         }
-        let (vectors, isa, predictor) = (&self.model.vectors, self.isa, self.options.predictor());
+        let (vectors, isa, predictor) =
+            (&self.model.vectors, self.plan.isa, self.options.predictor());
         let losses = self.pool.map(&self.validation, |piece| vectors.loss(isa, predictor, piece));
         self.report.loss = losses.iter().sum();
         Ok(())
@@ -118,6 +143,7 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
         Report {
             windows: self.scratch.iter_mut().map(|(_, trained)| *trained).sum(),
             bytes_sent: self.merger.as_ref().map_or(0, Merger::bytes_sent),
+            waited: (self.comm.time_waited() - self.waited_before).as_secs_f64(),
             has_input: self.next_batch.is_some().into(),
             ..self.report
         }
@@ -132,7 +158,7 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
         let (before, plan) = (self.report.words_trained, self.plan);
         // The round's other trainers are taken to keep pace with this one.
         let rate_at = |own_words: u64| {
-            let words = order.words_trained + (own_words - before) * u64::from(order.trainers);
+            let words = order.words + (own_words - before) * u64::from(order.trainers);
             plan.rate_after(words)
         };
         let mut left = plan.round_batches;
@@ -159,7 +185,7 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
             self.report.words_read += batch.words_read;
         }
         let (vectors, maker) = (&self.model.vectors, &self.maker);
-        let (isa, predictor, seed) = (self.isa, self.options.predictor(), self.seed);
+        let (isa, predictor, seed) = (self.plan.isa, self.options.predictor(), self.seed);
         self.pool.for_each_range_with(
             &mut self.scratch,
             work.len(),

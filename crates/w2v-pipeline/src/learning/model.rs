@@ -51,12 +51,31 @@ impl Model {
         finite.into_inner()
     }
 
+    /// For each of the first `words`, its input vector, and with two `sides` its output vector too.
+    pub(super) fn rows(&mut self, words: usize, sides: usize) -> Vec<f32> {
+        let (stride, mut values) =
+            (self.vectors.stride(), Vec::with_capacity(words * sides * self.dim));
+        for word in self.vectors.values_mut().chunks(2 * stride).take(words) {
+            word.chunks(stride)
+                .take(sides)
+                .for_each(|row| values.extend_from_slice(&row[..self.dim]));
+        }
+        values
+    }
+
+    /// From both sides of all words.
+    pub(crate) fn restore(&mut self, values: &[f32]) {
+        let stride = self.vectors.stride();
+        for (row, values) in
+            self.vectors.values_mut().chunks_mut(stride).zip(values.chunks(self.dim))
+        {
+            row[..self.dim].copy_from_slice(values);
+        }
+    }
+
     /// The input vectors, end to end.
     pub(crate) fn into_inputs(mut self) -> Vec<f32> {
-        let word_len = 2 * self.vectors.stride();
-        let words = self.vectors.values_mut().chunks(word_len);
-        let mut inputs = Vec::with_capacity(words.len() * self.dim);
-        words.for_each(|word| inputs.extend_from_slice(&word[..self.dim]));
-        inputs
+        let words = self.vectors.values_mut().len() / (2 * self.vectors.stride());
+        self.rows(words, 1)
     }
 }

@@ -83,6 +83,11 @@ impl<'c> Merger<'c> {
         })
     }
 
+    /// Before the first round, with the values that the model has been given.
+    pub(crate) fn restore(&mut self, values: &[f32]) {
+        self.base.restore(values);
+    }
+
     pub(crate) fn bytes_sent(&self) -> u64 {
         self.peers.bytes_sent()
     }

@@ -5,25 +5,24 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 
+use super::unpack::{is_packed, peek, unpacked};
 use crate::Error;
 
-const SNIFFED_BYTES: u64 = 8192;
-
-const SIGNATURES: &[(&[u8], &str)] = &[
-    (b"\x1f\x8b", "gzip"),
-    (b"\x28\xb5\x2f\xfd", "zstd"),
-    (b"\xfd7zXZ\0", "xz"),
-    (b"PK\x03\x04", "zip"),
-];
+pub(super) const SNIFFED_BYTES: u64 = 8192;
 
 /// A file that can be read many times, and from any place.
 #[derive(Clone, Debug)]
 pub(crate) struct TextFile {
-    path: PathBuf,
+    pub(super) path: PathBuf,
+    /// A temporary file has no path to open it by. Its clones share one position, so only one may
+    /// be read at a time.
+    handle: Option<Arc<File>>,
     len: u64,
+    pub(super) is_packed: bool,
     /// UTF-16 if a byte-order mark says so. Otherwise UTF-8, which [`decode`] takes loosely.
     pub(super) encoding: &'static Encoding,
     /// Where the byte-order mark ends.
@@ -31,19 +30,25 @@ pub(crate) struct TextFile {
 }
 
 impl TextFile {
-    pub(crate) fn inspect(path: &Path) -> Result<Self, Error> {
-        // Asked before opening, because opening a pipe waits for its writer.
-        let metadata = fs::metadata(path).map_err(|error| Error::file(path, error))?;
-        let mut file = Self { path: path.into(), len: metadata.len(), encoding: UTF_8, start: 0 };
-        if metadata.is_dir() {
-            return Err(file.error("this is a folder: name the files in it"));
-        } else if !metadata.is_file() {
-            return Err(file.error("this is no regular file, so it cannot be read in each epoch"));
-        }
+    /// `path` is a regular file's.
+    pub(super) fn inspect(path: &Path) -> Result<Self, Error> {
+        let len = fs::metadata(path).map_err(|error| Error::file(path, error))?.len();
+        let mut file = Self::plain(path.into(), len);
         let head = file.read_at(0, SNIFFED_BYTES)?;
-        let (encoding, mark) = recognise(&head).map_err(|cause| file.error(cause))?;
-        (file.encoding, file.start) = (encoding, mark as u64);
+        file.is_packed = is_packed(&head);
+        if !file.is_packed {
+            let (encoding, mark) = recognise(&head).map_err(|cause| file.error(cause))?;
+            (file.encoding, file.start) = (encoding, mark as u64);
+        }
         Ok(file)
+    }
+
+    pub(super) fn of_spool(file: File, len: u64) -> Self {
+        Self { handle: Some(file.into()), ..Self::plain(std::env::temp_dir(), len) }
+    }
+
+    fn plain(path: PathBuf, len: u64) -> Self {
+        Self { path, handle: None, len, is_packed: false, encoding: UTF_8, start: 0 }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -55,7 +60,9 @@ impl TextFile {
     }
 
     pub(super) fn open_at(&self, offset: u64) -> Result<File, Error> {
-        let mut file = File::open(&self.path).map_err(|error| self.error(error))?;
+        let file =
+            self.handle.as_ref().map_or_else(|| File::open(&self.path), |file| file.try_clone());
+        let mut file = file.map_err(|error| self.error(error))?;
         file.seek(SeekFrom::Start(offset)).map_err(|error| self.error(error))?;
         Ok(file)
     }
@@ -68,18 +75,8 @@ impl TextFile {
     }
 }
 
-pub(crate) fn refuse_packed(head: &[u8]) -> Result<(), String> {
-    let is_bzip2 = head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY");
-    let packer = SIGNATURES.iter().find(|(signature, _)| head.starts_with(signature));
-    match packer.map(|(_, name)| *name).or(is_bzip2.then_some("bzip2")) {
-        Some(packer) => Err(format!("this is a {packer} file: unpack it first")),
-        None => Ok(()),
-    }
-}
-
 /// The encoding, and the length of its mark.
-fn recognise(head: &[u8]) -> Result<(&'static Encoding, usize), String> {
-    refuse_packed(head)?;
+pub(super) fn recognise(head: &[u8]) -> Result<(&'static Encoding, usize), String> {
     let (encoding, mark) = Encoding::for_bom(head).unwrap_or((UTF_8, 0));
     let unit = if encoding == UTF_8 { 1 } else { 2 };
     if head.chunks_exact(unit).any(|unit| unit.iter().all(|&byte| byte == 0)) {
@@ -101,9 +98,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
 /// A small file, or a pipe, with `\n` at the end of each line.
 pub(crate) fn read_whole(path: &Path) -> Result<String, Error> {
     let failed = |error| Error::file(path, error);
-    let (mut file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
-    file.by_ref().take(SNIFFED_BYTES).read_to_end(&mut bytes).map_err(failed)?;
-    let (encoding, mark) = recognise(&bytes).map_err(|cause| Error::file(path, cause))?;
+    let input = File::open(path).and_then(unpacked).map_err(failed)?;
+    let ((head, mut file), mut bytes) = (peek(input, SNIFFED_BYTES).map_err(failed)?, Vec::new());
+    let (encoding, mark) = recognise(&head).map_err(|cause| Error::file(path, cause))?;
     file.read_to_end(&mut bytes).map_err(failed)?;
     let text = match encoding == UTF_8 {
         true => decode(&bytes[mark..]),

@@ -1,13 +1,20 @@
 //! From files, however they were saved, to words.
 
+mod corpus;
 mod file;
 mod reader;
 mod share;
 mod split;
+mod spool;
+mod stream;
+mod unpack;
 mod word_list;
 
-pub(crate) use self::file::{TextFile, decode, read_whole, refuse_packed};
+pub(crate) use self::corpus::Corpus;
+pub(crate) use self::file::{TextFile, decode, read_whole};
 pub(crate) use self::reader::Reader;
 pub(crate) use self::share::{Part, share};
-pub(crate) use self::split::split;
+pub(crate) use self::split::{is_line_end, normalise, split};
+pub(crate) use self::stream::next_line;
+pub(crate) use self::unpack::unpacked;
 pub(crate) use self::word_list::{Packed, Token, Word, WordList};

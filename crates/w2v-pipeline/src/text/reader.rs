@@ -80,7 +80,7 @@ impl OpenPart {
 }
 
 /// After the last space. Text with none, as Chinese may be, is cut between two characters.
-fn last_cut(block: &[u8]) -> usize {
+pub(super) fn last_cut(block: &[u8]) -> usize {
     let after_space = block.iter().rposition(|&byte| is_space(byte)).map(|at| at + 1);
     after_space.unwrap_or_else(|| {
         let continuing = block.iter().rev().take(3).take_while(|&&byte| byte & 0xc0 == 0x80);

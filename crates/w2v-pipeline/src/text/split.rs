@@ -16,7 +16,7 @@ pub(super) fn is_space(byte: u8) -> bool {
     byte <= b' '
 }
 
-pub(super) fn is_line_end(byte: u8) -> bool {
+pub(crate) fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
@@ -108,7 +108,8 @@ fn without_punctuation(run: &[u8]) -> &[u8] {
     &run[..run.len() - run.iter().rev().take_while(is_mark).count()]
 }
 
-fn normalise(token: &str) -> Cow<'_, str> {
+/// ASCII must be in lower case already.
+pub(crate) fn normalise(token: &str) -> Cow<'_, str> {
     const CURLY_APOSTROPHES: [char; 2] = ['‘', '’'];
     if token.is_ascii() {
         return token.into();

@@ -7,7 +7,7 @@ const LONGEST_WORD: usize = u8::MAX as usize;
 const LINE_END: u8 = 0;
 
 /// Each word is its length in one byte, and then its UTF-8. The length 0 ends a line.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct WordList {
     pub bytes: Vec<u8>,
     pub words: u64,
@@ -51,6 +51,13 @@ impl WordList {
         }
     }
 
+    /// Removes the first `words`, of which it has at least so many.
+    pub(crate) fn skip(&mut self, words: u64) {
+        let rest = self.iter().nth(words as usize).map_or(0, |word| word.0.len());
+        self.bytes.drain(..self.bytes.len() - rest);
+        self.words -= words;
+    }
+
     pub(crate) fn end_line(&mut self) {
         self.bytes.push(LINE_END);
     }
@@ -79,6 +86,11 @@ impl<'a> Token<'a> {
 }
 
 impl<'a> Word<'a> {
+    /// `bytes` begin with the word's length.
+    pub(crate) fn with_length(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
     pub(crate) fn bytes(self) -> &'a [u8] {
         &self.0[1..][..self.0[0].into()]
     }

@@ -1,9 +1,12 @@
 //! Words with their vectors, and word2vec's two file formats.
 
+mod neighbours;
 mod read;
 mod write;
 
 use std::path::Path;
+
+pub use self::neighbours::Neighbour;
 
 /// Words with their vectors, most frequent first.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,7 +8,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use super::Vectors;
 use crate::Error;
-use crate::text::{decode, refuse_packed};
+use crate::text::{decode, is_line_end, next_line, unpacked};
 
 /// Enough for the header and the first line of the longest vectors.
 const HEAD_BYTES: u64 = 2 << 20;
@@ -22,16 +22,19 @@ struct Header {
 
 impl Vectors {
     /// Reads the first `most_words` of a file in either [`Format`](super::Format), whatever its
-    /// name. A text file may lack its first line, as GloVe's do.
+    /// name. A text file may lack its first line, as GloVe's do. Either may be packed.
     pub fn read(path: &Path, most_words: usize) -> Result<Self, Error> {
-        File::open(path).and_then(|file| read(file, most_words)).map_err(|e| Error::file(path, e))
+        File::open(path)
+            .and_then(unpacked)
+            .and_then(|file| read(file, most_words))
+            .map_err(|e| Error::file(path, e))
     }
 }
 
-fn read(mut file: File, most_words: usize) -> io::Result<Vectors> {
+fn read(mut file: impl Read, most_words: usize) -> io::Result<Vectors> {
     let mut head = Vec::new();
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    refuse_packed(&head).map_err(io::Error::other)?;
+    refuse_models(&head)?;
     match Encoding::for_bom(&head) {
         Some((encoding, mark)) if encoding == UTF_8 => _ = head.drain(..mark),
         Some((encoding, _)) => {
@@ -40,10 +43,11 @@ fn read(mut file: File, most_words: usize) -> io::Result<Vectors> {
         }
         None => {}
     }
-    let mut lines = head.split(is_line_end).filter(|line| !line.trim_ascii().is_empty());
+    let mut lines =
+        head.split(|&byte| is_line_end(byte)).filter(|line| !line.trim_ascii().is_empty());
     let header = Header::parse(lines.next().ok_or(io::Error::other("the file is empty"))?);
     let is_text = header.zip(lines.next()).is_some_and(|(header, line)| {
-        parse_line(&decode(line), &mut Vec::new()).is_ok_and(|(_, dim)| dim == header.dim)
+        parse_line(&decode(line), None, &mut Vec::new()).is_ok_and(|(_, dim)| dim == header.dim)
     });
     let looks_binary =
         head.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace())
@@ -64,6 +68,21 @@ fn read(mut file: File, most_words: usize) -> io::Result<Vectors> {
         )),
         _ => Ok(vectors),
     }
+}
+
+/// Whole models have the extensions of vector files.
+fn refuse_models(head: &[u8]) -> io::Result<()> {
+    let problem = match head {
+        [0xba, 0x16, 0x4f, 0x2f, ..] => "this is a fastText model: use its .vec file",
+        [0x80, 2..=5, ..] => {
+            "this is a Python pickle: have gensim write it with save_word2vec_format"
+        }
+        _ if head.starts_with(b"CONVOY-W2V") => {
+            "this is a checkpoint: resume its run to get the vectors"
+        }
+        _ => return Ok(()),
+    };
+    Err(io::Error::other(problem))
 }
 
 impl Header {
@@ -103,7 +122,7 @@ fn read_text(
 ) -> io::Result<Vectors> {
     let (mut words, mut values, mut line) = (Vec::new(), Vec::new(), Vec::new());
     let (mut dim, mut header_is_next) = (header.map(|header| header.dim), header.is_some());
-    while words.len() < most_words && next_line(&mut input, &mut line)? {
+    while words.len() < most_words && next_line(&mut input, &mut line, HEAD_BYTES as usize)? {
         if line.trim_ascii().is_empty() || std::mem::take(&mut header_is_next) {
             continue;
         }
@@ -112,7 +131,7 @@ fn read_text(
             (_, before) => io::Error::other(format!("vector {}: {cause}", before + 1)),
         };
         let line = decode(&line);
-        let (word, len) = parse_line(&line, &mut values).map_err(damaged)?;
+        let (word, len) = parse_line(&line, dim, &mut values).map_err(damaged)?;
         match *dim.get_or_insert(len) {
             dim if dim == len && len > 0 => words.push(word.to_owned()),
             dim => return Err(damaged(format!("it has {len} numbers, and should have {dim}"))),
@@ -122,30 +141,24 @@ fn read_text(
 }
 
 /// Appends the line's numbers to `values`, and returns its word and their count.
-fn parse_line<'a>(line: &'a str, values: &mut Vec<f32>) -> Result<(&'a str, usize), String> {
+fn parse_line<'a>(
+    line: &'a str,
+    dim: Option<usize>,
+    values: &mut Vec<f32>,
+) -> Result<(&'a str, usize), String> {
     let (mut fields, before) = (line.split_ascii_whitespace(), values.len());
-    let word = fields.next().unwrap_or_default();
-    for field in fields {
-        values.push(field.parse().map_err(|_| format!("\"{:.20}\" is no number", field))?);
-    }
-    Ok((word, values.len() - before))
-}
-
-fn is_line_end(byte: &u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
-}
-
-/// False at the end of the input.
-fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>) -> io::Result<bool> {
-    line.clear();
-    while (line.len() as u64) < HEAD_BYTES {
-        let buffer = input.fill_buf()?;
-        let (len, end) = (buffer.len(), buffer.iter().position(is_line_end));
-        line.extend_from_slice(&buffer[..end.unwrap_or(len)]);
-        input.consume(end.map_or(len, |end| end + 1));
-        if end.is_some() || len == 0 {
-            return Ok(len > 0 || !line.is_empty());
+    let mut word = fields.next().unwrap_or_default();
+    while let Some(field) = fields.next() {
+        match field.parse() {
+            Ok(value) => values.push(value),
+            // A few of GloVe's words have spaces in them.
+            Err(_) if dim.is_some_and(|dim| fields.clone().count() >= dim) => {
+                word = line[..field.as_ptr().addr() - line.as_ptr().addr() + field.len()]
+                    .trim_ascii_start();
+                values.truncate(before);
+            }
+            Err(_) => return Err(format!("\"{field:.20}\" is no number")),
         }
     }
-    Err(io::Error::other("this is no file of word vectors: it has a line of over 2 MB"))
+    Ok((word, values.len() - before))
 }

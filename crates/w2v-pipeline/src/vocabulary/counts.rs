@@ -9,6 +9,7 @@ use crate::text::{Packed, Word};
 pub(super) struct Counts {
     short: HashMap<Packed, u64>,
     long: HashMap<Box<[u8]>, u64>,
+    long_bytes: usize,
 }
 
 impl Counts {
@@ -20,6 +21,7 @@ impl Counts {
             *count += times;
         } else {
             self.long.insert(word.bytes().into(), times);
+            self.long_bytes += word.bytes().len();
         }
     }
 
@@ -28,9 +30,17 @@ impl Counts {
             *self.short.entry(packed).or_default() += count;
         }
         for (word, count) in other.long {
-            *self.long.entry(word).or_default() += count;
+            *self.long.entry(word).or_insert_with_key(|word| {
+                self.long_bytes += word.len();
+                0
+            }) += count;
         }
         self
+    }
+
+    /// About what its entries take in memory.
+    pub(super) fn bytes(&self) -> usize {
+        32 * (self.short.len() + self.long.len()) + self.long_bytes
     }
 
     /// In no order.
@@ -38,4 +48,11 @@ impl Counts {
         let short = self.short.iter().map(|(packed, &count)| (packed.bytes(), count));
         short.chain(self.long.iter().map(|(word, &count)| (&**word, count)))
     }
+}
+
+/// FNV-1a, mixed once more. It is the same on every host, which the maps' own hash is not.
+pub(super) fn hash(word: &[u8]) -> u64 {
+    let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    let hash = word.iter().fold(0xcbf2_9ce4_8422_2325, step);
+    (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(16)
 }

@@ -3,6 +3,7 @@
 mod census;
 mod counts;
 mod index;
+mod spill;
 
 pub(crate) use self::census::Census;
 pub(crate) use self::index::{Found, Index};
@@ -13,6 +14,7 @@ use crate::text::{Word, WordList};
 pub(crate) struct WordId(pub u32);
 
 /// Most frequent first, and equally frequent ones in the order of their bytes.
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Vocabulary {
     list: WordList,
     counts: Vec<u64>,
@@ -25,6 +27,24 @@ impl Vocabulary {
         let mut list = WordList::default();
         entries.iter().for_each(|(_, word)| list.push(word));
         Self { list, counts: entries.iter().map(|(count, _)| !count).collect() }
+    }
+
+    /// The words, each with its length in a byte before it, and their counts.
+    pub(crate) fn as_stored(&self) -> (&[u8], &[u64]) {
+        (&self.list.bytes, &self.counts)
+    }
+
+    /// `None` unless there is a whole word for each count.
+    pub(crate) fn from_stored(bytes: Vec<u8>, counts: Vec<u64>) -> Option<Self> {
+        let after_word =
+            |at: usize| bytes.get(at).filter(|&&len| len > 0).map(|&len| at + 1 + usize::from(len));
+        let end = (0..counts.len()).try_fold(0, |at, _| after_word(at))?;
+        (end == bytes.len())
+            .then_some(Self { list: WordList { bytes, words: counts.len() as u64 }, counts })
+    }
+
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.words().map(Word::bytes).zip(self.counts.iter().copied())
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -57,6 +57,34 @@ fn other_programs_and_editors_files_give_the_same_vectors() {
 }
 
 #[test]
+fn gloves_words_may_hold_spaces() {
+    let vectors = read(b"the 1 2\n. . . 3 4\nat 5 x@y.z 5 6\n", usize::MAX).unwrap();
+    assert_eq!(
+        (vectors.words().join("|"), vectors.vector(2)),
+        ("the|. . .|at 5 x@y.z".into(), &[5.0, 6.0][..])
+    );
+}
+
+#[test]
+fn neighbours_are_by_cosine_and_leave_out_the_given_words() {
+    let vectors =
+        read(b"man 2 0\nking 3 3\nwoman 0 -1\nqueen -1 -1\nkings 5 4\nking 3 3\nnil 0 0\n", 99)
+            .unwrap();
+    let nearest = |plus: &[usize], minus: &[usize], count| {
+        let found = vectors.nearest(plus, minus, count, &mut pool(2));
+        Vec::from_iter(found.iter().map(|near| format!("{} {:.3}", near.word, near.similarity)))
+            .join(", ")
+    };
+    assert_eq!(
+        nearest(&[1], &[], 99),
+        "kings 0.994, man 0.707, nil 0.000, woman -0.707, queen -1.000"
+    );
+    assert_eq!(nearest(&[1, 2], &[0], 1), "queen 1.000");
+    assert_eq!(["king", "King", "kin"].map(|word| vectors.find(word)), [Some(1), Some(1), None]);
+    assert_eq!(vectors.spelt_like("Wmoan", 3), ["woman", "man"]);
+}
+
+#[test]
 fn damaged_files_are_named_as_such() {
     for (bytes, cause) in [
         (&b""[..], "the file is empty"),
@@ -66,6 +94,7 @@ fn damaged_files_are_named_as_such() {
         (b"2 2\na 1 2\nb 1\n", "vector 2: it has 1 numbers, and should have 2"),
         (b"2 2\na 1 x\nb 1 2\n", "vector 1: \"x\" is no number"),
         (b"1 2\na 1 NaN\n", "the vector of \"a\" is not finite"),
+        (b"\xba\x16\x4f\x2f\x0c", "this is a fastText model: use its .vec file"),
         (b"Call me later.\n", "this is no file of word vectors"),
     ] {
         let error = read(bytes, usize::MAX).unwrap_err();

@@ -1,5 +1,7 @@
 //! Whole runs, on the thread transport with unbuffered sends, which also detects a deadlock.
 
+mod checkpoints;
+mod dashboard;
 mod ending;
 mod files;
 mod learning;
