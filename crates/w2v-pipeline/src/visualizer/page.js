@@ -118,7 +118,7 @@ function drawMap(marked) {
   for (const word of new Set([...marked.filter((at) => at < places.length), ...range(places.length)])) {
     const letters = [...words[word]];
     const text = letters.length > 16 ? `${letters.slice(0, 15).join("")}…` : words[word];
-    const half = [...text].reduce((sum, letter) => sum + (letter > "\u2e7f" ? 6.5 : 3.7), 1);
+    const half = [...text].reduce((sum, letter) => sum + (letter > "\u2e7f" ? 6.5 : 3.7), 3);
     const box = { x: x(places[word][0]), y: y(places[word][1]), half };
     if (boxes.some((other) => Math.abs(other.x - box.x) < other.half + half && Math.abs(other.y - box.y) < 12)) continue;
     boxes.push(box);
