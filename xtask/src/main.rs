@@ -2,12 +2,15 @@
 #![expect(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod cluster;
 mod corpus;
 mod crate_graph;
 mod generated;
+mod install;
 mod kernels;
 mod lint;
 mod llama_cpp;
+mod other_builds;
 mod photos;
 mod process;
 mod python;
@@ -30,6 +33,11 @@ usage: cargo xtask COMMAND
                with `--nvcc PATH`, the kernels are compiled by that
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   compare      check token ids and perplexities against llama.cpp's
+  cluster      as root: run every job over TCP, between hosts made of network namespaces
+  mpich        run the tests that start ranks, built against MPICH
+  sanitize     run the tests of unsafe code under AddressSanitizer
+  neon         run the kernels' tests for Arm, under emulation
+  installs     install from git and from the packages, and build a project on each library alone
   bench [JOB]  run Convoy and its peers in turn;
                JOB is llm, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
@@ -43,6 +51,11 @@ fn main() -> ExitCode {
         ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
         ["compare"] => llama_cpp::compare_results(),
+        ["cluster"] => cluster::run(),
+        ["mpich"] => other_builds::mpich(),
+        ["sanitize"] => other_builds::sanitize(),
+        ["neon"] => other_builds::neon(),
+        ["installs"] => install::check(),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
         ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
             Some((_, run)) => run(),
@@ -91,9 +104,7 @@ fn demo() -> Result<()> {
 }
 
 fn test(arguments: &[&str]) -> Result<()> {
-    setup::ensure(
-        setup::BUILDING.iter().chain(setup::VULKAN).chain([&setup::CXX, &setup::CHROMIUM]),
-    )?;
+    setup::ensure(setup::for_tests())?;
     cargo("test --locked --workspace").args(arguments).run()
 }
 

@@ -18,7 +18,10 @@ pub struct Need {
 pub const BUILDING: &[Need] = &[
     Need { is_met: || is_on_path("cc"), packages: ["build-essential", "gcc", "gcc"] },
     Need { is_met: || is_on_path("pkg-config"), packages: ["pkg-config", "pkgconf", "pkgconf"] },
-    Need { is_met: has_mpi_headers, packages: ["libopenmpi-dev", "openmpi-devel", "openmpi"] },
+    Need {
+        is_met: || has_mpi_headers("mpicc"),
+        packages: ["libopenmpi-dev", "openmpi-devel", "openmpi"],
+    },
     Need { is_met: || is_on_path("mpirun"), packages: ["openmpi-bin", "openmpi", "openmpi"] },
     // mpirun does not start without ssh, even on one host.
     Need {
@@ -39,9 +42,32 @@ pub const CMAKE: &[Need] = &[
     CXX,
 ];
 
-pub const CXX: Need = Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] };
+const CXX: Need = Need { is_met: || is_on_path("c++"), packages: ["g++", "gcc-c++", "gcc"] };
 
-pub const CHROMIUM: Need = Need { is_met: || is_on_path("chromium"), packages: ["chromium"; 3] };
+const CHROMIUM: Need = Need { is_met: || is_on_path("chromium"), packages: ["chromium"; 3] };
+
+pub const IPROUTE: Need = Need {
+    is_met: || is_on_path("ip") && is_on_path("tc"),
+    packages: ["iproute2", "iproute-tc", "iproute2"],
+};
+
+/// Under Debian's names, which leave `mpicc` and `mpirun` to Open MPI.
+pub const MPICH: Need = Need {
+    is_met: || is_on_path("mpiexec.mpich") && has_mpi_headers("mpicc.mpich"),
+    packages: ["libmpich-dev", "mpich-devel", "mpich"],
+};
+
+pub const ARM: &[Need] = &[
+    Need {
+        is_met: || is_on_path("aarch64-linux-gnu-gcc"),
+        packages: ["gcc-aarch64-linux-gnu", "gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"],
+    },
+    Need {
+        is_met: || Path::new("/usr/aarch64-linux-gnu/lib/libc.so").exists(),
+        packages: ["libc6-dev-arm64-cross", "glibc-aarch64-linux-gnu", "aarch64-linux-gnu-glibc"],
+    },
+    Need { is_met: || is_on_path("qemu-aarch64"), packages: ["qemu-user"; 3] },
+];
 
 pub const SHADERS: &[Need] = &[
     Need { is_met: || is_on_path("glslc"), packages: ["glslc", "glslc", "shaderc"] },
@@ -72,6 +98,10 @@ pub const VULKAN: &[Need] = &[
         ],
     },
 ];
+
+pub fn for_tests() -> impl Iterator<Item = &'static Need> {
+    BUILDING.iter().chain(VULKAN).chain([&CXX, &CHROMIUM])
+}
 
 pub fn ensure(needs: impl IntoIterator<Item = &'static Need>) -> Result<()> {
     let missing: Vec<_> = needs.into_iter().filter(|need| !(need.is_met)()).collect();
@@ -127,8 +157,8 @@ fn user_agrees(command: &Command) -> Result<bool> {
 }
 
 /// Debian ships `mpicc` with `mpirun`, and the headers apart from them.
-fn has_mpi_headers() -> bool {
-    Command::new("mpicc").args(["-E", "-include", "mpi.h", "-x", "c", "/dev/null"]).text().is_ok()
+fn has_mpi_headers(mpicc: &str) -> bool {
+    Command::new(mpicc).args(["-E", "-include", "mpi.h", "-x", "c", "/dev/null"]).text().is_ok()
 }
 
 /// The `mpi` crate generates its bindings with it.

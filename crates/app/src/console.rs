@@ -4,8 +4,10 @@ use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+
+use crate::launch::open_mpi;
 
 /// Under `mpirun`, standard error is never a terminal, so progress comes as lines this far apart.
 pub const LINE_INTERVAL: Duration = Duration::from_secs(2);
@@ -23,6 +25,7 @@ impl Display for ClosedPipe {
 impl std::error::Error for ClosedPipe {}
 
 pub fn print(text: impl Display) -> Result<()> {
+    ensure!(!open_mpi::has_lost_its_reader(), ClosedPipe);
     let mut stdout = io::stdout().lock();
     match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ClosedPipe.into()),

@@ -11,24 +11,23 @@ mod downloads;
 mod launch;
 mod llm;
 mod memory;
-mod open_mpi;
 mod output;
 mod progress;
+mod trace;
 mod w2v;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 
 use crate::cli::{Bench, Cli, Command, W2v};
-use crate::launch::RankContext;
+use crate::launch::{RankContext, open_mpi};
 
 #[expect(unsafe_code)]
 fn main() -> ExitCode {
     // SAFETY: no thread has been started yet.
     unsafe { open_mpi::use_shared_memory_on_one_host() };
-    match Cli::try_parse() {
+    match Cli::from_arguments() {
         Ok(cli) => launch::run(&cli, |rank| run(&cli.command, rank)),
         Err(usage) => launch::explain_usage(&usage),
     }
@@ -47,6 +46,10 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::Conv(args) => conv::conv(args, rank),
         Command::Classify(args) => classify::classify(args, rank),
         Command::Devices(args) => devices::devices(args, rank),
+        Command::Completions { shell } if rank.is_root() => {
+            console::print(Cli::completions(*shell))
+        }
+        Command::Completions { .. } => Ok(()),
         Command::Bench(Bench::Conv(args)) => bench::conv(args, rank),
         Command::Bench(Bench::Classify(args)) => bench::classify(args, rank),
         Command::Bench(Bench::Llm(args)) => bench::llm(args, rank),

@@ -62,9 +62,11 @@ fn run_with(command: &mut Command, count: usize) -> Output {
 
 #[test]
 fn any_number_of_ranks_and_devices_writes_the_reference() {
-    let mut geometry = Geometry::default();
-    (geometry.stride, geometry.padding, geometry.dilation, geometry.groups) =
-        ([2, 1], [1, 3], [1, 2], 2);
+    let geometry = Geometry::default()
+        .with_stride([2, 1])
+        .with_padding([1, 3])
+        .with_dilation([1, 2])
+        .with_groups(2);
     let (shape, filters, bias) =
         (Shape::new(INPUT, FILTER, geometry).unwrap(), values(&FILTER), values(&[6]));
     let expected = convolve(

@@ -24,7 +24,7 @@ fn folder() -> TempDir {
 fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     let folder = folder();
     let lines = [
-        r#"{"prompt": "one", "id": 7}"#,
+        r#"{"prompt": "one", "id": NaN}"#,
         r#"{"prompt": "cut"#,
         "",
         r#"{"messages": [{"role": "robot", "content": "two"}]}"#,
@@ -45,6 +45,9 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
         }
         let rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
         let rows = Vec::from_iter(rows.map(Result::unwrap));
+        let to_file = format!("{GENERATE} --prompts in.txt --output rows");
+        assert_fails(&run_in(folder.path(), ranks, &to_file), 1, "4 of 6");
+        assert_eq!(fs::read(folder.path().join("rows")).unwrap(), output.stdout);
         assert_eq!((rows.len(), &rows[0], &rows[5]), (6, &expected[0], &expected[1]));
         for (row, (line, cause)) in
             rows[1..].iter().zip([(2, "not JSON"), (4, "robot"), (5, "zero"), (6, "--ctx")])
@@ -87,8 +90,8 @@ fn wrong_input_fails_before_the_work() {
     let folder = folder();
     fs::write(folder.path().join("list.json"), "[\n{\"prompt\": \"a\"}\n]").unwrap();
     for (arguments, code, expected) in [
-        ("generate --prompts absent", 1, "cannot read absent"),
-        ("generate --prompts /dev/null", 1, "/dev/null holds no prompts"),
+        ("generate --prompts absent", 1, "absent: No such file"),
+        ("generate --prompts /dev/null", 1, "/dev/null: it holds no prompts"),
         ("generate --prompts model.gguf", 1, "model.gguf: line 1: it holds a zero byte"),
         ("generate --prompts list.json", 1, "not JSON Lines"),
         ("generate --prompts list.json --prompt a", 2, "cannot be used with"),

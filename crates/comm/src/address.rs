@@ -71,9 +71,11 @@ impl TagId {
     pub(crate) const COLLECTIVE: Self = Self(Self::FIRST_RESERVED);
     /// Each rank to rank 0 when its work is done, and back once all have said so.
     pub(crate) const FINISHED: Self = Self(Self::FIRST_RESERVED + 1);
-    /// A failed rank to rank 0: the cause, as text.
+    /// To rank 0, as text: the number of a rank that has failed, a space, and the cause.
     #[cfg(feature = "mpi")]
     pub(crate) const FAILED: Self = Self(Self::FIRST_RESERVED + 2);
+    /// Rank 0 asks another for the time of its trace, and that answers.
+    pub(crate) const CLOCK: Self = Self(Self::FIRST_RESERVED + 3);
 }
 
 impl<T> From<Tag<T>> for TagId {

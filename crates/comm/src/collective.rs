@@ -71,6 +71,12 @@ impl Comm {
         self.all_gather_bytes(cast_slice(values), &lens)
     }
 
+    /// The first rank whose `values` are not those of rank 0. All ranks get the same answer.
+    pub fn first_to_differ<T: Pod>(&self, values: &[T]) -> Result<Option<Rank>, Error> {
+        let all = self.all_gather(cast_slice::<T, u8>(values))?;
+        Ok(self.ranks().find(|&rank| all[rank] != all[Rank::ROOT]))
+    }
+
     /// Sends `parts[rank]` to each rank, and returns what each rank sent to this one.
     pub fn all_to_all<T: Pod>(&self, parts: &Parts<T>) -> Result<Parts<T>, Error> {
         let lens = self.all_gather(&parts.byte_lens())?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-use crate::{Comm, Error, Launch};
+use crate::{Comm, Error, Launch, Launcher};
 
 /// How much of its host a rank should use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,9 @@ impl Comm {
         let quota = if usable < on_host[place].len() { usable / on_host.len() } else { usable };
         let threads = deal(&on_host)[place].min(quota);
 
-        let offered = Launch::detect().map(|_| allowed_cores(Process::Parent)).unwrap_or_default();
+        // Slurm's helper may be allowed on cores that are not the job's.
+        let launch = Launch::detect().filter(|launch| launch.launcher != Launcher::Slurm);
+        let offered = launch.map(|_| allowed_cores(Process::Parent)).unwrap_or_default();
         let idle = offered.iter().filter(|core| on_host.iter().all(|own| !own.contains(core)));
         Ok(CoreShare {
             threads: NonZeroUsize::new(threads).unwrap_or(NonZeroUsize::MIN),

@@ -46,6 +46,17 @@ pub enum Error {
     /// MPI was started twice, or a communicator was adopted while MPI was not running.
     #[error("MPI {0}")]
     MpiState(&'static str),
+    /// The launcher and the MPI library do not understand each other. Every process gets this.
+    #[error("{started} processes were started, but to {library} each is alone: {advice}")]
+    #[non_exhaustive]
+    WrongLauncher {
+        /// How many processes the launcher started.
+        started: usize,
+        /// The library's name and version.
+        library: String,
+        /// What to do about it.
+        advice: &'static str,
+    },
 }
 
 /// The first error or panic of a job.

@@ -8,14 +8,76 @@ use crate::Rank;
 pub struct Launch {
     /// This process's place in the job.
     pub rank: Rank,
+    /// The number of ranks, if the launcher tells.
+    pub size: Option<usize>,
+    /// What started the job.
+    pub launcher: Launcher,
+}
+
+/// A program that starts ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Launcher {
+    /// Open MPI's `mpirun`.
+    OpenMpi,
+    /// The `mpiexec` of MPICH and its relatives.
+    Hydra,
+    /// Slurm's `srun`.
+    Slurm,
+    /// Any other that speaks PMI or PMIx.
+    Other,
 }
 
 impl Launch {
-    /// `None` for a plain process.
+    /// `None` for a plain process. A batch script's or a one-task shell's commands are plain,
+    /// unless Slurm has set up MPI for them.
     pub fn detect() -> Option<Self> {
-        ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"]
-            .into_iter()
-            .find_map(|name| std::env::var(name).ok()?.parse().ok())
-            .map(|rank| Self { rank: Rank(rank) })
+        Self::from_variables(|name| std::env::var(name).ok()?.parse().ok())
+    }
+
+    fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
+        let launch = |launcher, rank, size| {
+            Some(Self { rank: Rank(number(rank)?), size: number(size), launcher })
+        };
+        let pmi_rank = number("PMIX_RANK").or(number("PMI_RANK"));
+        let is_step = |step: &Self| step.size.is_some_and(|size| size > 1 || pmi_rank.is_some());
+        // Inside Slurm, the first two start their helpers with `srun`, whose variables ranks
+        // inherit.
+        launch(Launcher::OpenMpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
+            .or(number("MPI_LOCALNRANKS").and(launch(Launcher::Hydra, "PMI_RANK", "PMI_SIZE")))
+            .or(number("MPI_LOCALNRANKS").and(launch(Launcher::Hydra, "PMI_ID", "PMI_SIZE")))
+            .or(launch(Launcher::Slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS").filter(is_step))
+            .or(launch(Launcher::Other, "PMIX_RANK", "PMIX_SIZE"))
+            .or(launch(Launcher::Other, "PMI_RANK", "PMI_SIZE"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Launch, Launcher::*};
+
+    #[test]
+    fn the_innermost_launcher_counts() {
+        let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
+        for (variables, expected) in [
+            ("HOME=0", None),
+            ("SLURM_PROCID=0 SLURM_NTASKS=4", None),
+            ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1", None),
+            ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0", Some((Slurm, 0, Some(1)))),
+            (step, Some((Slurm, 1, Some(2)))),
+            (&format!("{step} PMI_RANK=1 PMI_SIZE=2"), Some((Slurm, 1, Some(2)))),
+            (&format!("{step} PMI_RANK=5 PMI_SIZE=8 MPI_LOCALNRANKS=4"), Some((Hydra, 5, Some(8)))),
+            (
+                &format!("{step} PMIX_RANK=5 OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8"),
+                Some((OpenMpi, 5, Some(8))),
+            ),
+            ("PMIX_RANK=3", Some((Other, 3, None))),
+        ] {
+            let launch = Launch::from_variables(|name| {
+                let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
+                pairs.find(|(known, _)| *known == name)?.1.parse().ok()
+            });
+            assert_eq!(launch.map(|it| (it.launcher, it.rank.0, it.size)), expected, "{variables}");
+        }
     }
 }

@@ -37,6 +37,7 @@ mod parts;
 mod point_to_point;
 mod reduction;
 pub mod threads;
+mod trace;
 mod transport;
 
 use std::cell::RefCell;
@@ -45,10 +46,11 @@ use std::fmt;
 pub use address::{Envelope, Rank, Source, Tag};
 pub use cores::CoreShare;
 pub use error::{Error, Failure};
-pub use launcher::Launch;
+pub use launcher::{Launch, Launcher};
 pub use parts::Parts;
 pub use point_to_point::Request;
 pub use reduction::{Reducible, Reduction};
+pub use trace::{Activity, Span, Trace, Tracer};
 
 /// One rank's connection to the others. It stays on the thread that made it.
 ///

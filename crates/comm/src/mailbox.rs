@@ -13,7 +13,7 @@ use slab::Slab;
 use crate::address::TagId;
 use crate::backoff::Backoff;
 use crate::transport::{Arrival, Collective, Ticket, Transport};
-use crate::{Error, Rank, Source};
+use crate::{Activity, Error, Rank, Source, Span, Tracer};
 
 /// A send or receive that has been started, and not yet waited for or abandoned.
 #[derive(Debug)]
@@ -45,10 +45,13 @@ struct Transfer {
     ticket: Option<Ticket>,
     /// For a message of the wrong length: the length expected, and where the message goes instead.
     misfit: Option<(usize, Vec<u8>)>,
+    /// For a send, until it has ended.
+    sending: Option<Span>,
 }
 
 pub(crate) struct Mailbox {
     pub waited: Duration,
+    pub tracer: Tracer,
     transport: Box<dyn Transport>,
     /// `None` stands for a receive that is still in `posted`.
     operations: Slab<Option<Transfer>>,
@@ -61,6 +64,7 @@ impl Mailbox {
         Self {
             transport,
             waited: Duration::ZERO,
+            tracer: Tracer::default(),
             operations: Slab::with_capacity(16),
             posted: VecDeque::with_capacity(16),
             unclaimed: VecDeque::with_capacity(64),
@@ -77,9 +81,11 @@ impl Mailbox {
         tag: TagId,
         payload: *const [u8],
     ) -> OperationId {
+        let span = self.tracer.message(to, payload.len());
         // SAFETY: `wait` and `abandon` keep to the transport's terms.
         let ticket = unsafe { self.transport.start_send(to, tag, payload) };
-        let transfer = Transfer { peer: to, len: payload.len(), ticket, misfit: None };
+        let sending = ticket.map(|_| span);
+        let transfer = Transfer { peer: to, len: payload.len(), ticket, misfit: None, sending };
         OperationId(self.operations.insert(Some(transfer)))
     }
 
@@ -110,7 +116,12 @@ impl Mailbox {
     /// Returns the rank at the other end.
     pub(crate) fn wait(&mut self, id: OperationId) -> Result<Rank, Error> {
         let bytes_in_motion = |this: &Self| this.operations[id.0].as_ref().map_or(0, |t| t.len);
-        let outcome = self.poll_until(bytes_in_motion, |this| this.is_done(&id).then_some(()));
+        let activity = match self.operations[id.0] {
+            Some(Transfer { sending: Some(_), .. }) => Activity::Sending,
+            _ => Activity::Waiting,
+        };
+        let outcome =
+            self.poll_until(activity, bytes_in_motion, |this| this.is_done(&id).then_some(()));
         let transfer = self.remove(id);
         outcome?;
         match transfer.expect("a finished operation has been matched") {
@@ -138,7 +149,7 @@ impl Mailbox {
     }
 
     pub(crate) fn probe(&mut self, pattern: Pattern) -> Result<(Rank, usize), Error> {
-        self.poll_until(|_| 0, |this| this.find(pattern))
+        self.poll_until(Activity::Waiting, |_| 0, |this| this.find(pattern))
     }
 
     /// Runs the transport's own collective, and returns false if it has none.
@@ -155,16 +166,18 @@ impl Mailbox {
         let Some(ticket) = (unsafe { self.transport.start_collective(&mut collective) }) else {
             return Ok(false);
         };
-        self.poll_until(|_| bytes, |this| this.transport.is_done(ticket).then_some(true))
+        let is_done = |this: &mut Self| this.transport.is_done(ticket).then_some(true);
+        self.poll_until(Activity::Waiting, |_| bytes, is_done)
     }
 
     /// Every wait passes through here, so posted receives advance whatever the rank waits for.
     fn poll_until<T>(
         &mut self,
+        activity: Activity,
         bytes_in_motion: impl Fn(&Self) -> usize,
         mut ready: impl FnMut(&mut Self) -> Option<T>,
     ) -> Result<T, Error> {
-        let mut backoff = Backoff::new();
+        let (_span, mut backoff) = (self.tracer.span(activity), Backoff::new());
         loop {
             self.transport.check()?;
             let arrived = self.take_arrival();
@@ -197,12 +210,15 @@ impl Mailbox {
         let into = misfit.as_mut().map_or(receive.buffer.cast(), |(_, bin)| bin.as_mut_ptr());
         // SAFETY: either buffer holds `len` bytes, and lives as long as the operation.
         let ticket = unsafe { self.transport.start_fetch(arrival, into) };
-        self.operations[receive.operation] = Some(Transfer { peer, len, ticket, misfit });
+        self.operations[receive.operation] =
+            Some(Transfer { peer, len, ticket, misfit, sending: None });
     }
 
     fn is_done(&mut self, id: &OperationId) -> bool {
         self.operations[id.0].as_mut().is_some_and(|transfer| {
-            transfer.ticket.take_if(|ticket| self.transport.is_done(*ticket));
+            if transfer.ticket.take_if(|ticket| self.transport.is_done(*ticket)).is_some() {
+                transfer.sending = None;
+            }
             transfer.ticket.is_none()
         })
     }

@@ -3,7 +3,7 @@
 
 mod conformance;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use convoy_comm::{Comm, Error, Failure, Launch, Rank, Tag};
 use mpi::topology::Color;
@@ -65,6 +65,23 @@ fn an_error_ends_the_job_while_rank_zero_is_busy() {
         }
         comm.send(Rank(9), Tag::<u8>::new(0), &[])
     });
+}
+
+#[test]
+fn a_rank_that_computes_or_a_rank_zero_that_sleeps_outlasts_the_timeout() {
+    if Launch::detect().is_none() {
+        return mpirun::assert_this_test_passes(3);
+    }
+    let (timeout, start) = (Duration::from_secs(2), Instant::now());
+    let body = |comm: &Comm| {
+        match comm.rank().0 {
+            0 => std::thread::sleep(2 * timeout),
+            1 => while start.elapsed() < 2 * timeout {},
+            _ => {}
+        }
+        conformance::run(comm)
+    };
+    convoy_comm::mpi::run_with_timeout(Some(timeout), body, report).unwrap();
 }
 
 #[test]

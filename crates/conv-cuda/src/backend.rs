@@ -33,6 +33,14 @@ impl Precision {
             Self::Tf32 => 2e-3,
         }
     }
+
+    /// The major compute capability that it needs.
+    pub(crate) fn least_capability(self) -> u32 {
+        match self {
+            Self::F32 => 7,
+            Self::Tf32 => 8,
+        }
+    }
 }
 
 /// Convolves on one GPU.
@@ -69,7 +77,8 @@ fn floats(shape: TensorShape) -> usize {
 impl CudaBackend {
     /// Fails if the GPU is too old for `precision`.
     pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self, Error> {
-        let (what, needed) = if precision == Precision::Tf32 { ("tf32", 8) } else { ("Convoy", 7) };
+        let what = if precision == Precision::Tf32 { "tf32" } else { "Convoy" };
+        let needed = precision.least_capability();
         if gpu.capability < 10 * needed {
             return Err(Error::OldGpu { gpu: gpu.to_string(), has: gpu.capability, what, needed });
         }

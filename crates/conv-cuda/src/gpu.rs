@@ -80,7 +80,7 @@ impl Gpu {
 
     /// Whether it can multiply in [`Precision::Tf32`](crate::Precision::Tf32).
     pub fn has_tf32(&self) -> bool {
-        self.capability >= 80
+        self.capability >= 10 * crate::Precision::Tf32.least_capability()
     }
 
     /// The driver's version of CUDA, and the GPU's compute capability.

@@ -4,7 +4,7 @@
 //! kernels are compiled in as PTX, and the driver is looked for at run time.
 //!
 //! ```
-//! use conv::{Backend, Geometry, Layer, Shape};
+//! use convoy_conv_cuda::conv::{Backend, Geometry, Layer, Shape};
 //! use convoy_conv_cuda::{CudaBackend, Gpu, Precision};
 //!
 //! // With no driver or no GPU, `Gpu::all` says so.
@@ -34,3 +34,6 @@ pub use backend::{CudaBackend, CudaTensor, Precision};
 pub use error::Error;
 pub use gpu::Gpu;
 pub use plan::CudaPlan;
+
+// Their types are part of this crate's interface.
+pub use conv;

@@ -8,8 +8,8 @@ use crate::kernels::Kernel;
 /// Every case also goes through the two kernels that change the layout.
 pub(crate) fn case(kernel: Kernel) -> Result<Case, conv::Error> {
     let convolution = |channels, filters, groups| {
-        let mut geometry = Geometry::default();
-        (geometry.padding, geometry.stride, geometry.groups) = ([1, 0], [1, 2], groups);
+        let geometry =
+            Geometry::default().with_padding([1, 0]).with_stride([1, 2]).with_groups(groups);
         let shape = Shape::new([2, channels, 9, 17], [filters, channels / groups, 3, 2], geometry)?;
         Ok(Case::convolution(shape, true))
     };

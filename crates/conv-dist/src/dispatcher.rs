@@ -11,7 +11,7 @@ use sched::{Stage, Stages};
 
 use crate::Error;
 use crate::chunks::{Buffers, Chunks};
-use crate::polling::{pause, reap};
+use crate::polling::{next_event, reap};
 use crate::protocol::{IN_HAND, INPUT, OUTPUT};
 
 pub(crate) enum Event {
@@ -76,7 +76,7 @@ impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
             self.gather()?;
 
             let messages_are_moving = !self.sends.is_empty() || !self.receives.is_empty();
-            match self.workers.stages.next(pause(messages_are_moving))? {
+            match next_event(self.comm, &self.workers.stages, messages_are_moving)? {
                 Some(Event::Read { chunk, input }) => self.ready.push_back((chunk, input)),
                 Some(Event::Computed { input, output }) => {
                     self.inputs.give_back(input);

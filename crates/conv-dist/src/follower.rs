@@ -1,10 +1,10 @@
 //! A rank that convolves whatever it is sent.
 
-use comm::{Comm, Rank};
+use comm::{Activity, Comm, Rank};
 use sched::Stages;
 
 use crate::chunks::Buffers;
-use crate::polling::{pause, reap};
+use crate::polling::{next_event, reap};
 use crate::protocol::{IN_HAND, INPUT, OUTPUT, plan_everywhere};
 use crate::{Device, Devices, Error};
 
@@ -30,10 +30,12 @@ impl<'c> Follower<'c> {
     /// Serves one of the leader's runs.
     pub fn run(&mut self) -> Result<(), Error> {
         let Self { comm, devices, image_len, inputs, outputs } = self;
+        let tracer = comm.tracer();
         std::thread::scope(|scope| {
             let stages = Stages::<_, Error>::new(scope);
             let computer = stages
                 .start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
+                    let _span = tracer.span(Activity::Computing);
                     devices.run(&input, &mut output).map(|()| (input, output))
                 })
                 .map_err(Error::Thread)?;
@@ -56,7 +58,8 @@ impl<'c> Follower<'c> {
                     }
                     computer.give((input, output));
                     computing += 1;
-                } else if let Some((input, output)) = stages.next(pause(!sends.is_empty()))? {
+                } else if let Some((input, output)) = next_event(comm, &stages, !sends.is_empty())?
+                {
                     inputs.give_back(input);
                     sends.push(((), comm.start_send(Rank::ROOT, OUTPUT, output)?));
                     computing -= 1;

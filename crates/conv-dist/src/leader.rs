@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use comm::Comm;
+use comm::{Activity, Comm};
 use conv::Layer;
 use sched::Stages;
 
@@ -59,22 +59,25 @@ impl<'c> Leader<'c> {
         mut write: impl FnMut(Range<usize>, &[f32]) -> Result<(), BoxedError> + Send,
     ) -> Result<Report, Error> {
         let Self { comm, chunks, devices, inputs, outputs } = self;
-        let chunks = *chunks;
+        let (chunks, tracer) = (*chunks, comm.tracer());
         std::thread::scope(|scope| {
             let stages = Stages::<_, Error>::new(scope);
             let reader = stages
                 .start(|(chunk, mut input): (usize, Vec<f32>)| {
+                    let _span = tracer.span(Activity::Reading);
                     read(chunks.images(chunk), &mut input).map_err(Error::Stream)?;
                     Ok(Event::Read { chunk, input })
                 })
                 .map_err(Error::Thread)?;
             let computer = stages
                 .start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
+                    let _span = tracer.span(Activity::Computing);
                     devices.run(&input, &mut output).map(|()| Event::Computed { input, output })
                 })
                 .map_err(Error::Thread)?;
             let writer = stages
                 .start(|(chunk, output): (usize, Vec<f32>)| {
+                    let _span = tracer.span(Activity::Writing);
                     write(chunks.images(chunk), &output).map_err(Error::Stream)?;
                     Ok(Event::Written { output })
                 })

@@ -6,8 +6,8 @@
 //! on the batch or the number of ranks.
 //!
 //! ```
-//! use comm::{Rank, threads};
-//! use conv::{Cpu, Geometry, Layer, Shape};
+//! use convoy_conv_dist::comm::{Rank, threads};
+//! use convoy_conv_dist::conv::{Cpu, Geometry, Layer, Shape, cpu_kernels, sched};
 //! use convoy_conv_dist::{BoxedError, Device, Follower, Leader};
 //!
 //! let outputs = threads::Job::new(2.try_into()?).run(|comm| {
@@ -41,3 +41,6 @@ pub use devices::{Device, Devices, share_of_devices};
 pub use error::{BoxedError, Error};
 pub use follower::Follower;
 pub use leader::{Leader, Report};
+
+// Their types are part of this crate's interface.
+pub use {comm, conv};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use comm::Request;
+use comm::{Activity, Comm, Request};
+use sched::Stages;
 
 use crate::Error;
 
@@ -10,9 +11,14 @@ use crate::Error;
 const POLL_WHILE_MOVING: Duration = Duration::from_micros(100);
 const POLL_WHILE_IDLE: Duration = Duration::from_millis(1);
 
-/// How long a rank may wait for its threads, before the next poll is due.
-pub(crate) fn pause(messages_are_moving: bool) -> Duration {
-    if messages_are_moving { POLL_WHILE_MOVING } else { POLL_WHILE_IDLE }
+/// Waits for a rank's threads, until the next poll is due.
+pub(crate) fn next_event<'scope, Event: Send + 'scope>(
+    comm: &Comm,
+    stages: &Stages<'scope, '_, Event, Error>,
+    messages_are_moving: bool,
+) -> Result<Option<Event>, Error> {
+    let _span = comm.tracer().span(Activity::Waiting);
+    stages.next(if messages_are_moving { POLL_WHILE_MOVING } else { POLL_WHILE_IDLE })
 }
 
 /// Takes the requests that are done out of `pending`, and passes on their labels and buffers.

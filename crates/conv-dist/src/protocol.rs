@@ -50,9 +50,11 @@ pub(crate) fn plan_everywhere(
     comm.broadcast(Rank::ROOT, &mut bias)?;
 
     let Sizes { input, filter, stride, padding, dilation, groups, has_relu } = sizes[0];
-    let mut geometry = Geometry::default();
-    (geometry.stride, geometry.padding, geometry.dilation) = (stride, padding, dilation);
-    geometry.groups = groups;
+    let geometry = Geometry::default()
+        .with_stride(stride)
+        .with_padding(padding)
+        .with_dilation(dilation)
+        .with_groups(groups);
     let shape = Shape::new(input, filter, geometry)?;
     let activation = if has_relu == 1 { Activation::Relu } else { Activation::Identity };
     let layer = Layer::new(shape, &filters)?.with_bias(&bias)?.with_activation(activation);

@@ -5,7 +5,7 @@
 //! are compiled in, and the loader is looked for at run time.
 //!
 //! ```
-//! use conv::{Backend, Geometry, Layer, Shape};
+//! use convoy_conv_vulkan::conv::{Backend, Geometry, Layer, Shape};
 //! use convoy_conv_vulkan::{VulkanBackend, compute::Vulkan};
 //!
 //! let mut backend = VulkanBackend::new(Vulkan::load()?.adapters()?[0].open()?);
@@ -22,3 +22,6 @@ mod backend;
 pub mod compute;
 
 pub use backend::{VulkanBackend, VulkanPlan, VulkanTensor};
+
+// Their types are part of this crate's interface.
+pub use conv;

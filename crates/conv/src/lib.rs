@@ -6,7 +6,7 @@
 //! plain twin of every backend, and [`conformance`] compares the two.
 //!
 //! ```
-//! use convoy_conv::{Backend, Cpu, Geometry, Layer, Shape};
+//! use convoy_conv::{Backend, Cpu, Geometry, Layer, Shape, cpu_kernels, sched};
 //!
 //! // One image of 3×3 pixels, under one 2×2 filter that adds up its window.
 //! let shape = Shape::new([1, 1, 3, 3], [1, 1, 2, 2], Geometry::default())?;
@@ -32,3 +32,6 @@ pub use cpu::{Algorithm, Cpu, CpuPlan, CpuTensor};
 pub use error::Error;
 pub use layer::{Activation, Layer};
 pub use shape::{Axis, Geometry, Pooling, Shape, TensorShape};
+
+// Their types are part of this crate's interface.
+pub use {cpu_kernels, sched};

@@ -10,8 +10,7 @@ fn cpu(isa: Isa, threads: usize) -> Cpu {
 }
 
 fn shape(input: [usize; 4], filter: [usize; 4], padding: usize) -> Shape {
-    let mut geometry = Geometry::default();
-    (geometry.padding, geometry.groups) = ([padding; 2], input[1] / filter[1]);
+    let geometry = Geometry::default().with_padding([padding; 2]).with_groups(input[1] / filter[1]);
     Shape::new(input, filter, geometry).unwrap()
 }
 
@@ -75,9 +74,10 @@ fn the_largest_strides_paddings_and_dilations_are_planned() {
     for (stride, padding, dilation) in
         [(most, 0, 1), (most, most, 1), (most, most, most), (1, most, most)]
     {
-        let mut geometry = Geometry::default();
-        (geometry.stride, geometry.padding, geometry.dilation) =
-            ([stride; 2], [padding; 2], [dilation; 2]);
+        let geometry = Geometry::default()
+            .with_stride([stride; 2])
+            .with_padding([padding; 2])
+            .with_dilation([dilation; 2]);
         let shape = Shape::new([2, 1, 5, 6], [1, 1, 3, 3], geometry).unwrap();
         Case::convolution(shape, true).check(&mut cpu(Isa::from_env().unwrap(), 2)).unwrap();
     }

@@ -9,10 +9,11 @@ fn geometry(
     dilation: [usize; 2],
     groups: usize,
 ) -> Geometry {
-    let mut geometry = Geometry::default();
-    (geometry.stride, geometry.padding) = (stride, padding);
-    (geometry.dilation, geometry.groups) = (dilation, groups);
-    geometry
+    Geometry::default()
+        .with_stride(stride)
+        .with_padding(padding)
+        .with_dilation(dilation)
+        .with_groups(groups)
 }
 
 #[test]

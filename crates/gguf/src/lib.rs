@@ -1,7 +1,8 @@
 //! Reads GGUF files of versions 2 and 3, whole or split, through memory maps.
 //!
 //! Opening checks the headers, and that each tensor lies within its file. Texts, arrays and tensors
-//! stay in the map, so nothing is read before it is used, and no allocation is larger than the file.
+//! stay in the map, so nothing is read before it is used, and no allocation is larger than the
+//! file.
 //!
 //! ```no_run
 //! let model = convoy_gguf::Gguf::open("model.gguf")?;

@@ -5,10 +5,10 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use comm::{Comm, Rank, Tag, threads};
+use convoy_graph::comm::{Comm, Rank, Tag, threads};
+use convoy_graph::cpu_kernels::{Arena, Isa, WeightFormat, Weights};
+use convoy_graph::sched::Pool;
 use convoy_graph::{Executor, Graph};
-use cpu_kernels::{Arena, Isa, WeightFormat, Weights};
-use sched::Pool;
 
 const LAYERS: usize = 6;
 const WIDTH: usize = 48;

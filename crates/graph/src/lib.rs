@@ -6,8 +6,8 @@
 //! may change from run to run; a node with none is skipped.
 //!
 //! ```
-//! use comm::{Rank, Tag, threads};
-//! use convoy_graph::{Executor, Graph};
+//! use convoy_graph::comm::{Rank, Tag, threads};
+//! use convoy_graph::{Executor, Graph, cpu_kernels, sched};
 //!
 //! const NORMED: Tag<f32> = Tag::new(0);
 //!
@@ -49,3 +49,6 @@ pub use executor::Executor;
 pub use graph::{Graph, Operation};
 pub use memory::{Inputs, Tile, View};
 pub use tensor::{Element, Rows, Tensor};
+
+// Their types are part of this crate's interface.
+pub use {comm, cpu_kernels, sched};

@@ -11,9 +11,12 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use crate::client::RemoteFile;
 use crate::error::{Error, at};
+
+const LOCK_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Cache {
     folder: PathBuf,
@@ -53,7 +56,13 @@ impl Cache {
     ) -> Result<PathBuf, Error> {
         let lock_path = self.locks.join(format!("{}.lock", remote.etag));
         let lock = open_for_append(&lock_path)?;
-        lock.lock().map_err(at(&lock_path))?;
+        // Polled, so that a watchdog can tell this wait from a hang.
+        while let Err(refusal) = lock.try_lock() {
+            match refusal {
+                fs::TryLockError::WouldBlock => std::thread::sleep(LOCK_POLL),
+                fs::TryLockError::Error(error) => return Err(at(&lock_path)(error)),
+            }
+        }
 
         let blob = self.folder.join("blobs").join(&remote.etag);
         if !blob.exists() {

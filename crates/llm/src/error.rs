@@ -9,7 +9,7 @@ use comm::Rank;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// One of the model's files cannot be read, is damaged, or contradicts another.
+    /// A file cannot be read, is damaged, or contradicts another.
     #[error("{}: {problem}", path.display())]
     File {
         /// The file.
@@ -76,6 +76,9 @@ pub enum Error {
         /// What differs.
         what: String,
     },
+    /// A line of [`Prompts`](crate::Prompts) holds none.
+    #[error("{0}")]
+    BadPrompt(String),
     /// The model needs a token to start from.
     #[error("the prompt is empty")]
     EmptyPrompt,
@@ -136,6 +139,7 @@ impl From<pretrained::Error> for Error {
         match error {
             pretrained::Error::File { path, problem } => Self::File { path, problem },
             pretrained::Error::Hub(error) => Self::Hub(error),
+            other => Self::file("the model".as_ref(), other),
         }
     }
 }

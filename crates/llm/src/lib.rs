@@ -6,7 +6,7 @@
 //! shares a batch.
 //!
 //! ```no_run
-//! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan};
+//! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan, comm, hub, sched};
 //!
 //! type Failure = Box<dyn std::error::Error>;
 //!
@@ -34,9 +34,12 @@ mod pipeline;
 mod sampler;
 mod text;
 
+pub use self::text::{Message, Prompt, PromptLine, Prompts, Tokenizer};
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use generator::{Completion, FinishReason, GenerateOptions, Generator};
 pub use perplexity::Perplexity;
 pub use pipeline::{LoadOptions, Model, Plan, Sequence, Session};
-pub use text::{Message, Tokenizer};
+
+// Their types are part of this crate's interface.
+pub use {comm, cpu_kernels, hub, sched};

@@ -17,6 +17,15 @@ pub struct Perplexity {
 }
 
 impl Perplexity {
+    /// The tokens that llama.cpp scores for a file's `text`: the last line's end is dropped, and
+    /// only the start token is special. All line ends count as `\n`.
+    pub fn tokens(tokenizer: &Tokenizer, text: &str) -> Result<Vec<u32>, Error> {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let mut tokens = Vec::from_iter(tokenizer.start_token()?);
+        tokens.extend(tokenizer.encode_plain(text.strip_suffix('\n').unwrap_or(&text))?);
+        Ok(tokens)
+    }
+
     /// Cuts `tokens` into whole windows as long as the context, and scores the second half of each.
     /// If the tokenizer has a start token, it takes the place of each window's first.
     ///
@@ -27,7 +36,7 @@ impl Perplexity {
         tokens: &[u32],
         mut progress: impl FnMut(Self),
     ) -> Result<Self, Error> {
-        let (context, start) = (session.plan().context(), tokenizer.encode("")?.first().copied());
+        let (context, start) = (session.plan().context(), tokenizer.start_token()?);
         Self::check(tokens, context)?;
         let plan = session.plan().clone();
         let windows = tokens.chunks_exact(context).map(|tokens| {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// Why a model's file cannot be used.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// It cannot be read, or is damaged.
     #[error("{}: {problem}", path.display())]
@@ -21,6 +22,7 @@ pub enum Error {
 
 impl Error {
     /// Something is wrong with the file at `path`.
+    #[doc(hidden)]
     pub fn file(path: &Path, problem: impl Display) -> Self {
         Self::File { path: path.to_owned(), problem: problem.to_string() }
     }

@@ -3,7 +3,7 @@
 //! recognised and named.
 //!
 //! ```no_run
-//! use convoy_pretrained::{Tensors, read_json};
+//! use convoy_pretrained::{Tensors, read_json, hub};
 //!
 //! let files = hub::Hub::from_env().model("timm/resnet18.a1_in1k")?;
 //! let config: serde_json::Value = read_json(&files.require("config.json")?)?;
@@ -21,3 +21,6 @@ pub use error::Error;
 pub use small_file::{read_json, read_text, recognise_impostor};
 pub use tensor_file::{Element, Tensor};
 pub use tensors::Tensors;
+
+// Their types are part of this crate's interface.
+pub use hub;

@@ -6,22 +6,13 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 
-/// Reads UTF-8, or what a byte-order mark says.
+/// Reads UTF-8, what a byte-order mark says, or else Windows-1252.
 pub fn read_text(path: &Path) -> Result<String, Error> {
     let bytes = std::fs::read(path).map_err(|error| Error::file(path, error))?;
     if let Some(impostor) = recognise_impostor(&bytes) {
         return Err(Error::file(path, impostor));
     }
-    let utf16 = |units: &[u8], read: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(units.as_chunks().0.iter().copied().map(read))).ok()
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, units @ ..] => utf16(units, u16::from_le_bytes),
-        [0xfe, 0xff, units @ ..] => utf16(units, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.ok_or_else(|| Error::file(path, "the text is not UTF-8"))
+    text::read_all(bytes.as_slice(), u64::MAX).map_err(|error| Error::file(path, error))
 }
 
 /// Reads text as [`read_text`] does, and parses it.
@@ -33,6 +24,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
 }
 
 /// Names what a failed download leaves in a file's place, from its first bytes.
+#[doc(hidden)]
 pub fn recognise_impostor(start: &[u8]) -> Option<&'static str> {
     let begins = |text: &str| {
         let head = start.trim_ascii_start().get(..text.len());

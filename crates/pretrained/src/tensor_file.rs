@@ -157,6 +157,7 @@ impl Tensor {
     }
 
     /// An error that names the file and the tensor, and goes on with `problem`.
+    #[doc(hidden)]
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         Error::file(&self.file.path, format!("the tensor {} {problem}", self.name))
     }

@@ -1,6 +1,7 @@
 //! What the tests of several crates share.
 
 pub mod allocations;
+pub mod faults;
 pub mod gguf_file;
 pub mod made_up_model;
 pub mod made_up_resnet;

@@ -1,5 +1,6 @@
 //! Starts programs, and tests themselves, under a real `mpirun`.
 
+use std::ffi::OsString;
 use std::process::{Command, Output, Stdio};
 
 /// Counts only against a hang.
@@ -7,11 +8,23 @@ const TIME_LIMIT_SECONDS: &str = "240";
 
 /// An `mpirun` with a time limit, which lacks only `-n` and the program.
 pub fn command() -> Command {
-    let mut command = Command::new("mpirun");
-    command.args(["--allow-run-as-root", "--oversubscribe", "--timeout", TIME_LIMIT_SECONDS]);
-    // Naming the layer saves 200 ms of probing for network cards.
-    command.args(["--mca", "pml", "ob1"]).stdin(Stdio::null());
+    let mut command;
+    if let Some(mpiexec) = hydra() {
+        command = Command::new(mpiexec);
+        command.env("MPIEXEC_TIMEOUT", TIME_LIMIT_SECONDS);
+    } else {
+        command = Command::new("mpirun");
+        command.args(["--allow-run-as-root", "--oversubscribe", "--timeout", TIME_LIMIT_SECONDS]);
+        // Naming the layer saves 200 ms of probing for network cards.
+        command.args(["--mca", "pml", "ob1"]);
+    }
+    command.stdin(Stdio::null());
     command
+}
+
+/// MPICH's launcher, if the tests were built against MPICH.
+pub fn hydra() -> Option<OsString> {
+    std::env::var_os("CONVOY_TEST_HYDRA")
 }
 
 /// Runs `command` to its end.

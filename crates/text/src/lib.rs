@@ -9,8 +9,10 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod json;
 mod lines;
 mod whole;
 
+pub use json::without_non_finite;
 pub use lines::{Line, Lines};
 pub use whole::read_all;

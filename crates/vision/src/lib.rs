@@ -5,10 +5,10 @@
 //! them out in chunks, and passes on each one's [`Outcome`] in the order of the list.
 //!
 //! ```no_run
-//! use convoy_vision::{Model, Network, top_classes};
+//! use convoy_vision::{Model, Network, top_classes, conv, hub, sched};
 //!
 //! let model = Model::open(&hub::Hub::from_env(), "microsoft/resnet-50")?;
-//! let cpu = conv::Cpu::new(sched::Pool::new(2.try_into()?)?, cpu_kernels::Isa::from_env()?);
+//! let cpu = conv::Cpu::new(sched::Pool::new(2.try_into()?)?, conv::cpu_kernels::Isa::from_env()?);
 //! let mut network = Network::new(&model, cpu, 1)?;
 //!
 //! let mut pixels = vec![0.0; model.input().values()];
@@ -31,3 +31,6 @@ pub use job::{Classifier, Options, Outcome};
 pub use model::Model;
 pub use network::{Network, Outputs};
 pub use prediction::{Class, Prediction, top_classes};
+
+// Their types are part of this crate's interface.
+pub use {comm, conv, hub, pretrained, sched};

@@ -7,13 +7,14 @@ use crate::{Error, Options};
 
 /// Collective.
 pub(crate) fn check_options(comm: &Comm, options: &Options, files: usize) -> Result<(), Error> {
-    let mine = format!("{options:?} {files}").into_bytes();
-    if of_root(comm, &mine)? == mine { Ok(()) } else { Err(Error::OptionsDiffer(comm.rank())) }
+    let odd_one = comm.first_to_differ(format!("{options:?} {files}").as_bytes())?;
+    odd_one.map_or(Ok(()), |rank| Err(Error::OptionsDiffer(rank)))
 }
 
 /// Copies of different lengths would be shared out differently, and lines lost. Collective.
 pub(crate) fn check_lengths(comm: &Comm, files: &[TextFile]) -> Result<(), Error> {
-    let expected = of_root(comm, &Vec::from_iter(files.iter().map(TextFile::len)))?;
+    let mut expected = Vec::from_iter(files.iter().map(TextFile::len));
+    comm.broadcast(Rank::ROOT, &mut expected)?;
     if expected.len() != files.len() {
         return Err(Error::OptionsDiffer(comm.rank()));
     }
@@ -23,10 +24,4 @@ pub(crate) fn check_lengths(comm: &Comm, files: &[TextFile]) -> Result<(), Error
             Err(file.error(format!("it has {} bytes here, but {expected} on rank 0", file.len())))
         }
     }
-}
-
-fn of_root<T: bytemuck::Pod>(comm: &Comm, mine: &[T]) -> Result<Vec<T>, Error> {
-    let mut values = mine.to_vec();
-    comm.broadcast(Rank::ROOT, &mut values)?;
-    Ok(values)
 }

@@ -116,7 +116,7 @@ impl<'a> Ledger<'a> {
         let roles = &self.plan.assigned;
         for (learner, report) in roles.learners().into_iter().zip(&self.reports) {
             let reader = if let Role::Learner(file) = roles.of(learner) { file } else { learner.0 };
-            position.readers[reader][1] += report.words_read;
+            position.readers[reader].advance(report.words_read);
         }
         position
     }

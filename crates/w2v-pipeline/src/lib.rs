@@ -6,7 +6,7 @@
 //! runs. The [`Layout`] says which ranks play which of these roles.
 //!
 //! ```
-//! use convoy_w2v_pipeline::{Options, train};
+//! use convoy_w2v_pipeline::{Options, train, comm, sched};
 //!
 //! let folder = tempfile::tempdir()?;
 //! let corpus = folder.path().join("corpus.txt");
@@ -59,3 +59,6 @@ pub use report::{Event, Observer, Progress, Summary, Trained};
 pub use training::{train, train_from};
 pub use vectors::{Format, Neighbour, Vectors};
 pub use visualizer::Page;
+
+// Their types are part of this crate's interface.
+pub use {comm, sched};

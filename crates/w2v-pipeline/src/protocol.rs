@@ -11,8 +11,8 @@
 //! some with those, and no report.
 //!
 //! **Beside the rounds**, each stage sends rank 0 its [`Activity`], and rank 0 sends the visualizer
-//! each new [`PAGE`]. Neither waits: while one is on its way, newer ones are dropped. A stage's last
-//! is marked so, and the last page is empty.
+//! each new [`PAGE`]. Neither waits: while one is on its way, newer ones are dropped. A stage's
+//! last is marked so, and the last page is empty.
 //!
 //! **In a merge**, every learner sends each owner its changes to that owner's rows, and each owner
 //! sends every learner the merged changes. All learners know the owners from the round's number.

@@ -2,7 +2,7 @@
 
 use comm::{Comm, Rank};
 
-use crate::checkpoint::Position;
+use crate::checkpoint::{Passes, Position};
 use crate::layout::Roles;
 use crate::vocabulary::Census;
 use crate::{Checkpoint, Error};
@@ -10,8 +10,8 @@ use crate::{Checkpoint, Error};
 pub(crate) struct Start {
     /// Only rank 0 has all of it.
     pub position: Position,
-    /// The words of this rank's share that have been trained, over all epochs.
-    pub words_done: u64,
+    /// Over this rank's share.
+    pub passes: Passes,
     /// As in a checkpoint, on the learners of a resumed run.
     pub values: Option<Vec<f32>>,
 }
@@ -26,22 +26,22 @@ impl Start {
     ) -> Result<Self, Error> {
         let (own_words, readers) = (comm.all_gather(&[census.own_words])?, roles.readers());
         let shares = Vec::from_iter(readers.iter().map(|&rank| own_words[rank][0]));
-        let (position, mut values) = match checkpoint {
+        let (mut position, mut values) = match checkpoint {
             Some(checkpoint) => {
                 checkpoint.check_text(&census.vocabulary, census.words)?;
                 (checkpoint.header.position, checkpoint.values)
             }
             None => Default::default(),
         };
-        let mut position = position.for_shares(&shares);
-        comm.broadcast(Rank::ROOT, &mut position.readers)?;
+        let mut whole = position.readers.iter().flat_map(Passes::stretches).copied().collect();
+        comm.broadcast(Rank::ROOT, &mut whole)?;
         comm.broadcast(Rank::ROOT, &mut values)?;
-        let words_done =
-            readers.binary_search(&comm.rank()).map_or(0, |own| position.readers[own][1]);
+        position.readers = Passes::divide(&whole, &shares);
+        let own = readers.binary_search(&comm.rank()).map(|own| position.readers[own].clone());
         let learns = roles.learners().contains(&comm.rank());
         Ok(Self {
             position,
-            words_done,
+            passes: own.unwrap_or_default(),
             values: Some(values).filter(|values| learns && !values.is_empty()),
         })
     }

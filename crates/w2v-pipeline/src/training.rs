@@ -80,19 +80,9 @@ pub fn train_from(
         observer.on_event(Event::Planned(&plan));
     }
 
-    let (vocabulary, own_words) = (&census.vocabulary, census.own_words);
-    let run = Run {
-        comm,
-        options,
-        plan: &plan,
-        vocabulary,
-        validation,
-        parts,
-        own_words,
-        filter,
-        start,
-        server,
-    };
+    let vocabulary = &census.vocabulary;
+    let run =
+        Run { comm, options, plan: &plan, vocabulary, validation, parts, filter, start, server };
     Ok(run.play(role, pool, observer)?.map(|((summary, page), values)| {
         let words = vocabulary.words().map(|word| decode(word.bytes()).into_owned()).collect();
         Trained { vectors: Vectors::new(words, options.dim.get().into(), values), summary, page }
@@ -125,8 +115,6 @@ struct Run<'a> {
     vocabulary: &'a Vocabulary,
     validation: Validation,
     parts: Vec<Part>,
-    /// In those parts.
-    own_words: u64,
     filter: Option<Filter>,
     start: Start,
     server: Option<Server>,
@@ -203,7 +191,7 @@ impl<'a> Run<'a> {
 
     fn tokenizer(&self) -> TokenizerStage {
         TokenizerStage::new(&self.parts, self.options.tokenizer, self.options.epochs.get())
-            .skipping(self.start.words_done, self.own_words)
+            .resumed(self.start.passes.clone())
     }
 
     fn filterer<S>(&mut self, words: S) -> Filterer<S> {

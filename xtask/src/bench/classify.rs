@@ -40,7 +40,12 @@ fn from_files(convoy: &Path) -> Result<()> {
     let folder = photos::jpegs(FILES)?;
     let job = |ranks, threads| {
         let mut command = mpirun(ranks);
-        command.args(["--bind-to", "none"]).arg(convoy).arg("classify").arg(&folder);
+        // Unbound, a lone rank of one thread would decode on a second core.
+        command
+            .args(["--bind-to", if threads == "1" { "core" } else { "none" }])
+            .arg(convoy)
+            .arg("classify")
+            .arg(&folder);
         measured(command.args([
             "--quiet",
             "--backend",

@@ -15,7 +15,7 @@ use crate::cli::{ClassifyArgs, NetworkArgs};
 use crate::console::ClosedPipe;
 use crate::downloads;
 use crate::launch::{Incomplete, RankContext};
-use crate::output::Output;
+use crate::output::{Output, Results};
 use crate::progress::{Meter, QUIET_SECONDS};
 
 pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
@@ -25,9 +25,11 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
     }
     let images = find(args)?;
     let inputs = || images.paths().iter().chain(&args.labels);
+    let check = |path| Output::check(path, inputs());
+    let features =
+        args.features.as_deref().map(|path| check(path)?.must_be_seekable()).transpose()?;
     let output =
-        args.features.as_ref().map(|path| Output::check(path, inputs())?.must_be_seekable());
-    let output = output.transpose()?;
+        args.output.as_deref().map(|path| check(path)?.apart_from(&args.features)).transpose()?;
     let mut model = open(&args.network, rank)?;
     match &args.labels {
         Some(path) => model.read_labels(path)?,
@@ -36,10 +38,10 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
     }
     let classifier = classifier(&model, args, images.paths().len(), rank)?;
     let job = Job { classifier, model: &model, images: &images, rank };
-    let failed = match &output {
-        Some(output) => output.write_during(|file| job.with_features(file, output))?,
-        None => job.run(None)?,
-    };
+    let failed = Results::during(output.as_ref(), |results| match &features {
+        Some(features) => features.write_during(|file| job.with_features(results, file, features)),
+        None => job.run(results, None),
+    })?;
     let total = images.paths().len();
     ensure!(
         failed == 0,
@@ -108,20 +110,23 @@ struct Job<'a> {
 }
 
 impl Job<'_> {
-    fn with_features(self, file: &File, output: &Output) -> Result<usize> {
+    fn with_features(self, results: &mut Results, file: &File, output: &Output) -> Result<usize> {
         let width = self.model.features();
         let writer = npy::Writer::new(file, &[self.images.paths().len(), width]);
         let mut writer = writer.with_context(|| output.cannot_write())?;
         // An image that failed keeps its row, so that rows and lines stay in step.
         let missing = vec![f32::NAN; width];
-        self.run(Some(&mut |index, outcome| {
-            let row = outcome.as_ref().map_or(&missing, |prediction| &prediction.features);
-            writer.write_at(index * width, row).with_context(|| output.cannot_write())
-        }))
+        self.run(
+            results,
+            Some(&mut |index, outcome| {
+                let row = outcome.as_ref().map_or(&missing, |prediction| &prediction.features);
+                writer.write_at(index * width, row).with_context(|| output.cannot_write())
+            }),
+        )
     }
 
     /// Returns how many images failed.
-    fn run(mut self, mut store: Option<Store>) -> Result<usize> {
+    fn run(mut self, results: &mut Results, mut store: Option<Store>) -> Result<usize> {
         let (paths, flags) = (self.images.paths(), self.rank.flags);
         let (mut rows, mut meter) =
             (Rows::new(self.model, paths, flags.json), Meter::new(flags.quiet));
@@ -129,7 +134,7 @@ impl Job<'_> {
         let images_per_rank = self.classifier.lead(self.images, |index, outcome| {
             failed += usize::from(outcome.is_err());
             store.as_mut().map_or(Ok(()), |store| store(index, &outcome))?;
-            match meter.aside(|| rows.print(&paths[index], &outcome)) {
+            match meter.aside(|| rows.print(results, &paths[index], &outcome)) {
                 // The file is still wanted.
                 Err(error) if error.is::<ClosedPipe>() && store.is_some() => {}
                 printed => printed?,

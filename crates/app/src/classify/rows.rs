@@ -7,7 +7,8 @@ use anyhow::Result;
 use serde::Serialize;
 use vision::{Model, Outcome, Prediction};
 
-use crate::console::{self, printable};
+use crate::console::printable;
+use crate::output::Results;
 
 /// A longer path pushes its own row to the right, and no others.
 const WIDEST_PATH: usize = 60;
@@ -47,7 +48,7 @@ impl<'a> Rows<'a> {
         Self { model, json, path_width, has_heading: false }
     }
 
-    pub fn print(&mut self, path: &Path, outcome: &Outcome) -> Result<()> {
+    pub fn print(&mut self, results: &mut Results, path: &Path, outcome: &Outcome) -> Result<()> {
         let result = match outcome {
             Ok(Prediction { top, .. }) => Verdict::Top(Vec::from_iter(top.iter().map(|class| {
                 let (index, probability) = (class.index, class.probability);
@@ -56,7 +57,7 @@ impl<'a> Rows<'a> {
             Err(error) => Verdict::Error(error.to_string()),
         };
         let line = Line { path: path.to_string_lossy(), result };
-        if self.json { console::print_json(&line) } else { console::print(self.table(&line)) }
+        if self.json { results.print_json(&line) } else { results.print(self.table(&line)) }
     }
 
     fn table(&mut self, Line { path, result }: &Line) -> String {

@@ -22,6 +22,9 @@ pub struct ClassifyArgs {
     /// The names of the classes: one on each line, or JSON [default: the model's own]
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
+    /// Write the results to a file, which appears whole or not at all
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
     /// Also write each image's pooled features, as a row of float32
     #[arg(long, value_name = "FILE.npy")]
     pub features: Option<PathBuf>,

@@ -21,6 +21,9 @@ pub struct GenerateArgs {
     /// Answer many: JSON Lines with "prompt" or "messages", or a prompt on each line; - is standard input
     #[arg(long, value_name = "FILE")]
     pub prompts: Option<PathBuf>,
+    /// Write those answers to a file, which appears whole or not at all
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    pub output: Option<PathBuf>,
     /// How many of those run at once, if the memory allows [default: 16 for each rank, and at least 32]
     #[arg(long, value_name = "N", conflicts_with = "prompt", value_parser = whole::<usize, MOST_SEQUENCES>)]
     pub sequences: Option<usize>,

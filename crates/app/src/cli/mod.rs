@@ -2,13 +2,17 @@
 
 mod classify;
 mod conv;
+mod examples;
 mod llm;
 mod numbers;
 mod w2v;
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap_complete::Shell;
 
 pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs};
@@ -16,7 +20,7 @@ pub use self::llm::{
     BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, ModelSource, PerplexityArgs, Quantization,
     SamplingArgs,
 };
-use self::numbers::whole;
+use self::numbers::{timeout, whole};
 pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, W2v};
 
 /// Catches a slip of the finger before the system runs out of threads.
@@ -30,6 +34,34 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub common: Common,
+    /// The command's, such as `w2v train`.
+    #[arg(skip)]
+    pub name: String,
+    /// The values of all other arguments that name a path.
+    #[arg(skip)]
+    pub paths: Vec<PathBuf>,
+}
+
+impl Cli {
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        let matches = examples::add_to(Self::command(), "").try_get_matches()?;
+        let mut cli = Self::from_arg_matches(&matches)?;
+        let (mut names, mut level) = (Vec::new(), &matches);
+        while let Some((name, inner)) = level.subcommand() {
+            names.push(name);
+            level = inner;
+        }
+        let others = level.ids().filter(|&id| id != "trace");
+        let paths = others.filter_map(|id| level.try_get_many(id.as_str()).ok().flatten());
+        (cli.name, cli.paths) = (names.join(" "), paths.flatten().cloned().collect());
+        Ok(cli)
+    }
+
+    pub fn completions(shell: Shell) -> String {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "convoy", &mut script);
+        String::from_utf8_lossy(&script).into_owned()
+    }
 }
 
 #[derive(Args)]
@@ -49,6 +81,12 @@ pub struct Common {
     /// Show no progress and no notes
     #[arg(long, global = true)]
     pub quiet: bool,
+    /// Write a timeline of all ranks, which ui.perfetto.dev opens
+    #[arg(long, global = true, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// Under a launcher, fail if a rank has not answered for this long [default: wait]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = timeout)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
@@ -73,6 +111,11 @@ pub enum Command {
     /// Measure speed
     #[command(subcommand)]
     Bench(Bench),
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell to complete in
+        shell: Shell,
+    },
 }
 
 impl Command {

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 pub fn whole<T: FromStr, const MOST: u64>(text: &str) -> Result<T, String> {
     let fits = text.parse().is_ok_and(|number: u64| (1..=MOST).contains(&number));
@@ -21,6 +22,11 @@ pub fn not_negative<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'st
 
 pub fn fraction<T: FromStr + Copy + Into<f64>>(text: &str) -> Result<T, &'static str> {
     within(text, 0.0..=1.0).ok_or("expected 0 to 1")
+}
+
+/// With less than a second, a busy host would pass for a dead one.
+pub fn timeout(text: &str) -> Result<Duration, &'static str> {
+    within(text, 1.0..=1e9).map(Duration::from_secs_f64).ok_or("expected 1 or more seconds")
 }
 
 /// In powers of 1000, as the sizes that are printed.

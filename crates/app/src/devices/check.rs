@@ -21,8 +21,7 @@ pub struct Check {
 }
 
 pub fn timed_shape() -> Shape {
-    let mut geometry = Geometry::default();
-    geometry.padding = [1; 2];
+    let geometry = Geometry::default().with_padding([1; 2]);
     Shape::new([2, 64, 56, 56], [64, 64, 3, 3], geometry).expect("the sizes fit")
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, ensure};
-use comm::Launch;
+use comm::{Activity, Launch};
 use llm::{Generator, Message};
 
 use super::{answer, load, open, options, plan};
@@ -34,9 +34,11 @@ pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
         let mut refused = 0;
         loop {
             cue("> ");
+            let typing = rank.comm.tracer().span(Activity::Waiting);
             let Some(line) = lines.next().transpose().context("standard input")? else {
                 break cue("\n");
             };
+            drop(typing);
             let expected_len = history.len() + 2;
             match answer(rank, |on_text| generator.chat(session, &mut history, &line.text, on_text))
             {

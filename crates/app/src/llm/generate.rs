@@ -4,14 +4,14 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use llm::{Checkpoint, Completion, Generator, Message, Tokenizer};
+use llm::{Checkpoint, Completion, Generator, Prompt, PromptLine, Prompts, Tokenizer};
 use serde_json::json;
 
-use super::prompts::{Prompt, Prompts};
 use super::{answer, load, name_the_flag, open, options, plan};
 use crate::cli::GenerateArgs;
 use crate::console;
 use crate::launch::{Incomplete, RankContext};
+use crate::output::{Output, Results};
 
 /// Enough that a batch is bound by arithmetic and not by reading the weights.
 const SEQUENCES_PER_RANK: usize = 16;
@@ -42,6 +42,8 @@ fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
 }
 
 fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
+    let check = |path| Output::check(path, args.prompts.iter().chain([&args.model.source.model]));
+    let output = args.output.as_deref().filter(|_| rank.is_root()).map(check).transpose()?;
     let prompts = rank.is_root().then(|| Prompts::open(path)).transpose()?;
     let checkpoint = open(&args.model.source, rank)?;
     let usual = FEWEST_SEQUENCES.max(SEQUENCES_PER_RANK * rank.comm.size());
@@ -50,19 +52,24 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
     load(plan, rank, |session| {
         let (prompts, tokenizer) = prompts.zip(tokenizer).expect("rank 0 has both");
         let encoded = prompts.map(|line| {
-            let (number, prompt) = line?;
+            let PromptLine { number, prompt, .. } = line?;
             // A line that fails here runs as an empty prompt, to keep its place in the output.
-            Ok(match prompt.and_then(|prompt| encode(&tokenizer, prompt, args)) {
-                Ok(tokens) => ((number, None), tokens),
-                Err(error) => ((number, Some(error)), Vec::new()),
-            })
+            Ok(
+                match prompt.map_err(Into::into).and_then(|prompt| encode(&tokenizer, prompt, args))
+                {
+                    Ok(tokens) => ((number, None), tokens),
+                    Err(error) => ((number, Some(error)), Vec::new()),
+                },
+            )
         });
         let mut tally = Tally::new();
         let generator = Generator::new(&tokenizer, &options(&args.sampling))?;
-        generator.complete_all(session, encoded, |(number, error), completion| {
-            let outcome = error.map_or(completion.map_err(name_the_flag), Err);
-            tally.count(&outcome, rank);
-            print_row(number, outcome, rank.flags.json)
+        Results::during(output.as_ref(), |results| {
+            generator.complete_all(session, encoded, |(number, error), completion| {
+                let outcome = error.map_or(completion.map_err(name_the_flag), Err);
+                tally.count(&outcome, rank);
+                print_row(results, number, outcome, rank.flags.json)
+            })
         })?;
         tally.finish(rank)
     })
@@ -81,26 +88,27 @@ fn tokenizer(
 }
 
 fn encode(tokenizer: &Tokenizer, prompt: Prompt, args: &GenerateArgs) -> Result<Vec<u32>> {
-    let has_template = tokenizer.has_chat_template() || args.system.is_some();
-    let turns = match prompt {
-        Prompt::Text(text) if args.raw || !has_template => return Ok(tokenizer.encode(&text)?),
-        Prompt::Text(text) => vec![Message::user(text)],
-        Prompt::Conversation(turns) => turns,
-    };
-    let system = args.system.iter().filter(|_| !turns[0].is_system()).map(Message::system);
-    Ok(tokenizer.encode_chat(&[system.collect(), turns].concat())?)
+    Ok(match prompt {
+        Prompt::Text(text) if args.raw => tokenizer.encode(&text)?,
+        prompt => prompt.encode(tokenizer, args.system.as_deref())?,
+    })
 }
 
-fn print_row(line: usize, outcome: Result<Completion>, json: bool) -> Result<()> {
+fn print_row(
+    results: &mut Results,
+    line: usize,
+    outcome: Result<Completion>,
+    json: bool,
+) -> Result<()> {
     match (outcome, json) {
-        (Ok(completion), true) => console::print_json(&completion),
+        (Ok(completion), true) => results.print_json(&completion),
         (Err(error), true) => {
-            console::print_json(&json!({ "line": line, "error": format!("{error:#}") }))
+            results.print_json(&json!({ "line": line, "error": format!("{error:#}") }))
         }
         (Ok(completion), false) => {
-            console::print(format_args!("--- line {line}\n{}\n", completion.text))
+            results.print(format_args!("--- line {line}\n{}\n", completion.text))
         }
-        (Err(error), false) => console::print(format_args!("--- line {line} failed: {error:#}\n")),
+        (Err(error), false) => results.print(format_args!("--- line {line} failed: {error:#}\n")),
     }
 }
 

@@ -2,7 +2,6 @@
 
 mod chat;
 mod generate;
-mod prompts;
 mod score;
 mod setup;
 

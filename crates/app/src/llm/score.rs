@@ -38,11 +38,8 @@ pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
     let plan = plan(&checkpoint, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
     let mut request = None;
     if let Some(text) = text {
-        let (tokenizer, text) =
-            (checkpoint.tokenizer()?, text.replace("\r\n", "\n").replace('\r', "\n"));
-        // As llama.cpp does: the last line's end is dropped, and only the start token is special.
-        let mut tokens = Vec::from_iter(tokenizer.encode("")?.first().copied());
-        tokens.extend(tokenizer.encode_plain(text.strip_suffix('\n').unwrap_or(&text))?);
+        let tokenizer = checkpoint.tokenizer()?;
+        let tokens = Perplexity::tokens(&tokenizer, &text)?;
         Perplexity::check(&tokens, plan.context()).map_err(name_the_flag).with_context(name)?;
         request = Some((tokenizer, tokens));
     }

@@ -2,9 +2,22 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::{NamedTempFile, TempPath};
+
+/// The names that drafts have had. A process that is about to be ended runs no destructors.
+static NAMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// Removes the drafts that have a name, as on NFS.
+pub fn remove_drafts() {
+    names().drain(..).for_each(|name| _ = fs::remove_file(name));
+}
+
+fn names() -> MutexGuard<'static, Vec<PathBuf>> {
+    NAMES.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Where the file system allows, it has no name until it is whole. Then a job that is killed or
 /// aborted leaves nothing behind.
@@ -52,7 +65,11 @@ fn with_new_name<T>(
     output: &Path,
     create: impl FnMut(&Path) -> io::Result<T>,
 ) -> io::Result<NamedTempFile<T>> {
-    tempfile::Builder::new().prefix(".convoy-").make_in(folder(output), create)
+    let mut names = names();
+    names.retain(|name| name.exists());
+    let file = tempfile::Builder::new().prefix(".convoy-").make_in(folder(output), create)?;
+    names.push(file.path().to_owned());
+    Ok(file)
 }
 
 #[cfg(target_os = "linux")]

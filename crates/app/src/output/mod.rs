@@ -1,6 +1,7 @@
 //! A file that appears whole or not at all.
 
 mod draft;
+mod results;
 
 use std::fs::{self, File};
 use std::io;
@@ -9,6 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use self::draft::Draft;
+pub use self::draft::remove_drafts;
+pub use self::results::Results;
 
 /// A path that has been found writable.
 pub struct Output<'a> {
@@ -45,6 +48,13 @@ impl<'a> Output<'a> {
     /// Whether it is the file `other`, or lies in that folder.
     pub fn is_within(&self, other: &Path) -> bool {
         !self.is_stream() && self.real.starts_with(real_path(other))
+    }
+
+    /// Fails if another flag names the same file.
+    pub fn apart_from<'o>(self, others: impl IntoIterator<Item = &'o PathBuf>) -> Result<Self> {
+        let is_taken = others.into_iter().any(|other| !other.is_dir() && self.is_within(other));
+        ensure!(!is_taken, "{}: two flags name this file", self.cannot_write());
+        Ok(self)
     }
 
     pub fn cannot_write(&self) -> String {

@@ -1,7 +1,7 @@
 //! `convoy w2v train`.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanBytes, HumanCount};
@@ -48,22 +48,21 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
 }
 
 /// For the vectors, and for any report.
-fn check_outputs(args: &TrainArgs) -> Result<(Output<'_>, Option<Output<'_>>)> {
-    let mut earlier = Vec::<&Path>::new();
-    let mut check = |path| {
+fn check_outputs<'a>(args: &'a TrainArgs) -> Result<(Output<'a>, Option<Output<'a>>)> {
+    let mut earlier = Vec::new();
+    let mut check = |path: &'a PathBuf| {
         let output = Output::check(path, &args.files)?;
-        let cannot = output.cannot_write();
-        let is_within = |other: &Path| output.is_within(other);
         ensure!(
-            !args.files.iter().any(|file| is_within(file)),
-            "{cannot}: it is in an input folder, and would be read as text"
+            !args.files.iter().any(|file| output.is_within(file)),
+            "{}: it is in an input folder, and would be read as text",
+            output.cannot_write()
         );
-        ensure!(!earlier.iter().copied().any(is_within), "{cannot}: two flags name this file");
+        let output = output.apart_from(earlier.iter().copied());
         earlier.push(path);
-        Ok(output)
+        output
     };
-    args.checkpoint.as_deref().map(&mut check).transpose()?;
-    Ok((check(&args.output)?, args.report.as_deref().map(check).transpose()?))
+    args.checkpoint.as_ref().map(&mut check).transpose()?;
+    Ok((check(&args.output)?, args.report.as_ref().map(check).transpose()?))
 }
 
 struct Watcher<'a> {

@@ -1,23 +1,30 @@
 //! Ranks as MPI processes.
 //!
 //! An error inside MPI itself leaves it unusable, so those stay fatal, with MPI's own message.
+#![expect(unsafe_code)]
 
 mod collective;
 mod datatype;
+mod failure;
 mod request;
 mod transport;
+mod watch;
 
 use std::fmt::Display;
+use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use mpi::Threading;
+use mpi::environment::{library_version, processor_name};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Group};
 
+use self::failure::Alarm;
 use self::transport::MpiTransport;
-use crate::address::TagId;
+use self::watch::Watch;
 use crate::error::run_rank;
-use crate::{Comm, Error, Failure, Rank};
+use crate::{Comm, Error, Failure, Launch, Launcher, Rank};
 
 /// Shows a failure to the user, and returns the job's exit code.
 pub type Report = fn(&Failure) -> i32;
@@ -30,16 +37,42 @@ pub fn run<T, E: Display>(
     body: impl FnOnce(&Comm) -> Result<T, E>,
     report: Report,
 ) -> Result<T, Error> {
+    run_with_timeout(None, body, report)
+}
+
+/// Like [`run`]. A rank that has not answered for the `timeout` is a failure too. One that computes
+/// or waits for messages does answer, and so does rank 0 while it waits for anything.
+///
+/// All ranks must be given the same. A timeout needs `MPI_THREAD_MULTIPLE`.
+pub fn run_with_timeout<T, E: Display>(
+    timeout: Option<Duration>,
+    body: impl FnOnce(&Comm) -> Result<T, E>,
+    report: Report,
+) -> Result<T, Error> {
     // Other threads may compute, but only this one calls MPI. Open MPI then takes locks, which
     // lengthen each message a little; claiming a single thread would be quicker, and untrue.
-    let (universe, _) = mpi::initialize_with_threading(Threading::Funneled)
-        .ok_or(Error::MpiState("has been started before"))?;
-    let comm = connect(&universe.world(), Some(report));
-    run_rank(&comm, body).map_err(|failure| {
-        if failure.rank != Rank::ROOT {
-            hand_to_root(&comm, &failure);
+    let wanted = if timeout.is_some() { Threading::Multiple } else { Threading::Funneled };
+    let (universe, given) =
+        mpi::initialize_with_threading(wanted).ok_or(Error::MpiState("has been started before"))?;
+    let world = universe.world();
+    check_launcher(world.size() as usize)?;
+    if timeout.is_some() && given < wanted {
+        return Err(Error::MpiState("was built without the threads that a timeout needs"));
+    }
+    let transport = MpiTransport::new(&world, Some(report));
+    let [inline, bulk] = transport.communicators();
+    let comm = connect(&world, transport);
+    // SAFETY: `comm` keeps the communicators, and a second thread runs only if MPI allows that.
+    let (alarm, watch) = unsafe {
+        let watch = timeout.map(|timeout| Watch::new(bulk, comm.rank, comm.size, timeout));
+        (Alarm::new(inline, comm.rank, report), watch)
+    };
+    thread::scope(|scope| {
+        let (_running, job) = mpsc::channel();
+        if let Some(watch) = watch {
+            scope.spawn(move || watch.run(&job).unwrap_or_else(|failure| alarm.raise(&failure)));
         }
-        abort(report, &failure)
+        run_rank(&comm, body).map_err(|failure| alarm.raise(&with_host(&comm, failure)))
     })
 }
 
@@ -51,26 +84,38 @@ pub fn adopt(communicator: &SimpleCommunicator) -> Result<Comm, Error> {
     if !mpi::is_initialized() || mpi::is_finalized() {
         return Err(Error::MpiState("is not running"));
     }
-    Ok(connect(communicator, None))
+    Ok(connect(communicator, MpiTransport::new(communicator, None)))
 }
 
-fn connect(parent: &SimpleCommunicator, report: Option<Report>) -> Comm {
+fn connect(parent: &SimpleCommunicator, transport: MpiTransport) -> Comm {
     let host = parent.split_shared(parent.rank());
     let host_ranks = host.group().translate_ranks(&Vec::from_iter(0..host.size()), &parent.group());
     let host_ranks = host_ranks.into_iter().flatten().map(|rank| Rank(rank as usize)).collect();
     let (rank, size) = (Rank(parent.rank() as usize), parent.size() as usize);
-    Comm::new(MpiTransport::new(parent, report), rank, size, host_ranks)
+    Comm::new(transport, rank, size, host_ranks)
 }
 
-/// Rank 0 reports the first failure that it hears of, so ranks that fail together give one message.
-/// This returns only if rank 0 is too busy to listen; then the lowest failed rank speaks first.
-fn hand_to_root(comm: &Comm, failure: &Failure) {
-    // A short message leaves without the receiver's help.
-    let cause = &failure.cause[..failure.cause.floor_char_boundary(request::INLINE_BYTES)];
-    let _ = comm.exchange(TagId::FAILED, [(Rank::ROOT, cause.as_bytes())], []);
-    std::thread::sleep(Duration::from_secs(2 + failure.rank.0.min(5) as u64));
+/// Under a launcher that MPI does not understand, each process would do the whole job alone.
+fn check_launcher(size: usize) -> Result<(), Error> {
+    let Some(Launch { size: Some(started @ 2..), launcher, .. }) = Launch::detect() else {
+        return Ok(());
+    };
+    if size > 1 {
+        return Ok(());
+    }
+    let version = library_version().unwrap_or_default();
+    let name = version.split([',', '\n']).next().unwrap_or_default().split_whitespace();
+    let advice = match launcher {
+        Launcher::Slurm => "give srun --mpi=pmix or --mpi=pmi2, whichever that speaks",
+        _ => "use its own mpirun, or build with the launcher's mpicc in MPICC",
+    };
+    Err(Error::WrongLauncher { started, library: Vec::from_iter(name).join(" "), advice })
 }
 
-fn abort(report: Report, failure: &Failure) -> ! {
-    SimpleCommunicator::world().abort(report(failure))
+/// The user sits at rank 0's, and needs to know which other host lacks a file.
+fn with_host(comm: &Comm, mut failure: Failure) -> Failure {
+    if let (false, Ok(host)) = (comm.host_ranks.contains(&Rank::ROOT), processor_name()) {
+        failure.cause += &format!(" (on the host {host})");
+    }
+    failure
 }

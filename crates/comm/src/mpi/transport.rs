@@ -9,20 +9,24 @@
 use std::mem::{self, ManuallyDrop};
 use std::time::Duration;
 
-use mpi::ffi::{self, MPI_Message, MPI_Request};
+use mpi::ffi::{self, MPI_Comm, MPI_Message, MPI_Request};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{AsRaw, Communicator};
 use slab::Slab;
 
 use super::datatype::{bytes_in, with_bytes};
 use super::request::{INLINE_BYTES, StandingReceive, started, test};
-use super::{Report, abort, collective};
+use super::{Report, collective, failure};
 use crate::address::TagId;
 use crate::transport::{Arrival, Collective, Ticket, Transport};
-use crate::{Error, Failure, Rank};
+use crate::{Error, Rank};
 
 const NOTICE: i32 = 1;
 const MOST_SPARES: usize = 64;
+
+pub(super) fn mpi_tag(tag: TagId) -> i32 {
+    i32::from(tag.0) << 1
+}
 
 pub(super) struct MpiTransport {
     inline: ManuallyDrop<SimpleCommunicator>,
@@ -55,6 +59,11 @@ impl MpiTransport {
         }
     }
 
+    /// `inline` and `bulk`.
+    pub(super) fn communicators(&self) -> [MPI_Comm; 2] {
+        [self.inline.as_raw(), self.bulk.as_raw()]
+    }
+
     /// Takes the message that a notice announced. It was sent first, so this wait is short.
     fn probe_bulk(&mut self, source: i32, tag: i32) -> (usize, Ticket) {
         // SAFETY: all zeros is a valid value of these C types, and the call fills them in.
@@ -73,7 +82,7 @@ impl MpiTransport {
 
 impl Transport for MpiTransport {
     unsafe fn start_send(&mut self, to: Rank, tag: TagId, payload: *const [u8]) -> Option<Ticket> {
-        let tag = i32::from(tag.0) << 1;
+        let tag = mpi_tag(tag);
         let send = |len, tag, comm: &SimpleCommunicator| {
             with_bytes(len, |count, datatype| {
                 let (from, to, comm) = (payload.cast(), to.0 as i32, comm.as_raw());
@@ -98,10 +107,7 @@ impl Transport for MpiTransport {
             return Some(Arrival { source, tag, len, inline: None, ticket: Some(ticket) });
         }
         if let (TagId::FAILED, Some(report)) = (tag, self.report) {
-            abort(
-                report,
-                &Failure { rank: source, cause: String::from_utf8_lossy(payload).into() },
-            );
+            failure::abort_for(source, payload, report);
         }
         let mut buffer = self.spares.pop().unwrap_or_default();
         payload.clone_into(&mut buffer);

@@ -25,8 +25,7 @@ fn check(backend: &mut VulkanBackend, cases: impl IntoIterator<Item = Case>) {
 }
 
 fn convolution(input: [usize; 4], filter: [usize; 4], padding: usize) -> Case {
-    let mut geometry = Geometry::default();
-    (geometry.padding, geometry.groups) = ([padding; 2], input[1] / filter[1]);
+    let geometry = Geometry::default().with_padding([padding; 2]).with_groups(input[1] / filter[1]);
     Case::convolution(Shape::new(input, filter, geometry).unwrap(), true)
 }
 

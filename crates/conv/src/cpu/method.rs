@@ -31,6 +31,12 @@ pub(super) trait Design: Debug {
     fn filters(&self) -> Panels;
     /// The floats that a worker needs.
     fn scratch_len(&self, block: BlockSize) -> usize;
+
+    /// The floats by which the prepared filters exceed the plain ones.
+    fn filter_growth(&self) -> f64 {
+        0.0
+    }
+
     fn estimate(&self, machine: &Machine, block: BlockSize) -> Estimate;
     /// Arranges the weights, for blocks of up to this size.
     fn prepare(

@@ -48,7 +48,8 @@ impl<const BITS: usize, const STEPS: usize> KBlock<BITS, STEPS> {
         if STEPS == 2 { [step(0, 0), step(1, 1)] } else { [step(0, half), -32.0 * step(0, half)] }
     }
 
-    /// The file has both units, 16 multiples of 6 bits in 12 bytes, any fifth bits, and the nibbles.
+    /// The file has both units, 16 multiples of 6 bits in 12 bytes, any fifth bits, and the
+    /// nibbles.
     #[inline(always)]
     fn set_stored_with_least(&mut self, row: usize, bytes: &[u8]) {
         let (multiples, fifths, nibbles) =

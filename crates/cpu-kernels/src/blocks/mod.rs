@@ -2,8 +2,8 @@
 //!
 //! A matrix of weights is cut into *panels* of 32 rows, and each panel into *slabs* of 32 columns,
 //! stored in that order: a product reads one straight run of memory. A *block* is one slab, or
-//! eight that share their scales. Inputs are packed in *groups* of up to 12 rows, slab by slab, with
-//! the group's rows side by side. Edges are padded with zeros. A new format is one more
+//! eight that share their scales. Inputs are packed in *groups* of up to 12 rows, slab by slab,
+//! with the group's rows side by side. Edges are padded with zeros. A new format is one more
 //! [`WeightBlock`]; it inherits the tiling.
 
 mod float;

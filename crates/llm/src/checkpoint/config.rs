@@ -16,7 +16,8 @@ pub(crate) struct Config {
     pub norm_epsilon: f32,
     pub rope_base: f64,
     pub rope_scaling: RopeScaling,
-    /// Each pair's frequency is divided by its own, if there are any. GGUF stores Llama 3's scaling so.
+    /// Each pair's frequency is divided by its own, if there are any. GGUF stores Llama 3's scaling
+    /// so.
     pub rope_divisors: Vec<f32>,
     pub tied_embeddings: bool,
 }

@@ -97,8 +97,9 @@ impl<'a> Generator<'a> {
         Ok(Completion { cached_tokens, ..answer.into_completion(text) })
     }
 
-    /// Continues many prompts, [`Plan::sequences`](crate::Plan::sequences) at once. Each comes with a tag of the caller's,
-    /// and `done` gets that with its completion or its own error, in the order of the prompts.
+    /// Continues many prompts, [`Plan::sequences`](crate::Plan::sequences) at once. Each comes with
+    /// a tag of the caller's, and `done` gets that with its completion or its own error, in the
+    /// order of the prompts.
     ///
     /// Each gets what a new generator's [`Generator::complete`] would give it: sampling starts from
     /// the seed every time. An error of `prompts` or of `done` ends the run.

@@ -2,7 +2,8 @@
 //!
 //! A [`STEP`] lists the pieces of sequences that make one batch. It goes from rank 0 up, each rank
 //! passing it on before it runs its graph once. The graphs pass [`ACTIVATIONS`] the same way, and
-//! the last rank returns to rank 0 the rows whose logits are wanted. An empty step ends the exchange.
+//! the last rank returns to rank 0 the rows whose logits are wanted. An empty step ends the
+//! exchange.
 //!
 //! Rank 0 starts further steps before it takes those rows, and so all ranks work at once. It is at
 //! most one step for each rank ahead. A rank only waits in a send once two earlier ones are under

@@ -40,7 +40,7 @@ impl Message {
     }
 
     /// Whether these are instructions that come before the conversation.
-    pub fn is_system(&self) -> bool {
+    pub(crate) fn is_system(&self) -> bool {
         self.role == "system"
     }
 }

@@ -75,6 +75,10 @@ impl Tokenizer {
         self.template.is_ok()
     }
 
+    pub(crate) fn start_token(&self) -> Result<Option<u32>, Error> {
+        Ok(self.encode("")?.first().copied())
+    }
+
     pub(crate) fn is_stop(&self, token: u32) -> bool {
         self.stop_tokens.contains(&token)
     }

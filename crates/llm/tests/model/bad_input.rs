@@ -119,7 +119,7 @@ fn memory_decides_what_fits() {
     let model = MadeUpModel::new(Recipe::default());
     let plan = |ranks, memory| {
         let setup = Setup::on(ranks).with(|options| {
-            (options.memory, options.sequences) = (Some(memory), NonZeroUsize::new(8))
+            (options.memory, options.sequences) = (Some(memory), NonZeroUsize::new(8));
         });
         setup.run(model.path(), |session, _| {
             let plan = session.plan();

@@ -145,7 +145,7 @@ fn what_cannot_be_run_is_named() {
     };
     let set = |changes: Value| {
         changed(&|contents| {
-            contents.metadata.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone())
+            contents.metadata.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
         })
     };
     let extra =

@@ -24,7 +24,8 @@ impl Images {
     /// Lists each file that is given, and the images at any depth in each folder, ordered by name.
     ///
     /// A file in a folder is listed if its extension or its content is an image's. Links are
-    /// followed, but not in circles. A path that cannot be read is listed too, and fails in its turn.
+    /// followed, but not in circles. A path that cannot be read is listed too, and fails in its
+    /// turn.
     pub fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let mut images = Self::default();
         for path in paths {

@@ -68,15 +68,12 @@ impl<'a> Classifier<'a> {
         assert!(!networks.is_empty(), "a rank needs a network");
         let Options { batch, top, features } = options;
         let fingerprint = if comm.size() > 1 { model.fingerprint() } else { 0 };
-        // Each network has a chunk to compute, and the next on its way.
-        let capacity = 2 * networks.len() as u64;
-        let own = [capacity, fingerprint, batch.get() as u64, top.get() as u64, features.into()];
-        let all = comm.all_gather(&own)?;
-        let all = Vec::from_iter(all.iter());
-        if let Some(rank) = all.iter().position(|other| other[1..] != all[0][1..]) {
-            return Err(Error::RanksDiffer(Rank(rank)));
+        let job = [fingerprint, batch.get() as u64, top.get() as u64, features.into()];
+        if let Some(rank) = comm.first_to_differ(&job)? {
+            return Err(Error::RanksDiffer(rank));
         }
-        let capacities = all.iter().map(|other| other[0] as usize).collect();
+        // Each network has a chunk to compute, and the next on its way.
+        let capacities = comm.all_gather(&[2 * networks.len()])?.into_values();
         Ok(Self { comm, model, networks, decoders, options, capacities })
     }
 
@@ -91,8 +88,9 @@ impl<'a> Classifier<'a> {
     ) -> Result<Vec<usize>, E> {
         self.check_paths(protocol::pack_paths(0, &images.roots))?;
         let Self { comm, model, networks, decoders, options, capacities } = self;
+        let tracer = comm.tracer();
         thread::scope(|scope| {
-            let worker = Worker::start(scope, model, networks, decoders, *options)?;
+            let worker = Worker::start(scope, model, networks, decoders, *options, &tracer)?;
             Dispatcher::new(comm, worker, images, options.batch.get(), capacities).run(report)
         })
     }
@@ -101,8 +99,9 @@ impl<'a> Classifier<'a> {
     pub fn follow(&mut self) -> Result<(), Error> {
         self.check_paths(Vec::new())?;
         let Self { comm, model, networks, decoders, options, .. } = self;
+        let tracer = comm.tracer();
         thread::scope(|scope| {
-            let mut worker = Worker::start(scope, model, networks, decoders, *options)?;
+            let mut worker = Worker::start(scope, model, networks, decoders, *options, &tracer)?;
             loop {
                 while worker.is_idle() || comm.try_probe(Rank::ROOT, CHUNK)?.is_some() {
                     match protocol::unpack_paths(&comm.receive(Rank::ROOT, CHUNK)?.1) {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::thread::Scope;
 use std::time::Duration;
 
+use comm::{Activity, Tracer};
 use sched::{Pool, Stage, Stages};
 
 use super::{Options, Outcome};
@@ -33,6 +34,7 @@ pub(super) struct Worker<'scope, 'env> {
     free_networks: Vec<usize>,
     waiting: VecDeque<Batch>,
     chunks: usize,
+    tracer: &'env Tracer,
 }
 
 impl<'scope, 'env> Worker<'scope, 'env> {
@@ -42,13 +44,17 @@ impl<'scope, 'env> Worker<'scope, 'env> {
         networks: &'env mut [Network],
         decoders: &'env mut Pool,
         options: Options,
+        tracer: &'env Tracer,
     ) -> Result<Self, Error> {
         let stages = Stages::new(scope);
-        let loader =
-            stages.start(|(first, paths)| Ok(Event::Loaded(load(model, decoders, first, paths))));
+        let loader = stages.start(|(first, paths)| {
+            let _span = tracer.span(Activity::Reading);
+            Ok(Event::Loaded(load(model, decoders, first, paths)))
+        });
         let free_networks = Vec::from_iter(0..networks.len());
         let networks = networks.iter_mut().enumerate().map(|(index, network)| {
             stages.start(move |batch: Batch| {
+                let _span = tracer.span(Activity::Computing);
                 let (first, outcomes) = (batch.first, classify(model, network, batch, options)?);
                 Ok(Event::Classified { network: index, first, outcomes })
             })
@@ -60,6 +66,7 @@ impl<'scope, 'env> Worker<'scope, 'env> {
             free_networks,
             waiting: VecDeque::new(),
             chunks: 0,
+            tracer,
         })
     }
 
@@ -74,7 +81,7 @@ impl<'scope, 'env> Worker<'scope, 'env> {
 
     /// A chunk's first index and outcomes, if one is finished before the next poll is due.
     pub fn next(&mut self) -> Result<Option<(usize, Vec<Outcome>)>, Error> {
-        let mut finished = None;
+        let (_span, mut finished) = (self.tracer.span(Activity::Waiting), None);
         match self.stages.next(POLL)? {
             Some(Event::Loaded(batch)) => self.waiting.push_back(batch),
             Some(Event::Classified { network, first, outcomes }) => {

@@ -1,6 +1,6 @@
 //! Streams files into blocks of words, once for each epoch.
 
-use std::vec;
+use std::collections::VecDeque;
 
 use bytemuck::{Pod, Zeroable};
 use comm::Tag;
@@ -8,6 +8,7 @@ use sched::Pool;
 
 use super::link::Message;
 use super::{BLOCKS_FOR_A_THREAD, Stream};
+use crate::checkpoint::Passes;
 use crate::text::{Part, Reader, WordList, split};
 use crate::{Error, Tokenizer, protocol};
 
@@ -25,9 +26,9 @@ pub(crate) struct TokenizerStage {
     reader: Reader,
     epoch: u64,
     next_word: u64,
-    /// The words of this epoch that a resumed run has trained already.
-    skipped: u64,
-    ready: vec::IntoIter<WordList>,
+    /// What has been trained already, if the run was resumed.
+    earlier: Option<Passes>,
+    ready: VecDeque<WordBlock>,
     not_utf8: u64,
 }
 
@@ -40,15 +41,16 @@ impl TokenizerStage {
             reader: Reader::new(parts.to_vec()),
             epoch: 0,
             next_word: 0,
-            skipped: 0,
-            ready: vec::IntoIter::default(),
+            earlier: None,
+            ready: VecDeque::new(),
             not_utf8: 0,
         }
     }
 
-    /// Begins after the words that are `done`, where an epoch has `epoch_words`.
-    pub(crate) fn skipping(self, done: u64, epoch_words: u64) -> Self {
-        Self { epoch: done / epoch_words.max(1), skipped: done % epoch_words.max(1), ..self }
+    /// Leaves out what the `earlier` passes have trained.
+    pub(crate) fn resumed(self, earlier: Passes) -> Self {
+        let epoch = earlier.first_unfinished_epoch();
+        Self { epoch, earlier: (earlier.words_read() > 0).then_some(earlier), ..self }
     }
 
     /// How many words so far were read as Windows-1252.
@@ -66,31 +68,37 @@ impl TokenizerStage {
         self.not_utf8 += not_utf8.iter().sum::<u64>();
         Ok(lists)
     }
+
+    fn queue(&mut self, list: WordList) {
+        let (epoch, start) = (self.epoch, self.next_word);
+        self.next_word += list.words;
+        let due = self.earlier.as_ref().map(|earlier| earlier.due(epoch, start..self.next_word));
+        match due
+            .filter(|due| due.iter().map(|part| part.end - part.start).sum::<u64>() < list.words)
+        {
+            None => self.ready.push_back(WordBlock { epoch, first_word: start, list }),
+            Some(parts) => self.ready.extend(parts.into_iter().map(|part| WordBlock {
+                epoch,
+                first_word: part.start,
+                list: list.part(part.start - start..part.end - start),
+            })),
+        }
+    }
 }
 
 impl Stream for TokenizerStage {
     type Item = WordBlock;
 
     fn next(&mut self, pool: &mut Pool) -> Result<Option<WordBlock>, Error> {
-        while self.epoch < self.epochs {
-            for mut list in self.ready.by_ref() {
-                let start = self.next_word;
-                self.next_word += list.words;
-                if self.next_word >= self.skipped {
-                    let first_word = start.max(self.skipped);
-                    if first_word > start {
-                        list.skip(first_word - start);
-                    }
-                    return Ok(Some(WordBlock { epoch: self.epoch, first_word, list }));
-                }
-            }
-            self.ready = self.read_and_split(pool)?.into_iter();
-            if self.ready.len() == 0 {
-                (self.epoch, self.next_word, self.skipped) = (self.epoch + 1, 0, 0);
+        while self.ready.is_empty() && self.epoch < self.epochs {
+            let lists = self.read_and_split(pool)?;
+            if lists.is_empty() {
+                (self.epoch, self.next_word) = (self.epoch + 1, 0);
                 self.reader = Reader::new(self.parts.clone());
             }
+            lists.into_iter().for_each(|list| self.queue(list));
         }
-        Ok(None)
+        Ok(self.ready.pop_front())
     }
 
     fn close(self) -> Result<(), Error> {

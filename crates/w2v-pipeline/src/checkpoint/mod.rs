@@ -1,10 +1,12 @@
 //! A run's whole state, from which another can go on.
 
 mod file;
+mod passes;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::passes::Passes;
 use crate::report::LossHistory;
 use crate::text::decode;
 use crate::vocabulary::Vocabulary;
@@ -32,9 +34,8 @@ pub(crate) struct Header {
 /// What has been done so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Position {
-    /// For each rank that reads: how many words its share has, and how many of them have been
-    /// trained, over all epochs.
-    pub readers: Vec<[u64; 2]>,
+    /// For the share of each rank that reads.
+    pub readers: Vec<Passes>,
     /// After subsampling.
     pub words_trained: u64,
     pub windows: u64,
@@ -46,22 +47,7 @@ pub(crate) struct Position {
 
 impl Position {
     pub fn words_read(&self) -> u64 {
-        self.readers.iter().map(|[_, read]| read).sum()
-    }
-
-    /// The same position, for readers with these `shares`. If they are not the same as before, each
-    /// begins as far into its share as the run as a whole had come.
-    pub fn for_shares(self, shares: &[u64]) -> Self {
-        if self.readers.iter().map(|[share, _]| share).eq(shares) {
-            return self;
-        }
-        let (read, words) = (u128::from(self.words_read()), u128::from(shares.iter().sum::<u64>()));
-        let read_of = |words_so_far: u128| (read * words_so_far / words) as u64;
-        let readers = shares.iter().scan(0, |before, &share| {
-            let start = std::mem::replace(before, *before + u128::from(share));
-            Some([share, read_of(*before) - read_of(start)])
-        });
-        Self { readers: readers.collect(), ..self }
+        self.readers.iter().map(Passes::words_read).sum()
     }
 }
 

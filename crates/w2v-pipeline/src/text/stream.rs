@@ -85,7 +85,7 @@ impl<'a> TextStream<'a> {
         let line = decode(&line);
         let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         if !line.is_empty() {
-            match text_of(line, field) {
+            match text_of(&text::without_non_finite(line), field) {
                 Some(text) => {
                     self.carried.extend(text.bytes().chain([b'\n']));
                     self.records += 1;

@@ -1,6 +1,7 @@
 //! Words and line ends, packed end to end.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 /// In bytes. Longer ones are dropped: they are links and encoded data, and no words.
 const LONGEST_WORD: usize = u8::MAX as usize;
@@ -51,11 +52,13 @@ impl WordList {
         }
     }
 
-    /// Removes the first `words`, of which it has at least so many.
-    pub(crate) fn skip(&mut self, words: u64) {
-        let rest = self.iter().nth(words as usize).map_or(0, |word| word.0.len());
-        self.bytes.drain(..self.bytes.len() - rest);
-        self.words -= words;
+    /// Some of its `words`, with the line ends that follow them.
+    pub(crate) fn part(&self, words: Range<u64>) -> Self {
+        let offset = |index: u64| {
+            self.bytes.len() - self.iter().nth(index as usize).map_or(0, |word| word.0.len())
+        };
+        let bytes = self.bytes[offset(words.start)..offset(words.end)].to_vec();
+        Self { bytes, words: words.end - words.start }
     }
 
     pub(crate) fn end_line(&mut self) {

@@ -95,7 +95,7 @@ fn another_text_or_other_settings_are_named() {
 fn version_1() -> Vec<u8> {
     let header = r#"{"settings": {"mode": "skipgram", "dim": 2, "window": 5, "negative": 5,
         "min-count": 1, "sample": "0", "epochs": 2, "lr": "0.025", "seed": 1, "tokenizer": "words"},
-        "corpus_words": 3, "position": {"readers": [[3, 6]], "words_trained": 6, "windows": 6,
+        "corpus_words": 3, "position": {"readers": [[[3, 2]]], "words_trained": 6, "windows": 6,
         "merge_bytes": 0, "rounds": 4, "seconds": 1.5, "losses": {"points": [[1, 9.0]], "best": 0.5}}}"#;
     let values = [1.0_f32, 2.0, 0.5, 0.5, 3.0, 4.0, 0.25, 0.25].map(f32::to_le_bytes).concat();
     let mut bytes = b"CONVOY-W2V\r\n\x01\0\0\0".to_vec();

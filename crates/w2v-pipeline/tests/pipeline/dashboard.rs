@@ -39,7 +39,7 @@ fn it_answers_during_the_run_and_silent_visitors_stall_nothing() {
                     );
                 }
                 Event::Planned(plan) => {
-                    assert_eq!(plan.roles().contains(&Role::Visualizer), ranks == 6)
+                    assert_eq!(plan.roles().contains(&Role::Visualizer), ranks == 6);
                 }
                 Event::Round(progress) if progress.rounds > 1 => {
                     while state.is_null() {

@@ -75,8 +75,9 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
             across.iter().for_each(|&across| add(algorithm, [down, across]));
         }
     }
-    let plain = shape.filter().map(|len| len as f64).iter().product::<f64>();
-    designs.retain(|design| design.weights() <= FILTER_BUDGET.max(FILTER_GROWTH * plain));
+    designs.retain(|design| {
+        design.weights() <= FILTER_BUDGET.max(FILTER_GROWTH * design.plain_weights())
+    });
     designs
 }
 
@@ -116,6 +117,10 @@ impl Transformed {
             .map(|len| len as f64)
             .iter()
             .product()
+    }
+
+    fn plain_weights(&self) -> f64 {
+        self.shape.filter().map(|len| len as f64).iter().product()
     }
 
     fn products(&self, block: BlockSize, vectors: usize) -> PointProducts {
@@ -190,6 +195,10 @@ impl Design for Transformed {
             channels: self.shape.group_channels(),
             len: self.panel * LANES,
         }
+    }
+
+    fn filter_growth(&self) -> f64 {
+        (self.weights() - self.plain_weights()).max(0.0)
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {

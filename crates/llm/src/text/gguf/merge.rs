@@ -11,7 +11,8 @@ pub(super) struct Symbol {
     pub id: Option<u32>,
 }
 
-/// `join` gives a pair's rank and its token. The lowest rank goes first, and of equals the leftmost.
+/// `join` gives a pair's rank and its token. The lowest rank goes first, and of equals the
+/// leftmost.
 pub(super) fn merge(
     mut symbols: Vec<Symbol>,
     join: impl Fn(&Symbol, &Symbol) -> Option<(u32, u32)>,

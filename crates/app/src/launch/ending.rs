@@ -1,0 +1,54 @@
+//! Ends a job that has failed or was interrupted: with one message, and no draft left behind.
+
+use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+use std::{io, thread};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::{emulate_default_handler, signal_name};
+
+use crate::{console, output};
+
+const FAILURE: u8 = 1;
+/// `mpirun` kills all ranks as soon as one has died of its signal.
+const TIME_FOR_RANK_0: Duration = Duration::from_millis(300);
+
+static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
+
+/// Returns the exit code.
+pub fn report(failure: impl Display) -> u8 {
+    say_last(format_args!("error: {failure}\n"));
+    FAILURE
+}
+
+/// A launcher passes Ctrl-C on as SIGTERM, without a word of its own.
+pub fn watch_for_signals() -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    let is_root = super::is_rank_0();
+    let end = move |signal| {
+        if is_root {
+            say_last(format_args!("stopped by {}\n", signal_name(signal).unwrap_or("a signal")));
+        } else {
+            thread::sleep(TIME_FOR_RANK_0);
+        }
+        // A shell tells by this that its script should stop too.
+        let _ = emulate_default_handler(signal);
+    };
+    thread::Builder::new().spawn(move || signals.forever().for_each(end)).map(drop)
+}
+
+/// A panic is reported as its rank's failure. The usual report too would make two messages.
+pub fn silence_panics() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        std::panic::set_hook(Box::new(|_| ()));
+    }
+}
+
+fn say_last(text: impl Display) {
+    output::remove_drafts();
+    if !HAS_REPORTED.swap(true, Relaxed) {
+        console::log(text);
+    }
+}

@@ -1,0 +1,65 @@
+//! Each fault ends the job soon, with one message, and leaves nothing behind.
+
+use std::io::Read;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use test_support::mpirun;
+
+use crate::job::Job;
+use crate::running::Running;
+
+pub fn stopping(job: &Job) {
+    let is_hydra = mpirun::hydra().is_some();
+    let after = |flags, rank, signal| {
+        let running = Running::under_way(job, flags);
+        running.signal_rank(rank, signal);
+        running.ending()
+    };
+    after("", 2, Signal::USR2).assert_says("error: rank 2: panicked");
+    after("", 0, Signal::USR2).assert_says("error: rank 0: panicked");
+    after(" --timeout 2", 1, Signal::STOP).assert_says("error: rank 1: no answer for 2 s");
+
+    // Only the launcher can tell of a killed rank. Hydra does so on standard output.
+    let killed = after("", 1, Signal::KILL);
+    killed.assert_says(if is_hydra { "rank 0" } else { "process rank 1" });
+
+    let running = Running::under_way(job, "");
+    running.signal_launcher(Signal::INT);
+    running.ending().assert_says("stopped by SIG");
+}
+
+pub fn writing(job: &Job) {
+    let to = |path, variables: &[_]| {
+        let arguments = format!("{} --output {path}", job.short);
+        Running::start(job, &arguments, variables, Stdio::null()).eventual_ending()
+    };
+    let full = job.file("out").canonicalize().unwrap();
+    to("out/result", &[("FAULTS_FULL_FOLDER", full.to_str().unwrap())])
+        .assert_says("error: rank 0: cannot write out/result: No space left on device");
+    // The long job would never get to its end.
+    let arguments = format!("{} --output absent/result", job.long);
+    Running::start(job, &arguments, &[], Stdio::null())
+        .eventual_ending()
+        .assert_says("error: rank 0: cannot write absent/result: No such file");
+
+    // Hydra dies of a closed pipe itself.
+    if mpirun::hydra().is_none() {
+        closed_pipe(job);
+    }
+}
+
+fn closed_pipe(job: &Job) {
+    let arguments = match job.prints_rows {
+        true => format!("{} --quiet", job.long),
+        false => format!("{} --quiet --output /dev/null", job.short),
+    };
+    let mut running = Running::start(job, &arguments, &[], Stdio::piped());
+    let mut pipe = running.take_output();
+    if job.prints_rows {
+        pipe.read_exact(&mut [0; 100]).unwrap();
+    }
+    drop(pipe);
+    let ending = if job.prints_rows { running.ending() } else { running.eventual_ending() };
+    assert_eq!((ending.has_succeeded, ending.log.as_str()), (true, ""));
+}
