@@ -1,9 +1,10 @@
 //! What can go wrong only between hosts.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
@@ -11,6 +12,9 @@ use super::hosts::Hosts;
 use super::jobs::MODEL;
 use crate::process::Run;
 use crate::python::python;
+
+/// The timeout, and the ten seconds that a job may take to end.
+const LOST_HOST_LIMIT: Duration = Duration::from_secs(13);
 
 /// The last leaves a host unplugged.
 pub fn check(hosts: &Hosts, convoy: &Path, folder: &Path) -> Result<()> {
@@ -68,11 +72,17 @@ fn lost_host(hosts: &Hosts, convoy: &Path, folder: &Path) -> Result<()> {
         (BufReader::new(job.stderr.take().context("it is piped")?), String::new());
     while !log.contains("words a second") && stderr.read_line(&mut log)? > 0 {}
     hosts.unplug(2)?;
-    let start = std::time::Instant::now();
-    stderr.read_to_string(&mut log)?;
-    judge(job.wait()?.success(), &log, &["rank 1: no answer for 3 s"])?;
+    let start = Instant::now();
+    while !log.contains("error: ") && stderr.read_line(&mut log)? > 0 {}
+    while hosts.run_any(convoy) && start.elapsed() < LOST_HOST_LIMIT {
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    // mpirun itself waits for the lost host, until TCP gives up.
+    job.kill().and_then(|()| job.wait())?;
+    ensure!(start.elapsed() < LOST_HOST_LIMIT, "ranks go on without their host:\n{log}");
+    expect_one_error(&log, &["rank 1: no answer for 3 s"])?;
     println!(
-        "  the job ended {:.1} s after its second host was unplugged",
+        "  all ranks had ended {:.1} s after a host was unplugged",
         start.elapsed().as_secs_f64()
     );
     Ok(())
@@ -80,14 +90,14 @@ fn lost_host(hosts: &Hosts, convoy: &Path, folder: &Path) -> Result<()> {
 
 fn assert_fails(command: &mut Command, expected: &[&str]) -> Result<()> {
     let output = command.stdin(Stdio::null()).output()?;
-    ensure!(output.stdout.is_empty(), "work was done before the error");
-    judge(output.status.success(), &String::from_utf8_lossy(&output.stderr), expected)
+    ensure!(!output.status.success() && output.stdout.is_empty(), "the job was done: {output:?}");
+    expect_one_error(&String::from_utf8_lossy(&output.stderr), expected)
 }
 
-fn judge(has_succeeded: bool, log: &str, expected: &[&str]) -> Result<()> {
+fn expect_one_error(log: &str, expected: &[&str]) -> Result<()> {
     let errors = Vec::from_iter(log.lines().filter(|line| line.starts_with("error: ")));
     ensure!(
-        !has_succeeded && errors.len() == 1 && expected.iter().all(|part| errors[0].contains(part)),
+        errors.len() == 1 && expected.iter().all(|part| errors[0].contains(part)),
         "expected one error with {expected:?}, but got:\n{log}"
     );
     println!("  {}", errors[0]);

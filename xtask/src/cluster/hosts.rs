@@ -11,6 +11,7 @@ use anyhow::Result;
 use crate::process::Run;
 
 pub const HOSTS: usize = 4;
+const PREFIX: &str = "convoy-cluster";
 /// Set aside for benchmarks.
 const NETWORK: &str = "198.18.0";
 
@@ -24,32 +25,31 @@ exec ip netns exec PREFIX-$number unshare --uts taskset -c CORE sh -c "
 
 /// They are removed when this is dropped.
 pub struct Hosts {
-    prefix: String,
     folder: PathBuf,
 }
 
 impl Hosts {
     pub fn build(folder: &Path) -> Result<Self> {
-        let hosts =
-            Self { prefix: format!("convoy-{}", std::process::id()), folder: folder.into() };
-        let prefix = &hosts.prefix;
-        ip(&format!("netns add {prefix}-0"))?;
-        ip(&format!("-n {prefix}-0 link add switch up type bridge"))?;
+        let hosts = Self { folder: folder.into() };
+        // A run that was interrupted has left them.
+        remove_namespaces();
+        ip(&format!("netns add {PREFIX}-0"))?;
+        ip(&format!("-n {PREFIX}-0 link add switch up type bridge"))?;
         for host in 1..=HOSTS {
-            ip(&format!("netns add {prefix}-{host}"))?;
+            ip(&format!("netns add {PREFIX}-{host}"))?;
             ip(&format!(
-                "-n {prefix}-0 link add port{host} type veth peer eth0 netns {prefix}-{host}"
+                "-n {PREFIX}-0 link add port{host} type veth peer eth0 netns {PREFIX}-{host}"
             ))?;
-            ip(&format!("-n {prefix}-0 link set port{host} master switch up"))?;
-            ip(&format!("-n {prefix}-{host} address add {NETWORK}.{host}/24 dev eth0"))?;
-            ip(&format!("-n {prefix}-{host} link set eth0 up"))?;
-            ip(&format!("-n {prefix}-{host} link set lo up"))?;
+            ip(&format!("-n {PREFIX}-0 link set port{host} master switch up"))?;
+            ip(&format!("-n {PREFIX}-{host} address add {NETWORK}.{host}/24 dev eth0"))?;
+            ip(&format!("-n {PREFIX}-{host} link set eth0 up"))?;
+            ip(&format!("-n {PREFIX}-{host} link set lo up"))?;
             let _ = fs::remove_dir_all(hosts.own_folder(host));
             fs::create_dir_all(hosts.own_folder(host))?;
         }
         fs::create_dir_all(hosts.local())?;
         let core = format!("$(((number - 1) % {}))", std::thread::available_parallelism()?);
-        let script = ENTER.replace("PREFIX", prefix).replace("CORE", &core);
+        let script = ENTER.replace("PREFIX", PREFIX).replace("CORE", &core);
         fs::write(hosts.enter(), script.replace("FOLDER", &folder.to_string_lossy()))?;
         fs::set_permissions(hosts.enter(), fs::Permissions::from_mode(0o755))?;
         Ok(hosts)
@@ -72,25 +72,27 @@ impl Hosts {
         } else {
             "pfifo limit 10000"
         };
-        let prefix = &self.prefix;
         (1..=HOSTS).try_for_each(|host| {
-            ip(&format!("netns exec {prefix}-{host} tc qdisc replace dev eth0 root {queue}"))?;
-            ip(&format!("netns exec {prefix}-0 tc qdisc replace dev port{host} root {queue}"))
+            ip(&format!("netns exec {PREFIX}-{host} tc qdisc replace dev eth0 root {queue}"))?;
+            ip(&format!("netns exec {PREFIX}-0 tc qdisc replace dev port{host} root {queue}"))
                 .map(drop)
         })
     }
 
     pub fn unplug(&self, host: usize) -> Result<()> {
-        ip(&format!("-n {}-0 link set port{host} down", self.prefix)).map(drop)
+        ip(&format!("-n {PREFIX}-0 link set port{host} down")).map(drop)
+    }
+
+    pub fn run_any(&self, program: &Path) -> bool {
+        let runs = |id| fs::read_link(format!("/proc/{id}/exe")).is_ok_and(|its| its == program);
+        (1..=HOSTS).flat_map(processes).any(runs)
     }
 
     /// By all hosts so far, with the packets' headers.
     pub fn bytes_sent(&self) -> Result<u64> {
         let of = |host| {
             let counter = "/sys/class/net/eth0/statistics/tx_bytes";
-            Ok(ip(&format!("netns exec {}-{host} cat {counter}", self.prefix))?
-                .trim()
-                .parse::<u64>()?)
+            Ok(ip(&format!("netns exec {PREFIX}-{host} cat {counter}"))?.trim().parse::<u64>()?)
         };
         (1..=HOSTS).map(of).sum()
     }
@@ -99,15 +101,7 @@ impl Hosts {
     pub fn mpirun(&self, count: usize) -> Command {
         let addresses = Vec::from_iter((1..=count).map(|host| format!("{NETWORK}.{host}")));
         let mut command = Command::new("ip");
-        command.args([
-            "netns",
-            "exec",
-            &format!("{}-1", self.prefix),
-            "unshare",
-            "--uts",
-            "sh",
-            "-c",
-        ]);
+        command.args(["netns", "exec", &format!("{PREFIX}-1"), "unshare", "--uts", "sh", "-c"]);
         command.arg(r#"hostname host1 && mount --bind "$0/host1" "$0/local" && exec "$@""#);
         command.arg(&self.folder).args(["taskset", "-c", "0", "mpirun", "--allow-run-as-root"]);
         command.args("--bind-to none --timeout 600 --mca pml ob1 --mca btl tcp,self".split(' '));
@@ -125,16 +119,22 @@ impl Hosts {
 
 impl Drop for Hosts {
     fn drop(&mut self) {
-        for namespace in (0..=HOSTS).map(|number| format!("{}-{number}", self.prefix)) {
-            // What runs on a host that was unplugged is out of the launcher's reach.
-            let left = ip(&format!("netns pids {namespace}")).unwrap_or_default();
-            if !left.is_empty() {
-                let mut kill = Command::new("sh");
-                let _ = kill.args(["-c", r#"kill -KILL "$@""#, "kill"]).args(left.lines()).text();
-            }
-            let _ = ip(&format!("netns delete {namespace}"));
-        }
+        remove_namespaces();
     }
+}
+
+fn remove_namespaces() {
+    for number in 0..=HOSTS {
+        // What runs on a host that was unplugged is out of the launcher's reach.
+        let mut kill = Command::new("sh");
+        let _ = kill.args(["-c", r#"kill -KILL "$@""#, "kill"]).args(processes(number)).text();
+        let _ = ip(&format!("netns delete {PREFIX}-{number}"));
+    }
+}
+
+fn processes(host: usize) -> Vec<String> {
+    let ids = ip(&format!("netns pids {PREFIX}-{host}")).unwrap_or_default();
+    ids.lines().map(String::from).collect()
 }
 
 fn ip(arguments: &str) -> Result<String> {
