@@ -121,13 +121,16 @@ fn an_earlier_file_is_kept_by_a_failure_and_replaced_through_its_link() {
 #[test]
 fn standard_input_reaches_its_readers_in_either_layout() {
     let folder = folder();
+    // Hydra gives up on more input than a pipe holds.
+    let text = lines(1, if mpirun::hydra().is_some() { 1000 } else { 20_000 }, 40);
+    fs::write(folder.path().join("large.txt"), &text).unwrap();
     for (ranks, layout) in [(2, "fused"), (5, "staged")] {
         let arguments =
             format!("w2v train - --output a.bin --json --epochs 1 --dim 8 --layout {layout}");
         let mut command = command_in(folder.path(), ranks, &arguments);
         command.stdin(fs::File::open(folder.path().join("large.txt")).unwrap());
         let summary = &json_lines(&mpirun::output(&mut command))[0];
-        assert_eq!(summary["words"], lines(1, 20_000, 40).split_whitespace().count());
+        assert_eq!(summary["words"], text.split_whitespace().count());
     }
 }
 

@@ -9,6 +9,7 @@ use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut, zeroed_v
 
 use crate::address::TagId;
 use crate::parts::whole_values;
+use crate::reduction::NumberType;
 use crate::transport::{COLLECTIVE_LIMIT, Collective, Layout};
 use crate::{Comm, Error, Parts, Rank, Reducible, Reduction};
 
@@ -107,12 +108,15 @@ impl Comm {
         if let Some(from) = self.ranks().find(|rank| lens[rank.0] != expected) {
             return Err(Error::WrongLength { from, expected, actual: lens[from.0] });
         }
+        // MPICH 4.0 compares unsigned numbers as if they had a sign.
+        let is_safe_in_mpi =
+            reduction == Reduction::Sum || !matches!(T::TYPE, NumberType::U32 | NumberType::U64);
         for piece in values.chunks_mut(REDUCTION_PIECE_BYTES / size_of::<T>()) {
             let mut copy = piece.to_vec();
             let (mine, result) = (cast_slice(&copy), cast_slice_mut(piece));
             let count = copy.len();
             let native = Collective::AllReduce { reduction, number: T::TYPE, count, mine, result };
-            if !self.natively(mine.len(), Some(native))? {
+            if !self.natively(mine.len(), Some(native).filter(|_| is_safe_in_mpi))? {
                 self.reduce_on_root(reduction, piece, &mut copy)?;
                 self.broadcast_bytes(Rank::ROOT, cast_slice_mut(piece))?;
             }

@@ -46,7 +46,7 @@ pub fn silence_panics() {
     }
 }
 
-fn say_last(text: impl Display) {
+pub fn say_last(text: impl Display) {
     output::remove_drafts();
     if !HAS_REPORTED.swap(true, Relaxed) {
         console::log(text);

@@ -76,9 +76,11 @@ fn run_on_threads(ranks: NonZeroUsize, body: impl Fn(&Comm) -> Result<()> + Sync
 fn run_on_mpi(timeout: Option<Duration>, body: impl Fn(&Comm) -> Result<()>) -> ExitCode {
     match comm::mpi::run_with_timeout(timeout, body, |failure| report(failure).into()) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let_rank_0_speak_first();
-            report(error).into()
+        // MPI did not start as it should, and so every rank has this error.
+        Err(error) if is_rank_0() => report(error).into(),
+        Err(_) => {
+            std::thread::sleep(Duration::from_secs(1));
+            ExitCode::FAILURE
         }
     }
 }
@@ -92,22 +94,27 @@ fn refuse(problem: &str) -> ExitCode {
     explain_usage(&Cli::command().error(ErrorKind::ArgumentConflict, problem))
 }
 
-/// Prints help or a usage error once, without starting MPI.
+/// Prints help or a usage error once.
 pub fn explain_usage(usage: &clap::Error) -> ExitCode {
-    if usage.use_stderr() {
-        let_rank_0_speak_first();
-    } else if !is_rank_0() {
+    if !usage.use_stderr() {
+        let _ = is_rank_0().then(|| usage.print());
         return ExitCode::SUCCESS;
     }
-    let _ = usage.print();
-    if usage.use_stderr() { WRONG_USAGE.into() } else { ExitCode::SUCCESS }
-}
-
-/// If rank 0 has the same error, the launcher ends this process before it speaks.
-fn let_rank_0_speak_first() {
+    // Only Open MPI's launcher ends a job whose rank exits before MPI has started.
+    #[cfg(feature = "mpi")]
+    if Launch::detect().is_some_and(|launch| launch.launcher != comm::Launcher::OpenMpi) {
+        let report = |failure: &Failure| {
+            ending::say_last(&failure.cause);
+            WRONG_USAGE.into()
+        };
+        let _ = comm::mpi::run(|_| Err::<(), _>(usage), report);
+    }
     if !is_rank_0() {
+        // If rank 0 has the same error, the launcher ends this process before it speaks.
         std::thread::sleep(Duration::from_secs(5));
     }
+    let _ = usage.print();
+    WRONG_USAGE.into()
 }
 
 /// Or a plain process.

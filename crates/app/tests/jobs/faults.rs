@@ -20,9 +20,15 @@ pub fn stopping(job: &Job) {
     after("", 0, Signal::USR2).assert_says("error: rank 0: panicked");
     after(" --timeout 2", 1, Signal::STOP).assert_says("error: rank 1: no answer for 2 s");
 
-    // Only the launcher can tell of a killed rank. Hydra does so on standard output.
-    let killed = after("", 1, Signal::KILL);
-    killed.assert_says(if is_hydra { "rank 0" } else { "process rank 1" });
+    // Only the launcher can tell of a killed rank. Hydra does so on standard output, and kills the
+    // others too, which then cannot remove a draft that has a name.
+    let running = Running::under_way(job, "");
+    if is_hydra {
+        let drafts = job.outputs().into_iter().filter(|path| !path.ends_with("result"));
+        drafts.for_each(|draft| std::fs::remove_file(draft).unwrap());
+    }
+    running.signal_rank(1, Signal::KILL);
+    running.ending().assert_says(if is_hydra { "BAD TERMINATION" } else { "process rank 1" });
 
     let running = Running::under_way(job, "");
     running.signal_launcher(Signal::INT);
@@ -32,14 +38,14 @@ pub fn stopping(job: &Job) {
 pub fn writing(job: &Job) {
     let to = |path, variables: &[_]| {
         let arguments = format!("{} --output {path}", job.short);
-        Running::start(job, &arguments, variables, Stdio::null()).eventual_ending()
+        Running::start(job, &arguments, variables, None).eventual_ending()
     };
     let full = job.file("out").canonicalize().unwrap();
     to("out/result", &[("FAULTS_FULL_FOLDER", full.to_str().unwrap())])
         .assert_says("error: rank 0: cannot write out/result: No space left on device");
     // The long job would never get to its end.
     let arguments = format!("{} --output absent/result", job.long);
-    Running::start(job, &arguments, &[], Stdio::null())
+    Running::start(job, &arguments, &[], None)
         .eventual_ending()
         .assert_says("error: rank 0: cannot write absent/result: No such file");
 
@@ -54,7 +60,7 @@ fn closed_pipe(job: &Job) {
         true => format!("{} --quiet", job.long),
         false => format!("{} --quiet --output /dev/null", job.short),
     };
-    let mut running = Running::start(job, &arguments, &[], Stdio::piped());
+    let mut running = Running::start(job, &arguments, &[], Some(Stdio::piped()));
     let mut pipe = running.take_output();
     if job.prints_rows {
         pipe.read_exact(&mut [0; 100]).unwrap();

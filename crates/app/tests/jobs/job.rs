@@ -52,9 +52,9 @@ impl Job {
 
     pub fn classify() -> Self {
         let short = "classify --backend cpu --model model --json photos";
-        let job = Self::new(short, &(short.to_owned() + &" photos".repeat(2000)));
+        let job = Self::new(short, &(short.to_owned() + &" photos".repeat(400)));
         made_up_resnet::save_as_timm(&job.file("model"), &made_up_resnet::tensors());
-        (0..50).for_each(|seed| save_picture(&job.file(&format!("photos/{seed}.png")), seed));
+        (0..200).for_each(|seed| save_picture(&job.file(&format!("photos/{seed}.png")), seed));
         job
     }
 

@@ -31,8 +31,13 @@ pub struct Ending {
 }
 
 impl<'a> Running<'a> {
-    /// Drafts have names here, so that one left behind shows.
-    pub fn start(job: &'a Job, arguments: &str, variables: &[(&str, &str)], out: Stdio) -> Self {
+    /// Drafts have names here, so that one left behind shows. With no `out`, all goes to the log.
+    pub fn start(
+        job: &'a Job,
+        arguments: &str,
+        variables: &[(&str, &str)],
+        out: Option<Stdio>,
+    ) -> Self {
         let scratch = TempDir::new().unwrap();
         let script = r#"echo $$ > "$TMPDIR/rank-${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
             LD_PRELOAD="$0" exec "$@""#;
@@ -41,14 +46,15 @@ impl<'a> Running<'a> {
         command.args(arguments.split(' ')).args(["--threads", "1"]).current_dir(job.folder());
         command.env("TMPDIR", scratch.path()).env("FAULTS_NAMED_DRAFTS", "1");
         command.env_remove("RUST_BACKTRACE").envs(variables.iter().copied());
-        command.stdout(out).stderr(File::create(scratch.path().join("log")).unwrap());
+        let log = File::create(scratch.path().join("log")).unwrap();
+        command.stdout(out.unwrap_or(log.try_clone().unwrap().into())).stderr(log);
         Self { job, launcher: command.spawn().unwrap(), scratch }
     }
 
     /// Returns once the long job is in the middle of its work.
     pub fn under_way(job: &'a Job, flags: &str) -> Self {
         let arguments = format!("{} --output out/result{flags}", job.long);
-        let running = Self::start(job, &arguments, &[], Stdio::null());
+        let running = Self::start(job, &arguments, &[], None);
         let has_rows = |path: &_| fs::metadata(path).is_ok_and(|file| file.len() > 1000);
         let has_begun = || running.log().contains("%, ") || job.outputs().iter().any(has_rows);
         assert!(waited(PATIENCE, has_begun), "{}", running.log());

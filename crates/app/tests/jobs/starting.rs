@@ -17,11 +17,11 @@ fn on_two_ranks(first: &[&str], second: &[&str]) -> Output {
 #[test]
 fn another_version_or_other_sources_are_named() {
     let folder = TempDir::new().unwrap();
-    let other = folder.path().join("convoy");
-    let other = other.to_str().unwrap();
     let (version, sources) = (env!("CARGO_PKG_VERSION"), env!("CONVOY_SOURCES"));
     let later = version.replace(|digit: char| digit.is_ascii_digit(), "9");
     for (its_version, its_sources) in [(later.as_str(), sources), (version, "12345678")] {
+        let other = folder.path().join(its_sources);
+        let other = other.to_str().unwrap();
         let edit = format!("s/convoy {version} {sources}/convoy {its_version} {its_sources}/");
         // Written by another process: a file that this one's children inherit open cannot be run.
         let script = r#"LC_ALL=C sed "$0" "$1" > "$2" && chmod +x "$2""#;

@@ -65,5 +65,8 @@ pub(super) fn abort_for(sender: Rank, message: &[u8], report: Report) -> ! {
 }
 
 fn abort(report: Report, failure: &Failure) -> ! {
-    SimpleCommunicator::world().abort(report(failure))
+    let code = report(failure);
+    // Hydra drops whatever output it has not passed on when a job is aborted.
+    std::thread::sleep(Duration::from_millis(200));
+    SimpleCommunicator::world().abort(code)
 }
