@@ -74,10 +74,12 @@ fn run_on_threads(ranks: NonZeroUsize, body: impl Fn(&Comm) -> Result<()> + Sync
 
 #[cfg(feature = "mpi")]
 fn run_on_mpi(timeout: Option<Duration>, body: impl Fn(&Comm) -> Result<()>) -> ExitCode {
+    // An MPI that finds itself alone changes the variables that tell this.
+    let speaks = is_rank_0();
     match comm::mpi::run_with_timeout(timeout, body, |failure| report(failure).into()) {
         Ok(()) => ExitCode::SUCCESS,
         // MPI did not start as it should, and so every rank has this error.
-        Err(error) if is_rank_0() => report(error).into(),
+        Err(error) if speaks => report(error).into(),
         Err(_) => {
             std::thread::sleep(Duration::from_secs(1));
             ExitCode::FAILURE

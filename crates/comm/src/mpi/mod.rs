@@ -64,7 +64,9 @@ pub fn run_with_timeout<T, E: Display>(
     let comm = connect(&world, transport);
     // SAFETY: `comm` keeps the communicators, and a second thread runs only if MPI allows that.
     let (alarm, watch) = unsafe {
-        let watch = timeout.map(|timeout| Watch::new(bulk, comm.rank, comm.size, timeout));
+        let watch = timeout
+            .filter(|_| comm.size > 1)
+            .map(|timeout| Watch::new(bulk, comm.rank, comm.size, timeout));
         (Alarm::new(inline, comm.rank, report), watch)
     };
     thread::scope(|scope| {

@@ -33,7 +33,9 @@ pub(super) struct MpiTransport {
     bulk: ManuallyDrop<SimpleCommunicator>,
     standing: StandingReceive,
     spares: Vec<Vec<u8>>,
-    requests: Slab<MPI_Request>,
+    /// Each with that of any notice. Freeing those at once would be simpler, but MPICH 4.0 then
+    /// loses the ones that a lone rank sends itself.
+    requests: Slab<(MPI_Request, Option<MPI_Request>)>,
     probed: Slab<MPI_Message>,
     report: Option<Report>,
 }
@@ -76,7 +78,7 @@ impl MpiTransport {
     }
 
     fn track(&mut self, request: MPI_Request) -> Option<Ticket> {
-        Some(Ticket(self.requests.insert(request)))
+        Some(Ticket(self.requests.insert((request, None))))
     }
 }
 
@@ -94,9 +96,8 @@ impl Transport for MpiTransport {
             return self.track(send(payload.len(), tag, &self.inline));
         }
         let request = send(payload.len(), tag, &self.bulk);
-        // SAFETY: the request is live, and the notice has no buffer to outlive it.
-        unsafe { ffi::MPI_Request_free(&mut send(0, tag | NOTICE, &self.inline)) };
-        self.track(request)
+        let notice = send(0, tag | NOTICE, &self.inline);
+        Some(Ticket(self.requests.insert((request, Some(notice)))))
     }
 
     fn next_arrival(&mut self) -> Option<Arrival> {
@@ -138,7 +139,13 @@ impl Transport for MpiTransport {
     }
 
     fn is_done(&mut self, Ticket(index): Ticket) -> bool {
-        test(&mut self.requests[index]).inspect(|_| _ = self.requests.remove(index)).is_some()
+        let (request, notice) = &mut self.requests[index];
+        notice.take_if(|notice| test(notice).is_some());
+        let is_done = notice.is_none() && test(request).is_some();
+        if is_done {
+            self.requests.remove(index);
+        }
+        is_done
     }
 
     /// A failure aborts the job instead, because a started transfer cannot be taken back.
