@@ -1,4 +1,4 @@
-//! Prints the mean of an array of any size, in constant memory.
+//! Prints the mean of an array, holding one entry of its first axis at a time.
 #![expect(clippy::print_stdout)]
 
 use convoy_npy::Reader;
@@ -6,13 +6,13 @@ use convoy_npy::Reader;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = std::env::args_os().nth(1).ok_or("name an .npy file")?;
     let mut reader = Reader::open(path)?;
-    let count: usize = reader.shape().iter().product();
-    let (mut buffer, mut sum) = ([0.0; 4096], 0.0);
-    for first in (0..count).step_by(buffer.len()) {
-        let piece = &mut buffer[..4096.min(count - first)];
-        reader.read(piece)?;
-        sum += piece.iter().copied().map(f64::from).sum::<f64>();
+    let (&entries, entry_shape) = reader.shape().split_first().unwrap_or((&1, &[]));
+    let (mut entry, mut sum) = (vec![0.0; entry_shape.iter().product()], 0.0);
+    for _ in 0..entries {
+        reader.read(&mut entry)?;
+        sum += entry.iter().copied().map(f64::from).sum::<f64>();
     }
-    println!("{:?} of {}, mean {}", reader.shape(), reader.element(), sum / count as f64);
+    let mean = sum / (entries * entry.len()) as f64;
+    println!("{:?} of {}, mean {mean}", reader.shape(), reader.element());
     Ok(())
 }
