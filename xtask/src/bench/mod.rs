@@ -77,8 +77,11 @@ impl Reports {
                 .and_then(Value::as_f64)
                 .with_context(|| format!("no {pointer} in {report}"))
         };
-        let mut numbers = self.0.iter().map(number).collect::<Result<Vec<_>>>()?;
-        numbers.sort_by(f64::total_cmp);
-        Ok(numbers[numbers.len() / 2])
+        self.0.iter().map(number).collect::<Result<_>>().map(median)
     }
+}
+
+pub fn median(mut numbers: Vec<f64>) -> f64 {
+    numbers.sort_by(f64::total_cmp);
+    numbers[numbers.len() / 2]
 }

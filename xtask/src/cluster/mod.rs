@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 
 use self::hosts::{HOSTS, Hosts};
 use self::jobs::Job;
+use crate::bench::median;
 use crate::process::{Run, is_root, mpirun};
 use crate::{build, setup, target};
 
@@ -70,10 +71,7 @@ impl Cluster<'_> {
                 list.push(outcome.seconds);
             }
         }
-        let [alone, others @ ..] = seconds.map(|mut list| {
-            list.sort_by(f64::total_cmp);
-            list[ROUNDS / 2]
-        });
+        let [alone, others @ ..] = seconds.map(median);
         let others = others.map(|seconds| format!("{seconds:>8.2} {:.2}×", alone / seconds));
         let sent =
             [bytes_on_two, on_four.bytes_sent].map(|bytes| format!("{:>9.2}", bytes as f64 / 1e6));

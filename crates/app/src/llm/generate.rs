@@ -54,13 +54,10 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
         let encoded = prompts.map(|line| {
             let PromptLine { number, prompt, .. } = line?;
             // A line that fails here runs as an empty prompt, to keep its place in the output.
-            Ok(
-                match prompt.map_err(Into::into).and_then(|prompt| encode(&tokenizer, prompt, args))
-                {
-                    Ok(tokens) => ((number, None), tokens),
-                    Err(error) => ((number, Some(error)), Vec::new()),
-                },
-            )
+            Ok(match prompt.and_then(|prompt| encode(&tokenizer, prompt, args)) {
+                Ok(tokens) => ((number, None), tokens),
+                Err(error) => ((number, Some(error.into())), Vec::new()),
+            })
         });
         let mut tally = Tally::new();
         let generator = Generator::new(&tokenizer, &options(&args.sampling))?;
@@ -87,11 +84,15 @@ fn tokenizer(
     Ok(tokenizer)
 }
 
-fn encode(tokenizer: &Tokenizer, prompt: Prompt, args: &GenerateArgs) -> Result<Vec<u32>> {
-    Ok(match prompt {
-        Prompt::Text(text) if args.raw => tokenizer.encode(&text)?,
-        prompt => prompt.encode(tokenizer, args.system.as_deref())?,
-    })
+fn encode(
+    tokenizer: &Tokenizer,
+    prompt: Prompt,
+    args: &GenerateArgs,
+) -> Result<Vec<u32>, llm::Error> {
+    match prompt {
+        Prompt::Text(text) if args.raw => tokenizer.encode(&text),
+        prompt => prompt.encode(tokenizer, args.system.as_deref()),
+    }
 }
 
 fn print_row(
