@@ -25,8 +25,8 @@ pub fn compile(nvcc: Option<&Path>) -> Result<()> {
         format!("{:<16}{:<8}{:>10}{:>14}\n", "kernel", "GPU", "registers", "shared bytes");
     PTX.make(["cu", "ptx"], |source, ptx| {
         // All but the tensor cores' kernels also load on a V100.
-        let architecture =
-            if source.ends_with("tensor_cores.cu") { "compute_80" } else { "compute_70" };
+        let is_tf32 = source.to_string_lossy().contains("tf32");
+        let architecture = if is_tf32 { "compute_80" } else { "compute_70" };
         match nvcc {
             Some(nvcc) => in_root(nvcc)
                 .args(["--ptx", "--std=c++17", "-arch", architecture, "-o"])

@@ -7,6 +7,7 @@ use conv::{Backend, Layer, Pooling, TensorShape};
 use crate::driver::{Buffer, Context};
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
 use crate::plan::{CudaPlan, choose};
+use crate::tiles::{F32_TILES, F32_TRIALS, TF32_TILES, TF32_TRIALS};
 use crate::transfer::Direction;
 use crate::{Error, Gpu, self_check};
 
@@ -34,11 +35,11 @@ impl Precision {
         }
     }
 
-    /// The major compute capability that it needs.
-    pub(crate) fn least_capability(self) -> u32 {
+    /// The matrix products that are compiled, those that a plan chooses among first.
+    pub(crate) fn kernels(self) -> Vec<Kernel> {
         match self {
-            Self::F32 => 7,
-            Self::Tf32 => 8,
+            Self::F32 => F32_TILES.into_iter().chain(F32_TRIALS).map(Kernel::F32).collect(),
+            Self::Tf32 => TF32_TILES.into_iter().chain(TF32_TRIALS).map(Kernel::Tf32).collect(),
         }
     }
 }
@@ -59,7 +60,7 @@ pub struct CudaBackend {
     pub(crate) longest_chunk: usize,
     trusted: Vec<Kernel>,
     /// Used for every matrix product, whatever the best tile would be.
-    pub(crate) forced: Option<Kernel>,
+    forced: Option<Kernel>,
 }
 
 /// A tensor of [`CudaBackend`].
@@ -77,11 +78,7 @@ fn floats(shape: TensorShape) -> usize {
 impl CudaBackend {
     /// Fails if the GPU is too old for `precision`.
     pub fn new(gpu: &Gpu, precision: Precision) -> Result<Self, Error> {
-        let what = if precision == Precision::Tf32 { "tf32" } else { "Convoy" };
-        let needed = precision.least_capability();
-        if gpu.capability < 10 * needed {
-            return Err(Error::OldGpu { gpu: gpu.to_string(), has: gpu.capability, what, needed });
-        }
+        gpu.supports(precision)?;
         let context = Context::new(gpu)?;
         Ok(Self {
             precision,
@@ -94,6 +91,23 @@ impl CudaBackend {
             forced: None,
             launcher: Launcher::new(context)?,
         })
+    }
+
+    /// For tuning: the names of the matrix products' tiles, as pixels by filters. Some are there
+    /// only to be timed, and no plan chooses them.
+    pub fn tiles(&self) -> Vec<String> {
+        let tiles = self.precision.kernels().into_iter().filter_map(Kernel::tile);
+        tiles.map(|tile| tile.to_string()).collect()
+    }
+
+    /// For tuning: later plans take this one of the [tiles](Self::tiles), whichever would be best.
+    pub fn force_tile(&mut self, name: &str) -> Result<(), Error> {
+        let tiles = self.tiles();
+        let Some(index) = tiles.iter().position(|tile| tile == name) else {
+            return Err(Error::NoSuchTile { name: name.into(), known: tiles.join(", ") });
+        };
+        self.forced = Some(self.precision.kernels()[index]);
+        Ok(())
     }
 
     fn trust(&mut self, kernel: Kernel) -> Result<(), conv::Error> {

@@ -1,21 +1,17 @@
-//! The driver's objects, each of which frees itself.
-//!
-//! cudarc's own owners put their events around every use of a buffer. These leave the order of
-//! streams to `transfer.rs`, where it is the point.
+//! The driver's objects, each of which frees itself. The order of streams is left to `transfer.rs`.
 #![expect(unsafe_code)]
 
 use std::ffi::{CString, c_void};
+use std::ptr;
 use std::sync::Arc;
 
-use cudarc::driver::{DriverError, result, sys};
-
-use crate::gpu::failed;
+use crate::api::{Address, Api, EVENT_DISABLE_TIMING, Handle, STREAM_NON_BLOCKING, Status};
 use crate::{Error, Gpu};
 
 #[derive(Debug)]
 pub(crate) struct Context {
     pub gpu: Gpu,
-    handle: sys::CUcontext,
+    handle: Handle,
 }
 
 // SAFETY: the driver may be called from any thread, and each call here binds the context first.
@@ -25,58 +21,62 @@ unsafe impl Sync for Context {}
 
 impl Context {
     pub fn new(gpu: &Gpu) -> Result<Arc<Self>, Error> {
-        // SAFETY: the handle is the driver's.
-        let handle = unsafe { result::primary_ctx::retain(gpu.handle) };
-        let handle = handle.map_err(|error| failed(gpu, "cuDevicePrimaryCtxRetain", error))?;
+        let mut handle = ptr::null_mut();
+        // SAFETY: the device is the driver's.
+        let status = unsafe { (gpu.api.cuDevicePrimaryCtxRetain)(&mut handle, gpu.handle) };
+        gpu.api.check(gpu, "cuDevicePrimaryCtxRetain", status)?;
         Ok(Arc::new(Self { gpu: gpu.clone(), handle }))
     }
 
     /// Every call goes through here, and is checked.
-    fn call<T>(
-        &self,
-        name: &'static str,
-        call: impl FnOnce() -> Result<T, DriverError>,
-    ) -> Result<T, Error> {
+    fn call(&self, name: &'static str, call: impl FnOnce(&Api) -> Status) -> Result<(), Error> {
+        let (gpu, api) = (&self.gpu, &self.gpu.api);
         // SAFETY: the context lives as long as `self`.
-        let bound = unsafe { result::ctx::set_current(self.handle) };
-        bound.and_then(|()| call()).map_err(|error| failed(&self.gpu, name, error))
+        api.check(gpu, "cuCtxSetCurrent", unsafe { (api.cuCtxSetCurrent)(self.handle) })?;
+        api.check(gpu, name, call(api))
     }
 
     pub fn free_bytes(&self) -> Result<usize, Error> {
-        Ok(self.call("cuMemGetInfo", result::mem_get_info)?.0)
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two numbers.
+        self.call("cuMemGetInfo", |api| unsafe { (api.cuMemGetInfo_v2)(&mut free, &mut total) })?;
+        Ok(free)
     }
 
     pub fn synchronize(&self) -> Result<(), Error> {
-        self.call("cuCtxSynchronize", result::ctx::synchronize)
+        // SAFETY: it takes no pointer.
+        self.call("cuCtxSynchronize", |api| unsafe { (api.cuCtxSynchronize)() })
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: everything that was made in the context has held on to it until now.
-        let _ = unsafe { result::primary_ctx::release(self.gpu.handle) };
+        let _ = unsafe { (self.gpu.api.cuDevicePrimaryCtxRelease_v2)(self.gpu.handle) };
     }
 }
 
 /// Something of the driver's, which is freed once the GPU has finished all that it was given.
 #[derive(Debug)]
-pub(crate) struct Owned<H: Copy> {
+struct Owned<H: Copy> {
     context: Arc<Context>,
     handle: H,
-    free: unsafe fn(H) -> Result<(), DriverError>,
+    free: unsafe extern "C" fn(H) -> Status,
 }
 
 // SAFETY: as for `Context`.
 unsafe impl<H: Copy> Send for Owned<H> {}
 
-impl<H: Copy> Owned<H> {
+impl<H: Copy + Default> Owned<H> {
     fn create(
         context: &Arc<Context>,
         name: &'static str,
-        create: impl FnOnce() -> Result<H, DriverError>,
-        free: unsafe fn(H) -> Result<(), DriverError>,
+        create: impl FnOnce(&Api, &mut H) -> Status,
+        free: unsafe extern "C" fn(H) -> Status,
     ) -> Result<Self, Error> {
-        Ok(Self { handle: context.call(name, create)?, context: Arc::clone(context), free })
+        let mut handle = H::default();
+        context.call(name, |api| create(api, &mut handle))?;
+        Ok(Self { handle, context: Arc::clone(context), free })
     }
 }
 
@@ -90,14 +90,19 @@ impl<H: Copy> Drop for Owned<H> {
     }
 }
 
-pub(crate) type Event = Owned<sys::CUevent>;
-pub(crate) type Stream = Owned<sys::CUstream>;
-pub(crate) type Module = Owned<sys::CUmodule>;
+#[derive(Debug)]
+pub(crate) struct Event(Owned<Handle>);
+
+#[derive(Debug)]
+pub(crate) struct Stream(Owned<Handle>);
+
+#[derive(Debug)]
+pub(crate) struct Module(Owned<Handle>);
 
 /// Floats on the GPU.
 #[derive(Debug)]
 pub(crate) struct Buffer {
-    memory: Owned<sys::CUdeviceptr>,
+    memory: Owned<Address>,
     len: usize,
 }
 
@@ -114,13 +119,14 @@ fn bytes(floats: usize) -> usize {
 
 impl Buffer {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
-        // SAFETY: any bits are a float.
-        let allocate = || unsafe { result::malloc_sync(bytes(len)) };
-        Ok(Self { memory: Owned::create(context, "cuMemAlloc", allocate, result::free_sync)?, len })
+        // SAFETY: it writes one address.
+        let allocate = |api: &Api, start: &mut _| unsafe { (api.cuMemAlloc_v2)(start, bytes(len)) };
+        let memory = Owned::create(context, "cuMemAlloc", allocate, context.gpu.api.cuMemFree_v2)?;
+        Ok(Self { memory, len })
     }
 
     /// For a kernel that runs in `context`.
-    pub fn address(&self, context: &Arc<Context>) -> Result<u64, Error> {
+    pub fn address(&self, context: &Arc<Context>) -> Result<Address, Error> {
         Arc::ptr_eq(context, &self.memory.context)
             .then_some(self.memory.handle)
             .ok_or(Error::Foreign)
@@ -133,14 +139,13 @@ impl Buffer {
 
 impl Pinned {
     pub fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
-        // SAFETY: the memory is the driver's new allocation, and is as long as what is cleared.
-        let allocate = || unsafe {
-            result::malloc_host(bytes(len), 0).inspect(|start| start.write_bytes(0, bytes(len)))
-        };
-        Ok(Self {
-            memory: Owned::create(context, "cuMemHostAlloc", allocate, result::free_host)?,
-            len,
-        })
+        // SAFETY: it writes one address.
+        let allocate = |api: &Api, at: &mut _| unsafe { (api.cuMemHostAlloc)(at, bytes(len), 0) };
+        let free = context.gpu.api.cuMemFreeHost;
+        let memory = Owned::create(context, "cuMemHostAlloc", allocate, free)?;
+        // SAFETY: the allocation is new, and as long as what is cleared.
+        unsafe { memory.handle.cast::<u8>().write_bytes(0, bytes(len)) };
+        Ok(Self { memory, len })
     }
 
     /// # Safety
@@ -154,15 +159,17 @@ impl Pinned {
 
 impl Event {
     pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
-        let create = || result::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING);
-        Self::create(context, "cuEventCreate", create, result::event::destroy)
+        // SAFETY: it writes one handle.
+        let create =
+            |api: &Api, at: &mut _| unsafe { (api.cuEventCreate)(at, EVENT_DISABLE_TIMING) };
+        Owned::create(context, "cuEventCreate", create, context.gpu.api.cuEventDestroy_v2).map(Self)
     }
 
     /// Until its last mark is reached. With none, it returns at once.
     pub fn wait(&self) -> Result<(), Error> {
+        let Owned { context, handle, .. } = &self.0;
         // SAFETY: the event is alive.
-        self.context
-            .call("cuEventSynchronize", || unsafe { result::event::synchronize(self.handle) })
+        context.call("cuEventSynchronize", |api| unsafe { (api.cuEventSynchronize)(*handle) })
     }
 }
 
@@ -170,48 +177,59 @@ impl Module {
     pub fn load(context: &Arc<Context>, ptx: &str) -> Result<Self, Error> {
         let text = CString::new(ptx).expect("PTX is text");
         // SAFETY: the text ends with a zero.
-        let load = || unsafe { result::module::load_data(text.as_ptr().cast()) };
-        Self::create(context, "cuModuleLoadData", load, result::module::unload)
+        let load =
+            |api: &Api, at: &mut _| unsafe { (api.cuModuleLoadData)(at, text.as_ptr().cast()) };
+        Owned::create(context, "cuModuleLoadData", load, context.gpu.api.cuModuleUnload).map(Self)
     }
 }
 
 impl Stream {
     pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
-        let create = || result::stream::create(result::stream::StreamKind::NonBlocking);
-        Self::create(context, "cuStreamCreate", create, result::stream::destroy)
+        // SAFETY: it writes one handle.
+        let create =
+            |api: &Api, at: &mut _| unsafe { (api.cuStreamCreate)(at, STREAM_NON_BLOCKING) };
+        let free = context.gpu.api.cuStreamDestroy_v2;
+        Owned::create(context, "cuStreamCreate", create, free).map(Self)
+    }
+
+    /// Lends `call` the stream's handle too.
+    fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&Api, Handle) -> Status,
+    ) -> Result<(), Error> {
+        self.0.context.call(name, |api| call(api, self.0.handle))
     }
 
     /// `event` is reached once all that the stream has been given so far is done.
     pub fn mark(&self, event: &Event) -> Result<(), Error> {
         // SAFETY: both are alive.
-        self.context
-            .call("cuEventRecord", || unsafe { result::event::record(event.handle, self.handle) })
+        self.call("cuEventRecord", |api, stream| unsafe {
+            (api.cuEventRecord)(event.0.handle, stream)
+        })
     }
 
     /// What the stream is given from now on waits until `event` is reached.
     pub fn wait_for(&self, event: &Event) -> Result<(), Error> {
-        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
         // SAFETY: both are alive.
-        self.context.call("cuStreamWaitEvent", || unsafe {
-            result::stream::wait_event(self.handle, event.handle, flags)
+        self.call("cuStreamWaitEvent", |api, stream| unsafe {
+            (api.cuStreamWaitEvent)(stream, event.0.handle, 0)
         })
     }
 
     pub fn copy_to_gpu(&self, from: &Pinned, to: &Buffer, len: usize) -> Result<(), Error> {
         assert!(len <= from.len && len <= to.len);
-        let (from, to) = (from.memory.handle, to.memory.handle);
         // SAFETY: both are long enough, and are not freed before the GPU is done.
-        self.context.call("cuMemcpyHtoDAsync", || unsafe {
-            sys::cuMemcpyHtoDAsync_v2(to, from, bytes(len), self.handle).result()
+        self.call("cuMemcpyHtoDAsync", |api, stream| unsafe {
+            (api.cuMemcpyHtoDAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
         })
     }
 
     pub fn copy_to_host(&self, from: &Buffer, to: &Pinned, len: usize) -> Result<(), Error> {
         assert!(len <= from.len && len <= to.len);
-        let (from, to) = (from.memory.handle, to.memory.handle);
         // SAFETY: as above.
-        self.context.call("cuMemcpyDtoHAsync", || unsafe {
-            sys::cuMemcpyDtoHAsync_v2(to, from, bytes(len), self.handle).result()
+        self.call("cuMemcpyDtoHAsync", |api, stream| unsafe {
+            (api.cuMemcpyDtoHAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
         })
     }
 
@@ -225,22 +243,15 @@ impl Stream {
         [blocks, threads]: [u32; 2],
         mut argument: T,
     ) -> Result<(), Error> {
-        let name = CString::new(name).expect("a name is text");
+        let (name, mut function) = (CString::new(name).expect("a name is text"), ptr::null_mut());
         // SAFETY: the module is alive.
-        let function = self.context.call("cuModuleGetFunction", || unsafe {
-            result::module::get_function(module.handle, name)
+        self.call("cuModuleGetFunction", |api, _| unsafe {
+            (api.cuModuleGetFunction)(&mut function, module.0.handle, name.as_ptr())
         })?;
-        let arguments = &mut [(&raw mut argument).cast()];
+        let (arguments, extra) = (&mut (&raw mut argument).cast(), ptr::null_mut());
         // SAFETY: the caller's duty.
-        self.context.call("cuLaunchKernel", || unsafe {
-            result::launch_kernel(
-                function,
-                (blocks, 1, 1),
-                (threads, 1, 1),
-                0,
-                self.handle,
-                arguments,
-            )
+        self.call("cuLaunchKernel", |api, stream| unsafe {
+            (api.cuLaunchKernel)(function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra)
         })
     }
 }

@@ -5,8 +5,14 @@
 #[non_exhaustive]
 pub enum Error {
     /// The system has no CUDA driver.
-    #[error("NVIDIA's driver (libcuda.so) was not found: install it, in version 525 or later")]
+    #[error("NVIDIA's driver (libcuda.so.1) was not found: install it, in version 525 or later")]
     NoDriver,
+    /// What was found under the driver's name is the toolkit's stub, which is only for linking.
+    #[error(
+        "libcuda.so.1 is the CUDA toolkit's stub, and not NVIDIA's driver: take its `stubs` folder \
+         off LD_LIBRARY_PATH"
+    )]
+    StubDriver,
     /// The driver is for a CUDA before 12.0. This is its major and its minor version.
     #[error(
         "NVIDIA's driver is for CUDA {0}.{1}, but 12.0 is needed: install version 525 or later"
@@ -50,6 +56,14 @@ pub enum Error {
     /// A number of channels, of a filter's weights or of blocks does not fit 31 bits.
     #[error("{0} is more channels, weights in a filter or blocks than the kernels can count")]
     TooMany(usize),
+    /// No kernel has a tile of the name given.
+    #[error("CUDA has no tile {name} in this precision, but has {known}")]
+    NoSuchTile {
+        /// What was asked for.
+        name: String,
+        /// The names that there are.
+        known: String,
+    },
     /// A tensor or a plan of another backend was given.
     #[error("a tensor or a plan belongs to another backend")]
     Foreign,

@@ -1,91 +1,124 @@
-//! Finds the driver, and its GPUs.
+//! The driver's GPUs.
 #![expect(unsafe_code)]
 
+use std::ffi::CStr;
 use std::fmt;
+use std::sync::Arc;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
-use cudarc::driver::{DriverError, result};
+use crate::api::{Api, Attribute, Device, Status};
+use crate::{Error, Precision};
 
-use crate::Error;
-
-/// The driver's number for CUDA 12.0, which is the first to read the kernels' PTX.
-const OLDEST_DRIVER: i32 = 12_000;
+const DRIVER: &str = "NVIDIA's driver";
 
 /// A GPU, as the driver lists it.
 #[derive(Clone, Debug)]
 pub struct Gpu {
-    pub(crate) handle: sys::CUdevice,
+    pub(crate) api: Arc<Api>,
+    pub(crate) handle: Device,
     ordinal: i32,
     name: String,
+    uuid: [u8; 16],
     /// Ten times its compute capability.
-    pub(crate) capability: u32,
+    capability: u32,
     pub(crate) multiprocessors: usize,
-    driver_version: i32,
-}
-
-pub(crate) fn failed(gpu: &impl fmt::Display, call: &'static str, error: DriverError) -> Error {
-    let name = error.error_name().map(|name| name.to_string_lossy().into_owned());
-    Error::Call {
-        gpu: gpu.to_string(),
-        call,
-        name: name.unwrap_or_else(|_| format!("{:?}", error.0)),
-    }
+    clock_kilohertz: u32,
+    driver_version: [i32; 2],
 }
 
 impl Gpu {
     /// Those that `CUDA_VISIBLE_DEVICES` leaves, in its order. There is at least one.
     pub fn all() -> Result<Vec<Self>, Error> {
-        // SAFETY: loading NVIDIA's library has no precondition. Without one, cudarc would panic.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::NoDriver);
+        let (api, version) = Api::load()?;
+        // SAFETY: it takes no pointer.
+        match unsafe { (api.cuInit)(0) } {
+            Status::NO_DEVICE => return Err(Error::NoGpu),
+            Status::STUB_LIBRARY => return Err(Error::StubDriver),
+            status => api.check(&DRIVER, "cuInit", status)?,
         }
-        let of_driver = |call| move |error| failed(&"NVIDIA's driver", call, error);
-        let mut version = 0;
+        let (api, mut count) = (Arc::new(api), 0);
         // SAFETY: it writes one integer.
-        unsafe { sys::cuDriverGetVersion(&mut version) }
-            .result()
-            .map_err(of_driver("cuDriverGetVersion"))?;
-        if version < OLDEST_DRIVER {
-            return Err(Error::OldDriver(version / 1000, version % 1000 / 10));
+        api.check(&DRIVER, "cuDeviceGetCount", unsafe { (api.cuDeviceGetCount)(&mut count) })?;
+        if count == 0 {
+            return Err(Error::NoGpu);
         }
-        let count = match result::init() {
-            Err(DriverError(sys::CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
-            outcome => {
-                outcome.and_then(|()| result::device::get_count()).map_err(of_driver("cuInit"))?
-            }
-        };
-        let gpus: Result<Vec<_>, _> =
-            (0..count).map(|ordinal| Self::get(ordinal, version)).collect();
-        Some(gpus.map_err(of_driver("cuDeviceGet"))?)
-            .filter(|all| !all.is_empty())
-            .ok_or(Error::NoGpu)
+        (0..count).map(|ordinal| Self::get(&api, ordinal, version)).collect()
     }
 
-    fn get(ordinal: i32, driver_version: i32) -> Result<Self, DriverError> {
-        let handle = result::device::get(ordinal)?;
-        let get = |which| {
-            // SAFETY: the handle is the driver's.
-            unsafe { result::device::get_attribute(handle, which) }.map(|value| value as u32)
+    fn get(api: &Arc<Api>, ordinal: i32, driver_version: [i32; 2]) -> Result<Self, Error> {
+        let check = |call, status| api.check(&DRIVER, call, status);
+        let (mut handle, mut name, mut uuid) = (0, [0_u8; 256], [0; 16]);
+        // SAFETY: each writes no more than it is given room for.
+        unsafe {
+            check("cuDeviceGet", (api.cuDeviceGet)(&mut handle, ordinal))?;
+            check("cuDeviceGetName", (api.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, handle))?;
+            // The first version gives all MIG instances of a card the card's own.
+            check("cuDeviceGetUuid", (api.cuDeviceGetUuid_v2)(&mut uuid, handle))?;
+        }
+        let get = |attribute| {
+            let mut value = 0;
+            // SAFETY: it writes one integer.
+            let status = unsafe { (api.cuDeviceGetAttribute)(&mut value, attribute, handle) };
+            check("cuDeviceGetAttribute", status).map(|()| value.cast_unsigned())
         };
-        let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         Ok(Self {
+            api: Arc::clone(api),
             handle,
             ordinal,
-            name: result::device::get_name(handle)?,
-            capability: 10 * major + get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
-            multiprocessors: get(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+            uuid,
+            capability: 10 * get(Attribute::CapabilityMajor)? + get(Attribute::CapabilityMinor)?,
+            multiprocessors: get(Attribute::Multiprocessors)? as usize,
+            // Only the peak needs it, so a GPU is not refused for its lack.
+            clock_kilohertz: get(Attribute::ClockKilohertz).unwrap_or(0),
             driver_version,
         })
     }
 
-    /// Whether it can multiply in [`Precision::Tf32`](crate::Precision::Tf32).
+    /// The same in every process, and in Vulkan. Its number depends on `CUDA_VISIBLE_DEVICES`.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.uuid
+    }
+
+    /// Fails if it is too old for `precision`.
+    pub fn supports(&self, precision: Precision) -> Result<(), Error> {
+        let (what, needed) = match precision {
+            Precision::F32 => ("Convoy", 7),
+            Precision::Tf32 => ("tf32", 8),
+        };
+        if self.capability < 10 * needed {
+            return Err(Error::OldGpu {
+                gpu: self.to_string(),
+                has: self.capability,
+                what,
+                needed,
+            });
+        }
+        Ok(())
+    }
+
+    /// Whether it can multiply in [`Precision::Tf32`].
     pub fn has_tf32(&self) -> bool {
-        self.capability >= 10 * crate::Precision::Tf32.least_capability()
+        self.supports(Precision::Tf32).is_ok()
+    }
+
+    /// The most that it can compute on dense matrices at its highest clock, where that is known.
+    pub fn peak_gflops(&self, precision: Precision) -> Option<f64> {
+        let multiply_adds_in_a_cycle = match (precision, self.capability) {
+            (Precision::F32, 70..=80) => 64,
+            (Precision::F32, 81..) => 128,
+            (Precision::Tf32, 80) => 512,
+            (Precision::Tf32, 90) => 1024,
+            // The other generations' rates differ between cards of one capability.
+            (Precision::Tf32, 86 | 89 | 120) if self.name.contains("GeForce") => 128,
+            _ => return None,
+        };
+        let operations = (2 * multiply_adds_in_a_cycle * self.multiprocessors) as f64;
+        (self.clock_kilohertz > 0).then(|| operations * f64::from(self.clock_kilohertz) / 1e6)
     }
 
     /// The driver's version of CUDA, and the GPU's compute capability.
     pub fn driver(&self) -> String {
-        let (major, minor) = (self.driver_version / 1000, self.driver_version % 1000 / 10);
+        let [major, minor] = self.driver_version;
         format!("CUDA {major}.{minor}, sm_{}", self.capability)
     }
 }

@@ -7,13 +7,15 @@ use conv::{Axis, TensorShape};
 
 use crate::Error;
 use crate::driver::{Context, Module, Stream};
-use crate::tiles::Tile;
+use crate::tiles::{F32_TILES, TF32_TILES, Tile};
 
 pub(crate) const LANES: usize = 4;
 
-const PTX: [&str; 3] = [
-    include_str!("../ptx/implicit_gemm.ptx"),
-    include_str!("../ptx/tensor_cores.ptx"),
+const PTX: [&str; 5] = [
+    include_str!("../ptx/f32.ptx"),
+    include_str!("../ptx/f32_trials.ptx"),
+    include_str!("../ptx/tf32.ptx"),
+    include_str!("../ptx/tf32_trials.ptx"),
     include_str!("../ptx/per_quad.ptx"),
 ];
 
@@ -32,8 +34,8 @@ pub(crate) enum Kernel {
 impl Kernel {
     pub fn name(self) -> String {
         match self {
-            Self::F32(tile) => format!("f32_{}x{}", tile.pixels, tile.filters),
-            Self::Tf32(tile) => format!("tf32_{}x{}", tile.pixels, tile.filters),
+            Self::F32(tile) => format!("f32_{tile}"),
+            Self::Tf32(tile) => format!("tf32_{tile}"),
             Self::Depthwise => "depthwise".into(),
             Self::RaggedGroups => "ragged_groups".into(),
             Self::MaxPool => "max_pool".into(),
@@ -52,9 +54,11 @@ impl Kernel {
 
     fn module(self) -> usize {
         match self {
-            Self::F32(_) => 0,
-            Self::Tf32(_) => 1,
-            _ => 2,
+            Self::F32(tile) if F32_TILES.contains(&tile) => 0,
+            Self::F32(_) => 1,
+            Self::Tf32(tile) if TF32_TILES.contains(&tile) => 2,
+            Self::Tf32(_) => 3,
+            _ => 4,
         }
     }
 
@@ -131,7 +135,7 @@ impl Problem {
 pub(crate) struct Launcher {
     pub context: Arc<Context>,
     pub stream: Stream,
-    modules: [Option<Module>; 3],
+    modules: [Option<Module>; PTX.len()],
 }
 
 impl Launcher {

@@ -5,7 +5,6 @@ use conv::{Backend, Geometry, Shape};
 use proptest::prelude::*;
 use test_support::stand_in_cuda;
 
-use crate::kernels::Kernel;
 use crate::tiles::{F32_TILES, TF32_TILES, Tile};
 use crate::{CudaBackend, Gpu, Precision};
 
@@ -32,32 +31,40 @@ fn backend(precision: Precision) -> CudaBackend {
     CudaBackend::new(&Gpu::all().unwrap()[0], precision).unwrap()
 }
 
-fn conforms(precision: Precision, kernels: impl IntoIterator<Item = Kernel>) {
+/// To fit its time, CI sets `CONVOY_TEST_THINLY`: the trials then take turns on the cases.
+fn conforms(precision: Precision, planned: usize) {
     let mut backend = backend(precision);
-    for kernel in kernels {
-        backend.forced = Some(kernel);
-        for case in conformance::cases() {
+    let tiles = backend.tiles();
+    for (index, tile) in tiles.iter().enumerate() {
+        backend.force_tile(tile).unwrap();
+        let turns =
+            if test_support::is_thin() && index >= planned { tiles.len() - planned } else { 1 };
+        for case in conformance::cases().into_iter().skip(index % turns).step_by(turns) {
             let outcome = case.within(precision.tolerance()).check(&mut backend);
-            assert!(outcome.is_ok(), "{case} with {}: {outcome:?}", kernel.name());
+            assert!(outcome.is_ok(), "{case} with {tile}: {outcome:?}");
         }
+        let layer = conv::Layer::new(small_shape(1), &[0.0; 15]).unwrap();
+        let plan = backend.plan(&layer).unwrap();
+        assert!(backend.describe(&plan).ends_with(&format!("32_{tile}")));
     }
 }
 
+fn small_shape(batch: usize) -> Shape {
+    Shape::new([batch, 3, 30, 30], [5, 3, 1, 1], Geometry::default()).unwrap()
+}
+
 fn small_case(batch: usize) -> Case {
-    Case::convolution(
-        Shape::new([batch, 3, 30, 30], [5, 3, 1, 1], Geometry::default()).unwrap(),
-        true,
-    )
+    Case::convolution(small_shape(batch), true)
 }
 
 #[test]
 fn every_f32_tile_conforms() {
-    on_any_gpu(|| conforms(Precision::F32, F32_TILES.map(Kernel::F32)));
+    on_any_gpu(|| conforms(Precision::F32, F32_TILES.len()));
 }
 
 #[test]
 fn every_tf32_tile_conforms() {
-    let test = || conforms(Precision::Tf32, TF32_TILES.map(Kernel::Tf32));
+    let test = || conforms(Precision::Tf32, TF32_TILES.len());
     if Gpu::all().is_ok_and(|gpus| gpus[0].has_tf32()) {
         test();
     } else {
@@ -129,7 +136,7 @@ fn a_failure_of_any_call_is_reported_with_its_gpu() {
 fn a_kernel_that_differs_from_the_reference_stays_refused() {
     on_stand_in(&[&[("STAND_IN_BREAK", "f32_32x32")]], |_| {
         let mut backend = backend(Precision::F32);
-        backend.forced = Some(Kernel::F32(F32_TILES[3]));
+        backend.force_tile("32x32").unwrap();
         for _ in 0..2 {
             let error = small_case(1).check(&mut backend).unwrap_err().to_string();
             assert!(error.contains("the kernel f32_32x32 failed its self-check"), "{error}");
@@ -141,6 +148,7 @@ fn a_kernel_that_differs_from_the_reference_stays_refused() {
 fn old_drivers_and_gpus_are_told_apart() {
     let cases = [
         (("STAND_IN_VERSION", "11040"), "is for CUDA 11.4, but 12.0 is needed"),
+        (("STAND_IN_STUB", "1"), "is the CUDA toolkit's stub"),
         (("CUDA_VISIBLE_DEVICES", ""), "shows no GPU"),
         (("STAND_IN_CAPABILITY", "61"), "capability 6.1, but Convoy needs 7.0"),
         (("STAND_IN_CAPABILITY", "70"), "capability 7.0, but tf32 needs 8.0"),
@@ -152,6 +160,17 @@ fn old_drivers_and_gpus_are_told_apart() {
         });
         let error = outcome.unwrap_err().to_string();
         assert!(error.contains(cases[number].1), "{error}");
+    });
+}
+
+/// NVIDIA gives an A100 19.5 TFLOP/s in f32, and 156 in tf32.
+#[test]
+fn the_peak_is_the_data_sheets() {
+    on_stand_in(&[&[]], |_| {
+        let a100 = &mut Gpu::all().unwrap()[0];
+        a100.multiprocessors = 108;
+        let peak = |precision| (a100.peak_gflops(precision).unwrap() / 100.0).round() / 10.0;
+        assert_eq!([peak(Precision::F32), peak(Precision::Tf32)], [19.5, 155.9]);
     });
 }
 

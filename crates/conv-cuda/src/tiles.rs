@@ -1,5 +1,7 @@
 //! The tiles of the two matrix products, and the choice among them.
 
+use std::fmt;
+
 use conv::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,13 +17,27 @@ const fn tile(pixels: usize, filters: usize, terms: usize, threads: usize) -> Ti
     Tile { pixels, filters, terms, threads }
 }
 
-/// As `kernels/implicit_gemm.cu` has them.
+/// As `kernels/f32.cu` has them.
 pub(crate) const F32_TILES: [Tile; 4] =
     [tile(128, 128, 4, 256), tile(128, 64, 2, 128), tile(64, 64, 4, 128), tile(32, 32, 4, 128)];
 
-/// As `kernels/tensor_cores.cu` has them.
+/// As `kernels/tf32.cu` has them.
 pub(crate) const TF32_TILES: [Tile; 3] =
     [tile(128, 128, 4, 128), tile(128, 64, 4, 128), tile(64, 64, 4, 128)];
+
+/// As `kernels/f32_trials.cu` has them. A *trial* is there to be timed on a card, and no plan
+/// chooses it. Trials have modules of their own, so that no job waits for the driver to compile them.
+pub(crate) const F32_TRIALS: [Tile; 5] = [
+    tile(256, 64, 4, 256),
+    tile(64, 128, 2, 128),
+    tile(128, 32, 4, 128),
+    tile(64, 32, 4, 128),
+    tile(32, 64, 4, 128),
+];
+
+/// As `kernels/tf32_trials.cu` has them.
+pub(crate) const TF32_TRIALS: [Tile; 4] =
+    [tile(64, 128, 4, 128), tile(128, 32, 4, 128), tile(64, 32, 4, 128), tile(32, 64, 4, 128)];
 
 /// Fetching a quad takes about as long as its products with so many others.
 const FETCH_COST: usize = 12;
@@ -45,5 +61,11 @@ impl Tile {
             )
         };
         tiles.iter().copied().min_by_key(work).expect("there are tiles")
+    }
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}x{}", self.pixels, self.filters)
     }
 }

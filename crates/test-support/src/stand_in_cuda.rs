@@ -26,7 +26,7 @@ pub fn rerun_this_test<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)
 }
 
 /// The folder that has it, beside the test program. Tests in any process share one build.
-fn built() -> PathBuf {
+pub fn built() -> PathBuf {
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("stand_in_cuda");
     let kernels = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../kernels");
     let entries = [&own, &kernels].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
@@ -40,7 +40,7 @@ fn built() -> PathBuf {
     fs::create_dir_all(&folder).unwrap();
     let lock = File::create(folder.join("lock")).unwrap();
     lock.lock().unwrap();
-    let (draft, library) = (folder.join("draft"), folder.join("libcuda.so"));
+    let (draft, library) = (folder.join("draft"), folder.join("libcuda.so.1"));
     if !library.exists() {
         sources.retain(|path| path.extension().is_some_and(|kind| kind == "cu" || kind == "cpp"));
         let mut compiler = Command::new("c++");

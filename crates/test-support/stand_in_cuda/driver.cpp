@@ -1,4 +1,4 @@
-// A stand-in for libcuda.so, for tests alone. It runs the kernels' own source on the host, and is
+// A stand-in for libcuda.so.1, for tests alone. It runs the kernels' own source on the host, and is
 // as unforgiving as the real driver may be:
 //
 // - a stream does nothing until something waits for it, and then only as much as that needs;
@@ -7,7 +7,8 @@
 //
 // STAND_IN_GPUS (1 to 4), STAND_IN_VERSION, STAND_IN_CAPABILITY and STAND_IN_MEMORY (bytes)
 // describe the machine. STAND_IN_FAIL=cuName:N fails that call from its Nth use on.
-// STAND_IN_BREAK=kernel makes that kernel do nothing.
+// STAND_IN_BREAK=kernel makes that kernel do nothing. With STAND_IN_STUB=1 it answers as the
+// toolkit's stub does.
 
 #include <cstdio>
 #include <cstdlib>
@@ -19,6 +20,7 @@
 #include <string>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <vector>
 
 #include "device.h"
 #include "problem.cuh"
@@ -29,6 +31,7 @@ enum Result {
     SUCCESS = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
+    STUB_LIBRARY = 34,
     NO_DEVICE = 100,
     INVALID_CONTEXT = 201,
     INVALID_PTX = 218,
@@ -88,16 +91,18 @@ long setting(const char* name, long usual) {
     return getenv(name) ? atol(getenv(name)) : usual;
 }
 
-int visible_gpus() {
-    const char* list = getenv("CUDA_VISIBLE_DEVICES");
+// The machine's number for each.
+std::vector<long> visible_gpus() {
+    const char* list = getenv("CUDA_VISIBLE_DEVICES") ? getenv("CUDA_VISIBLE_DEVICES") : "0,1,2,3";
     const long all = setting("STAND_IN_GPUS", 1);
-    int count = 0;
+    std::vector<long> numbers;
     // The list ends at its first entry that is no GPU.
-    for (char* end; list && count < all; list = end + (*end == ','), count++) {
+    for (char* end; numbers.size() < all; list = end + (*end == ',')) {
         const long number = strtol(list, &end, 10);
         if (end == list || number < 0 || number >= all) break;
+        numbers.push_back(number);
     }
-    return list ? count : all;
+    return numbers;
 }
 
 bool is_to_fail(const std::string& call) {
@@ -160,8 +165,9 @@ Result copy(void* to, Context* to_context, const void* from, Context* from_conte
 
 }  // namespace
 
-#define CALL                                 \
-    std::lock_guard<std::mutex> guard(lock); \
+#define CALL                                              \
+    std::lock_guard<std::mutex> guard(lock);              \
+    if (setting("STAND_IN_STUB", 0)) return STUB_LIBRARY; \
     if (is_to_fail(__func__)) return LAUNCH_FAILED
 #define CALL_IN_CONTEXT \
     CALL;               \
@@ -181,17 +187,17 @@ Result cuDriverGetVersion(int* version) {
 }
 Result cuInit(unsigned) {
     CALL;
-    return visible_gpus() ? SUCCESS : NO_DEVICE;
+    return visible_gpus().empty() ? NO_DEVICE : SUCCESS;
 }
 Result cuDeviceGetCount(int* count) {
     CALL;
-    *count = visible_gpus();
+    *count = visible_gpus().size();
     return SUCCESS;
 }
 Result cuDeviceGet(int* device, int at) {
     CALL;
     *device = at;
-    return at < visible_gpus() ? SUCCESS : INVALID_VALUE;
+    return at < visible_gpus().size() ? SUCCESS : INVALID_VALUE;
 }
 Result cuDeviceGetName(char* name, int len, int) {
     CALL;
@@ -199,10 +205,19 @@ Result cuDeviceGetName(char* name, int len, int) {
     return SUCCESS;
 }
 
+// As `stand_in_vulkan.c` has them.
+Result cuDeviceGetUuid_v2(char* uuid, int device) {
+    CALL;
+    memset(uuid, '0' + visible_gpus().at(device), 16);
+    return SUCCESS;
+}
+
 Result cuDeviceGetAttribute(int* value, int attribute, int) {
     CALL;
     const int capability = setting("STAND_IN_CAPABILITY", 80);
-    const std::map<int, int> known = {{16, 4}, {75, capability / 10}, {76, capability % 10}};
+    // An A100's clock, and four of its multiprocessors.
+    const std::map<int, int> known = {
+        {13, 1410000}, {16, 4}, {75, capability / 10}, {76, capability % 10}};
     if (!known.count(attribute)) return INVALID_VALUE;
     *value = known.at(attribute);
     return SUCCESS;

@@ -9,6 +9,7 @@
 //
 // So each register of a and b is lane t of quad g among eight neighbouring quads: float number
 // `lane` of those, and no two lanes share a bank.
+#pragma once
 
 #include "ampere.cuh"
 #include "tile.cuh"
@@ -98,13 +99,9 @@ DEVICE void tensor_cores(const Problem& p) {
     }
 }
 
-// `TF32_TILES` in conv-cuda's `tiles.rs` lists these.
+// BLOCKS should fit a multiprocessor at once, which bounds the registers.
 #define KERNEL(PIXELS, FILTERS, BLOCKS)                       \
     extern "C" __global__ void __launch_bounds__(128, BLOCKS) \
         tf32_##PIXELS##x##FILTERS(const Problem p) {          \
         tensor_cores<PIXELS, FILTERS>(p);                     \
     }
-
-KERNEL(128, 128, 2)
-KERNEL(128, 64, 2)
-KERNEL(64, 64, 4)

@@ -1,5 +1,6 @@
 // Convolution in f32. Each thread keeps a block of sums in registers, and fetches its share of the
 // next step while it multiplies this one. Two buffers need one barrier for each step.
+#pragma once
 
 #include "tile.cuh"
 
@@ -82,15 +83,10 @@ DEVICE void implicit_gemm(const Problem& p) {
     }
 }
 
-// `F32_TILES` in conv-cuda's `tiles.rs` lists these.
+// BLOCKS should fit a multiprocessor at once, which bounds the registers.
 #define KERNEL(PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS, BLOCKS)                           \
     extern "C" __global__ void __launch_bounds__(PIXELS / OWN_PIXELS * FILTERS / OWN_QUADS / 4, \
                                                  BLOCKS)                                        \
         f32_##PIXELS##x##FILTERS(const Problem p) {                                             \
         implicit_gemm<PIXELS, FILTERS, TERMS, OWN_PIXELS, OWN_QUADS>(p);                        \
     }
-
-KERNEL(128, 128, 4, 8, 2, 1)
-KERNEL(128, 64, 2, 8, 2, 3)
-KERNEL(64, 64, 4, 4, 2, 4)
-KERNEL(32, 32, 4, 2, 1, 6)
