@@ -5,4 +5,11 @@
 
 #include "pass.glsl"
 #include "window.glsl"
+
+layout(binding = 5) readonly buffer Flag { uint is_flagged; };
+
+bool is_needed() {
+    return pass.waits_for_flag == 0 || is_flagged != 0;
+}
+
 #include "tiled_product.glsl"

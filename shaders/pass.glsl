@@ -24,6 +24,8 @@ layout(push_constant) uniform Pass {
     // Where a dispatch has been cut up, its first workgroup.
     uint workgroup_x, workgroup_y, workgroup_z;
     uint is_first, has_addend;
+    // Whether the pass is only there in case Winograd's has met a NaN or an infinity.
+    uint waits_for_flag;
     // Results below it are raised to it.
     float floor;
     // Of an average.

@@ -20,4 +20,8 @@ bool find_tap(Window window, uint tap, out uint place) {
     return true;
 }
 
+bool is_needed() {
+    return true;
+}
+
 #include "tiled_product.glsl"

@@ -4,7 +4,7 @@
 // of a group, and in it four vec4 for each term: a 4×4 matrix that takes a quad of channels to a
 // quad of filters. The workgroups' axes are pixels, rows and groups.
 //
-// The including shader defines `Window`, `window_of`, `find_tap` and `TAPS`.
+// The including shader defines `Window`, `window_of`, `find_tap`, `TAPS` and `is_needed`.
 
 #include "epilogue.glsl"
 
@@ -25,6 +25,8 @@ const uint TILE_PIXELS = THREADS_ACROSS * THREAD_PIXELS;
 const uint TILE_ROWS = THREADS_DOWN * THREAD_ROWS;
 const uint PIXEL_CELLS = TILE_TERMS * TILE_PIXELS;
 const uint WEIGHT_CELLS = TILE_ROWS * TILE_TERMS * 4;
+// With one thread along the pixels, each weight has one reader, which takes it straight from memory.
+const bool SHARES_WEIGHTS = THREADS_ACROSS > 1;
 // What each thread fetches for each step.
 const uint PIXEL_LOADS = (PIXEL_CELLS + THREADS - 1) / THREADS;
 const uint WEIGHT_LOADS = (WEIGHT_CELLS + THREADS - 1) / THREADS;
@@ -89,6 +91,7 @@ void store(uint pixel_place, uint row, vec4 sum) {
 }
 
 void main() {
+    if (!is_needed()) return;
     uint thread = gl_LocalInvocationID.x, first_pixel = workgroup().x * TILE_PIXELS;
     // A thread's pixels lie a row of threads apart, so that neighbours touch neighbouring memory.
     uint across = thread % THREADS_ACROSS, down = thread / THREADS_ACROSS;
@@ -112,7 +115,8 @@ void main() {
             next_pixels[at] = load_pixel(windows[at % WINDOWS], term + cell / TILE_PIXELS);
         }
         [[unroll]] for (uint at = 0; at < WEIGHT_LOADS; at++) {
-            next_weights[at] = load_weight((thread + at * THREADS) % WEIGHT_CELLS, term);
+            uint cell = (thread + at * THREADS) % WEIGHT_CELLS;
+            if (SHARES_WEIGHTS) next_weights[at] = load_weight(cell, term);
         }
 
         if (term != pass.first_term) {
@@ -124,7 +128,8 @@ void main() {
                 [[unroll]] for (uint y = 0; y < THREAD_ROWS; y++) {
                     uint first = ((y * THREADS_DOWN + down) * TILE_TERMS + step) * 4;
                     [[unroll]] for (uint lane = 0; lane < 4; lane++) {
-                        vec4 weight = weight_tile[first + lane];
+                        vec4 weight = SHARES_WEIGHTS ? weight_tile[first + lane]
+                                                     : load_weight(first + lane, term - TILE_TERMS);
                         [[unroll]] for (uint x = 0; x < THREAD_PIXELS; x++) {
                             sums[y * THREAD_PIXELS + x] += weight * pixels[x][lane];
                         }
@@ -141,7 +146,7 @@ void main() {
         }
         [[unroll]] for (uint at = 0; at < WEIGHT_LOADS; at++) {
             uint cell = thread + at * THREADS;
-            if (WEIGHT_CELLS >= THREADS || cell < WEIGHT_CELLS) {
+            if (SHARES_WEIGHTS && (WEIGHT_CELLS >= THREADS || cell < WEIGHT_CELLS)) {
                 weight_tile[cell] = next_weights[at];
             }
         }

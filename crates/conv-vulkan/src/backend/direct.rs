@@ -1,27 +1,38 @@
-//! A convolution's shader and weights, and its passes.
+//! A direct convolution's shader and weights, and its passes.
 
+use std::fmt;
 use std::ops::Range;
 
 use conv::{Layer, Shape};
 
+use super::VulkanBackend;
 use super::kernels::{DEPTHWISE_PIXELS, Groups, Kernel, THREADS, dispatch};
 use super::passes::{Pass, Reach, Terms, passes};
 use super::tensor::{LANES, Region, VulkanTensor};
-use super::tuning::{Tile, Tuning};
+use super::tile::Tile;
+use super::tuning::Tuning;
 use crate::compute::{Algorithm, Error, Sequence, Tensor};
 
-/// A plan of [`VulkanBackend`](super::VulkanBackend).
 #[derive(Debug)]
-pub struct VulkanPlan {
-    pub(super) shape: Shape,
-    pub(super) kernel: Kernel,
+pub(super) struct Direct {
+    pub shape: Shape,
+    kernel: Kernel,
     algorithm: Algorithm,
     layout: Weights,
     /// Each has whole rows.
     weights: Vec<Tensor>,
-    bias: Tensor,
-    floor: f32,
-    most_workgroups: [usize; 3],
+    pub bias: Tensor,
+    pub floor: f32,
+    pub most_workgroups: [usize; 3],
+}
+
+/// The first so many `images` of these tensors.
+#[derive(Clone, Copy)]
+pub(super) struct Operands<'a> {
+    pub input: &'a VulkanTensor,
+    pub residual: Option<&'a VulkanTensor>,
+    pub output: &'a VulkanTensor,
+    pub images: usize,
 }
 
 /// The weights come in *rows*, each of which gives one quad of outputs.
@@ -36,7 +47,7 @@ struct Weights {
     most_terms: usize,
 }
 
-pub(super) fn choose(shape: &Shape, tuning: &Tuning) -> Kernel {
+fn choose(shape: &Shape, tuning: &Tuning) -> Kernel {
     let groups = Groups {
         count: shape.groups(),
         channels: shape.group_channels(),
@@ -118,15 +129,13 @@ impl Terms for Weights {
     }
 }
 
-impl VulkanPlan {
+impl Direct {
     /// Waits until the weights are on the device.
-    pub(super) fn new(
-        layer: &Layer,
-        (kernel, algorithm): (Kernel, Algorithm),
-        device: &crate::compute::Device,
-        tuning: &Tuning,
-    ) -> Result<Self, Error> {
+    pub fn new(layer: &Layer, backend: &mut VulkanBackend) -> Result<Self, Error> {
         let (shape, filters) = (*layer.shape(), layer.shape().output().channels);
+        let kernel = choose(&shape, &backend.tuning);
+        let algorithm = backend.compile(kernel)?;
+        let VulkanBackend { device, tuning, .. } = backend;
         let tile = match kernel {
             Kernel::ImplicitGemm(.., tile) | Kernel::Pointwise(_, tile) => Some(tile),
             _ => None,
@@ -172,17 +181,15 @@ impl VulkanPlan {
         })
     }
 
-    /// For the first so many `images`.
-    pub(super) fn record(
+    /// With a `flag`, an implicit GEMM does nothing unless that word is set.
+    pub fn record(
         &self,
         sequence: &mut Sequence,
-        (input, residual, output): (&VulkanTensor, Option<&VulkanTensor>, &VulkanTensor),
-        images: usize,
+        Operands { input, residual, output, images }: Operands,
+        flag: Option<&Tensor>,
     ) -> Result<(), Error> {
-        let group = [self.shape.group_channels(), self.shape.group_filters()];
-        let reach = Reach { spans: self.shape.axes().map(Into::into), group };
         let mut algorithm = self.algorithm.clone();
-        for mut pass in passes((input, output), images, &reach, &self.layout) {
+        for mut pass in passes((input, output), images, &Reach::of(&self.shape), &self.layout) {
             let part = self.layout.weights_part(pass.channels.start);
             let (source, weights) = (&input.parts[pass.source], &self.weights[part]);
             let rows = [part * self.layout.rows_in_part, weights.words() / self.layout.row_words()];
@@ -192,7 +199,11 @@ impl VulkanPlan {
             pass.constants.has_addend = addend.is_some().into();
             // Without one, something still has to be bound.
             let addend = addend.map_or(source, |tensor| &tensor.parts[pass.target]);
-            let tensors = [source, &output.parts[pass.target], weights, &self.bias, addend];
+            pass.constants.waits_for_flag = flag.is_some().into();
+            let mut tensors = vec![source, &output.parts[pass.target], weights, &self.bias, addend];
+            if let Kernel::ImplicitGemm(..) = self.kernel {
+                tensors.push(flag.unwrap_or(source));
+            }
             let workgroups = self.layout.workgroups(&pass);
             dispatch(
                 sequence,
@@ -203,5 +214,16 @@ impl VulkanPlan {
             )?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Direct {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (name, tile) = match self.kernel {
+            Kernel::ImplicitGemm(.., tile) => ("implicit GEMM", tile),
+            Kernel::Pointwise(_, tile) => ("pointwise", tile),
+            _ => return f.write_str("depthwise"),
+        };
+        write!(f, "{name} on tiles of {} pixels by {} filters", tile.pixels(), tile.rows() * LANES)
     }
 }

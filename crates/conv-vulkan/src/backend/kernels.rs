@@ -6,7 +6,7 @@ use std::ops::Range;
 use conv::Axis;
 
 use super::passes::{Constants, combinations};
-use super::tuning::Tile;
+use super::tile::Tile;
 use crate::compute::{Algorithm, Constant, Device, Error, Sequence, Tensor};
 
 /// The workgroup size of the shaders that have no tile.
@@ -19,6 +19,9 @@ pub(super) enum Kernel {
     ImplicitGemm([Axis; 2], Groups, Tile),
     Pointwise(Groups, Tile),
     Depthwise([Axis; 2]),
+    /// With the dilation.
+    WinogradInput([usize; 2]),
+    WinogradOutput([usize; 2]),
     MaxPool([Axis; 2]),
     AveragePool,
 }
@@ -67,6 +70,14 @@ impl Kernel {
             Self::Depthwise(axes) => (
                 include_bytes!("../../spirv/depthwise.spv"),
                 [window(axes), threads, numbers(11, &[DEPTHWISE_PIXELS])].concat(),
+            ),
+            Self::WinogradInput(dilation) => (
+                include_bytes!("../../spirv/winograd_input.spv"),
+                [numbers(4, &dilation), threads].concat(),
+            ),
+            Self::WinogradOutput(dilation) => (
+                include_bytes!("../../spirv/winograd_output.spv"),
+                [numbers(4, &dilation), threads].concat(),
             ),
             Self::MaxPool(axes) => {
                 (include_bytes!("../../spirv/max_pool.spv"), [window(axes), threads].concat())

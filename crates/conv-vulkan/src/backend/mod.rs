@@ -1,23 +1,29 @@
 //! The backend trait, on the compute layer.
 
+mod direct;
 mod kernels;
 mod passes;
+mod peak;
 mod plan;
 mod pooling;
 mod streaming;
 mod tensor;
+mod tile;
 mod tuning;
+mod winograd;
 
 use std::collections::VecDeque;
 
 use conv::{Backend, Layer, Pooling, TensorShape};
 
+use self::direct::Operands;
 use self::kernels::Kernel;
 pub use self::plan::VulkanPlan;
 use self::streaming::Stages;
 pub use self::tensor::VulkanTensor;
+use self::tile::{GPU_TRIALS, Tile};
 use self::tuning::Tuning;
-use crate::compute::{Algorithm, Device, Error, Sequence, Submission};
+use crate::compute::{Algorithm, Device, DeviceKind, Error, Sequence, Submission, Tensor};
 
 /// The host runs at most so many operations ahead of the device.
 const MOST_QUEUED: usize = 16;
@@ -30,10 +36,12 @@ const MOST_QUEUED: usize = 16;
 pub struct VulkanBackend {
     device: Device,
     tuning: Tuning,
+    algorithm: Option<conv::Algorithm>,
     /// Layers of the same kind share a pipeline.
     compiled: Vec<(Kernel, Algorithm)>,
     queued: VecDeque<Submission>,
     stages: Option<Stages>,
+    scratch: Option<[Tensor; 2]>,
 }
 
 impl From<Error> for conv::Error {
@@ -45,17 +53,67 @@ impl From<Error> for conv::Error {
 impl VulkanBackend {
     /// Tiles and buffer sizes are chosen for the device's kind and limits.
     pub fn new(device: Device) -> Self {
-        let tuning = Tuning::new(device.adapter());
-        Self { device, tuning, compiled: Vec::new(), queued: VecDeque::new(), stages: None }
+        Self {
+            tuning: Tuning::new(device.adapter()),
+            device,
+            algorithm: None,
+            compiled: Vec::new(),
+            queued: VecDeque::new(),
+            stages: None,
+            scratch: None,
+        }
     }
 
-    fn compile(&mut self, kernel: Kernel) -> Result<(Kernel, Algorithm), Error> {
-        if let Some(known) = self.compiled.iter().find(|(known, _)| *known == kernel) {
+    /// Plans only the direct algorithm or only Winograd's, whichever would be faster. Planning fails
+    /// where that does not apply, and with any other algorithm.
+    pub fn with_algorithm(self, algorithm: conv::Algorithm) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// For tuning: the names of the tiles that plans choose among, and of a few more that are worth
+    /// timing.
+    pub fn tiles(&self) -> Vec<String> {
+        let (adapter, trials) = (self.device.adapter(), GPU_TRIALS.into_iter());
+        let trials = trials
+            .filter(|tile| adapter.kind() != DeviceKind::Software && tile.fits(&adapter.limits()));
+        Tuning::new(adapter).tiles.into_iter().chain(trials).map(|tile| tile.to_string()).collect()
+    }
+
+    /// For tuning: later plans take this tile, which need not be among the [tiles](Self::tiles).
+    ///
+    /// `128x64-8x8-2` has 128 pixels by 64 filters, of which each thread sums 8 by 8, and takes 2
+    /// terms of four channels in a step.
+    pub fn force_tile(&mut self, name: &str) -> Result<(), Error> {
+        let refuse = |problem| Error::Tile { name: name.into(), problem };
+        let tile: Tile = name.parse().map_err(refuse)?;
+        if !tile.fits(&self.device.adapter().limits()) {
+            return Err(refuse("it takes more threads or shared memory than the device has"));
+        }
+        self.tuning.tiles = vec![tile];
+        Ok(())
+    }
+
+    /// Times a shader of nothing but multiply-adds in `f32`, for about half a second.
+    pub fn measure_peak_gflops(&self) -> Result<f64, Error> {
+        peak::gflops(&self.device)
+    }
+
+    fn compile(&mut self, kernel: Kernel) -> Result<Algorithm, Error> {
+        if let Some((_, known)) = self.compiled.iter().find(|(known, _)| *known == kernel) {
             return Ok(known.clone());
         }
-        let new = (kernel, kernel.compile(&self.device)?);
-        self.compiled.push(new.clone());
+        let new = kernel.compile(&self.device)?;
+        self.compiled.push((kernel, new.clone()));
         Ok(new)
+    }
+
+    /// Two buffers of at least so many `words`. Plans run one after another, so they share them.
+    fn scratch(&mut self, words: usize) -> Result<[Tensor; 2], Error> {
+        self.scratch.take_if(|[first, _]| first.words() < words);
+        Ok(match &mut self.scratch {
+            Some(scratch) => scratch.clone(),
+            none => none.insert([self.device.tensor(words)?, self.device.tensor(words)?]).clone(),
+        })
     }
 
     /// Submits what `record` records, and does not wait for it.
@@ -80,7 +138,7 @@ impl VulkanBackend {
         input: &VulkanTensor,
         output: &VulkanTensor,
     ) -> Result<(), conv::Error> {
-        let compiled = self.compile(kernel)?;
+        let compiled = (kernel, self.compile(kernel)?);
         self.enqueue(|sequence, tuning| {
             pooling::record(sequence, compiled, (input, output), tuning)
         })
@@ -115,21 +173,11 @@ impl Backend for VulkanBackend {
     }
 
     fn plan(&mut self, layer: &Layer) -> Result<VulkanPlan, conv::Error> {
-        let compiled = self.compile(plan::choose(layer.shape(), &self.tuning))?;
-        Ok(VulkanPlan::new(layer, compiled, &self.device, &self.tuning)?)
+        VulkanPlan::new(layer, self)
     }
 
     fn describe(&self, plan: &VulkanPlan) -> String {
-        let (name, tile) = match plan.kernel {
-            Kernel::ImplicitGemm(.., tile) => ("implicit GEMM", tile),
-            Kernel::Pointwise(_, tile) => ("pointwise", tile),
-            _ => return "depthwise".to_owned(),
-        };
-        format!(
-            "{name} on tiles of {} pixels by {} filters",
-            tile.pixels(),
-            tile.rows() * tensor::LANES
-        )
+        plan.describe()
     }
 
     fn convolve(
@@ -140,9 +188,8 @@ impl Backend for VulkanBackend {
         output: &mut VulkanTensor,
     ) -> Result<(), conv::Error> {
         plan.shape.check_tensors(input.shape, residual.map(|tensor| tensor.shape), output.shape)?;
-        self.enqueue(|sequence, _| {
-            plan.record(sequence, (input, residual, output), input.shape.batch)
-        })
+        let operands = Operands { input, residual, output, images: input.shape.batch };
+        self.enqueue(|sequence, _| plan.record(sequence, operands))
     }
 
     fn convolve_host(

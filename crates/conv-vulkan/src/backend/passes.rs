@@ -6,7 +6,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use conv::Axis;
+use conv::{Axis, Shape};
 
 use super::tensor::{LANES, Partition, Region, VulkanTensor};
 
@@ -15,6 +15,13 @@ pub(super) struct Reach {
     pub spans: [Span; 2],
     /// The channels of each group, in the input and in the output.
     pub group: [usize; 2],
+}
+
+impl Reach {
+    pub fn of(shape: &Shape) -> Self {
+        let group = [shape.group_channels(), shape.group_filters()];
+        Self { spans: shape.axes().map(Into::into), group }
+    }
 }
 
 /// On one axis, output `o` reads among the `len` pixels from `o × stride - padding` on.
@@ -47,12 +54,13 @@ pub(super) struct Constants {
     source: Part,
     target: Part,
     size: [u32; 3],
-    channels: [u32; 2],
-    terms: [u32; 2],
+    pub channels: [u32; 2],
+    pub terms: [u32; 2],
     pub rows: [u32; 2],
     pub workgroup: [u32; 3],
-    is_first: u32,
+    pub is_first: u32,
     pub has_addend: u32,
+    pub waits_for_flag: u32,
     pub floor: f32,
     pub scale: f32,
 }
@@ -61,8 +69,9 @@ pub(super) struct Pass {
     /// The numbers of the parts.
     pub source: usize,
     pub target: usize,
-    /// The output's that it computes, and how many pixels of those.
+    /// The output's that it computes, and how many images and pixels of those.
     pub channels: Range<usize>,
+    pub images: usize,
     pub pixels: usize,
     /// Among the passes of its region.
     pub is_first: bool,
@@ -190,6 +199,7 @@ fn add_region(
                 source,
                 target,
                 channels: channels.clone(),
+                images: images.len(),
                 pixels,
                 is_first,
                 is_last: false,

@@ -6,6 +6,7 @@
 
 use conv::TensorShape;
 
+use super::direct::Operands;
 use super::plan::VulkanPlan;
 use super::tensor::VulkanTensor;
 use super::tuning::Tuning;
@@ -70,11 +71,8 @@ impl Stages {
                 downloads = self.outputs[this].download(&mut sequence, images)?;
             }
             if let Some(images) = images_of(step.checked_sub(1)) {
-                plan.record(
-                    &mut sequence,
-                    (&self.inputs[other], None, &self.outputs[other]),
-                    images,
-                )?;
+                let (input, output) = (&self.inputs[other], &self.outputs[other]);
+                plan.record(&mut sequence, Operands { input, residual: None, output, images })?;
             }
             running.replace((sequence.submit()?, downloads)).map(&mut finish).transpose()?;
         }

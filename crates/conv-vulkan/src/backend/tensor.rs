@@ -64,7 +64,22 @@ fn words(region: &Region) -> usize {
     region.iter().map(Range::len).product::<usize>() * LANES
 }
 
+/// With the channels filled up to whole quads.
+pub(super) fn image_words(shape: TensorShape) -> usize {
+    TensorShape { channels: shape.channels.next_multiple_of(LANES), ..shape }.image_values()
+}
+
 impl VulkanTensor {
+    /// At the start of a `buffer` that has room for it.
+    pub(super) fn within(buffer: &Tensor, shape: TensorShape) -> Self {
+        assert!(shape.batch * image_words(shape) <= buffer.words());
+        Self {
+            shape,
+            partition: Partition::new(shape, buffer.words()),
+            parts: vec![buffer.clone()],
+        }
+    }
+
     pub(super) fn new(
         device: &Device,
         shape: TensorShape,

@@ -77,6 +77,16 @@ impl Adapter {
         format!("{name} {version}, Vulkan {}", properties.api_version)
     }
 
+    /// The same in every process, under every driver, and in CUDA.
+    pub fn uuid(&self) -> [u8; 16] {
+        self.physical.properties().device_uuid.unwrap_or_default()
+    }
+
+    /// Its maker's PCI id, or a number above 0xffff that Khronos has given out.
+    pub fn vendor(&self) -> u32 {
+        self.physical.properties().vendor_id
+    }
+
     /// What sort of hardware it is.
     pub fn kind(&self) -> DeviceKind {
         match self.physical.properties().device_type {

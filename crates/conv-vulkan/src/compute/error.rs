@@ -68,6 +68,14 @@ pub enum Error {
         /// How many there may be.
         most: u64,
     },
+    /// A tile that was asked for by its name cannot be used.
+    #[error("Vulkan cannot use the tile {name}: {problem}")]
+    Tile {
+        /// What was asked for.
+        name: String,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
     /// The device or the host has no memory left.
     #[error("the Vulkan device is out of memory")]
     OutOfMemory,

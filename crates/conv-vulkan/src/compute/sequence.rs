@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use vulkano::buffer::{BufferUsage, Subbuffer};
 use vulkano::descriptor_set::DescriptorSet;
+use vulkano::memory::MemoryPropertyFlags;
 use vulkano::memory::allocator::MemoryTypeFilter;
 use vulkano::pipeline::ComputePipeline;
 use vulkano::{Handle, VulkanObject};
@@ -88,7 +89,12 @@ impl Sequence {
 
     /// Copies the first so many `words` of `tensor` to the host, where [`Finished`] has them.
     pub fn download(&mut self, tensor: &Tensor, words: usize) -> Result<Download, Error> {
-        let memory = MemoryTypeFilter::PREFER_HOST | MemoryTypeFilter::HOST_RANDOM_ACCESS;
+        // Memory that the host caches is far faster to read, but a device need not have any.
+        let memory = MemoryTypeFilter {
+            required_flags: MemoryPropertyFlags::HOST_VISIBLE,
+            preferred_flags: MemoryPropertyFlags::HOST_CACHED,
+            ..MemoryTypeFilter::PREFER_HOST
+        };
         let to = self.staging(tensor, words, BufferUsage::TRANSFER_DST, memory)?;
         self.push([(tensor, false)], Command::Copy { from: tensor.0.clone(), to: to.clone() });
         Ok(Download(to))
