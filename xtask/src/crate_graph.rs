@@ -21,13 +21,14 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("conv-cuda", &["conv"]),
     ("conv-vulkan", &["conv"]),
     ("vision", &["conv", "pretrained", "hub", "text", "comm", "sched"]),
+    ("gpu-kit", &["conv", "npy"]),
     ("test-support", &[]),
     ("xtask", &[]),
 ];
 
 /// Outside packages that only the given crates may name.
 const CONFINED: &[(&str, &[&str])] =
-    &[("mpi", &["comm"]), ("rayon", &["app"]), ("anyhow", &["app", "xtask"])];
+    &[("mpi", &["comm"]), ("rayon", &["app"]), ("anyhow", &["app", "gpu-kit", "xtask"])];
 
 /// `metadata` is what `cargo metadata --no-deps` prints.
 pub fn check(metadata: &Value) -> Result<()> {

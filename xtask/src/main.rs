@@ -6,6 +6,7 @@ mod cluster;
 mod corpus;
 mod crate_graph;
 mod generated;
+mod gpu_kit;
 mod install;
 mod kernels;
 mod lint;
@@ -38,6 +39,7 @@ usage: cargo xtask COMMAND
   sanitize     run the tests of unsafe code under AddressSanitizer
   neon         run the kernels' tests for Arm, under emulation
   installs     install from git and from the packages, and build a project on each library alone
+  gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
                JOB is llm, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
@@ -56,6 +58,7 @@ fn main() -> ExitCode {
         ["sanitize"] => other_builds::sanitize(),
         ["neon"] => other_builds::neon(),
         ["installs"] => install::check(),
+        ["gpu-kit", folder] => gpu_kit::fill(folder.as_ref()),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),
         ["bench", job] => match bench::JOBS.iter().find(|(name, _)| name == job) {
             Some((_, run)) => run(),

@@ -15,8 +15,10 @@ pub struct Need {
     packages: [&'static str; 3],
 }
 
+const CC: Need = Need { is_met: || is_on_path("cc"), packages: ["build-essential", "gcc", "gcc"] };
+
 pub const BUILDING: &[Need] = &[
-    Need { is_met: || is_on_path("cc"), packages: ["build-essential", "gcc", "gcc"] },
+    CC,
     Need { is_met: || is_on_path("pkg-config"), packages: ["pkg-config", "pkgconf", "pkgconf"] },
     Need {
         is_met: || has_mpi_headers("mpicc"),
@@ -77,12 +79,7 @@ pub const SHADERS: &[Need] = &[
 /// The loader, Mesa's software driver lavapipe, and the validation layer.
 pub const VULKAN: &[Need] = &[
     Need {
-        is_met: || {
-            Command::new("/sbin/ldconfig")
-                .arg("-p")
-                .text()
-                .is_ok_and(|list| list.contains("libvulkan.so.1"))
-        },
+        is_met: || find_library("libvulkan.so.1").is_some(),
         packages: ["libvulkan1", "vulkan-loader", "vulkan-icd-loader"],
     },
     Need {
@@ -99,8 +96,21 @@ pub const VULKAN: &[Need] = &[
     },
 ];
 
+const VULKAN_HEADERS: Need = Need {
+    is_met: || has_header("cc", "vulkan/vulkan.h"),
+    packages: ["libvulkan-dev", "vulkan-headers", "vulkan-headers"],
+};
+
 pub fn for_tests() -> impl Iterator<Item = &'static Need> {
-    BUILDING.iter().chain(VULKAN).chain([&CXX, &CHROMIUM])
+    BUILDING.iter().chain(VULKAN).chain([&CXX, &CHROMIUM, &VULKAN_HEADERS])
+}
+
+pub fn for_gpu_kit() -> impl Iterator<Item = &'static Need> {
+    const EGL: Need = Need {
+        is_met: || find_library("libEGL.so.1").is_some(),
+        packages: ["libegl1", "libglvnd-egl", "libglvnd"],
+    };
+    [&CC, &CXX, &EGL].into_iter().chain(VULKAN)
 }
 
 pub fn ensure(needs: impl IntoIterator<Item = &'static Need>) -> Result<()> {
@@ -158,7 +168,11 @@ fn user_agrees(command: &Command) -> Result<bool> {
 
 /// Debian ships `mpicc` with `mpirun`, and the headers apart from them.
 fn has_mpi_headers(mpicc: &str) -> bool {
-    Command::new(mpicc).args(["-E", "-include", "mpi.h", "-x", "c", "/dev/null"]).text().is_ok()
+    has_header(mpicc, "mpi.h")
+}
+
+fn has_header(compiler: &str, name: &str) -> bool {
+    Command::new(compiler).args(["-E", "-include", name, "-x", "c", "/dev/null"]).text().is_ok()
 }
 
 /// The `mpi` crate generates its bindings with it.
@@ -170,6 +184,13 @@ fn has_libclang() -> bool {
     cfg!(target_os = "macos")
         || std::env::var_os("LIBCLANG_PATH").is_some()
         || folders.any(|folder| folder.join("libclang.so").exists())
+}
+
+/// The loader lists a system's own architecture first.
+pub fn find_library(name: &str) -> Option<PathBuf> {
+    let list = Command::new("/sbin/ldconfig").arg("-p").text().ok()?;
+    let mut paths = list.lines().filter_map(|line| Some(PathBuf::from(line.split_once(" => ")?.1)));
+    paths.find(|path| path.ends_with(name))
 }
 
 fn has_vulkan_manifest(folder: &str, name: &str) -> bool {

@@ -28,6 +28,7 @@ mod address;
 mod backoff;
 mod collective;
 mod cores;
+mod devices;
 mod error;
 mod launcher;
 mod mailbox;

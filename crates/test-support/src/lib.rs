@@ -8,6 +8,7 @@ pub mod made_up_resnet;
 pub mod made_up_text;
 pub mod mpirun;
 pub mod stand_in_cuda;
+pub mod stand_in_vulkan;
 pub mod stored_blocks;
 
 use proptest::test_runner::{Config, RngSeed};

@@ -72,7 +72,16 @@ impl Network {
 
     /// `images` are preprocessed, and follow each other.
     pub fn run(&mut self, images: &[f32]) -> Result<Outputs, Error> {
-        Ok(self.0.run(images)?)
+        if images.is_empty() {
+            return Ok(Outputs::default());
+        }
+        self.0.upload(images)?;
+        self.run_again()
+    }
+
+    /// On the last images, which are still on the device. Before the first, the outputs are empty.
+    pub fn run_again(&mut self) -> Result<Outputs, Error> {
+        Ok(self.0.run()?)
     }
 }
 
@@ -165,7 +174,8 @@ impl<B: Backend> Builder<B> {
 /// Hides the backend's type.
 trait Run: Send {
     fn device(&self) -> String;
-    fn run(&mut self, images: &[f32]) -> Result<Outputs, conv::Error>;
+    fn upload(&mut self, images: &[f32]) -> Result<(), conv::Error>;
+    fn run(&mut self) -> Result<Outputs, conv::Error>;
 }
 
 struct Program<B: Backend> {
@@ -202,12 +212,15 @@ impl<B: Backend> Run for Program<B> {
         self.backend.name()
     }
 
-    fn run(&mut self, images: &[f32]) -> Result<Outputs, conv::Error> {
-        if images.is_empty() {
+    fn upload(&mut self, images: &[f32]) -> Result<(), conv::Error> {
+        self.make_room(images.len().div_ceil(self.shapes[self.input].values()))?;
+        self.backend.upload(images, &mut self.tensors[self.input])
+    }
+
+    fn run(&mut self) -> Result<Outputs, conv::Error> {
+        if self.batch == 0 {
             return Ok(Outputs::default());
         }
-        self.make_room(images.len().div_ceil(self.shapes[self.input].values()))?;
-        self.backend.upload(images, &mut self.tensors[self.input])?;
         for step in &self.steps {
             let (before, rest) = self.tensors.split_at_mut(step.output);
             let (output, after) = rest.split_first_mut().expect("each slot has a tensor");

@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde_json::json;
 
+use super::layers::{self, LAYERS, with_commas};
 use super::{Reports, THREADS, measured, peers_folder, take_turns};
 use crate::build;
 use crate::process::{Run, mpirun};
@@ -16,43 +17,25 @@ use crate::python::python;
 
 const ROUNDS: usize = 5;
 
-/// The name, N,C,H,W,K,R,S, and the stride, padding, dilation and groups.
-pub const SHAPES: &[(&str, &str, [usize; 4])] = &[
-    ("stem", "8,3,224,224,64,7,7", [2, 3, 1, 1]),
-    ("3x3-56", "8,64,56,56,64,3,3", [1, 1, 1, 1]),
-    ("3x3-28", "8,128,28,28,128,3,3", [1, 1, 1, 1]),
-    ("3x3-14", "8,256,14,14,256,3,3", [1, 1, 1, 1]),
-    ("3x3-7", "8,512,7,7,512,3,3", [1, 1, 1, 1]),
-    ("1x1-expand", "8,64,56,56,256,1,1", [1, 0, 1, 1]),
-    ("1x1-reduce", "8,1024,14,14,256,1,1", [1, 0, 1, 1]),
-    ("3x3-stride", "8,128,56,56,128,3,3", [2, 1, 1, 1]),
-    ("3x3-dilated", "8,256,28,28,256,3,3", [1, 2, 2, 1]),
-    ("depthwise", "8,128,56,56,128,3,3", [1, 1, 1, 128]),
-    ("large-filter", "2,64,128,128,64,16,16", [1, 0, 1, 1]),
-];
-
 pub fn run() -> Result<()> {
     let convoy = build()?;
     beside_onnx_runtime(&convoy)?;
     file_to_file(&convoy)
 }
 
-pub fn bench_conv(convoy: &Path, shape: &str, geometry: [usize; 4]) -> Command {
+pub fn bench_conv(convoy: &Path, sizes: [usize; 7], geometry: [usize; 4]) -> Command {
     let mut command = Command::new(convoy);
-    command.args(["bench", "conv", "--json", "--shape", shape]);
-    for (flag, value) in ["--stride", "--pad", "--dilation", "--groups"].iter().zip(geometry) {
-        command.arg(flag).arg(value.to_string());
-    }
+    command.args(layers::bench_conv(sizes, geometry).split(' ')).arg("--json");
     command
 }
 
 fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
     let (mut table, mut log_sum) = (String::new(), 0.0);
-    for &(name, shape, geometry) in SHAPES {
-        let mut ours = bench_conv(convoy, shape, geometry);
+    for (name, sizes, geometry) in LAYERS {
+        let mut ours = bench_conv(convoy, sizes, geometry);
         ours.args(["--backend", "cpu", "--threads", THREADS]);
         let mut theirs = python()?;
-        theirs.args(["xtask/peers/onnxruntime_conv.py", THREADS, shape]);
+        theirs.args(["xtask/peers/onnxruntime_conv.py", THREADS, &with_commas(&sizes)]);
         theirs.args(geometry.map(|number| number.to_string()));
 
         eprintln!("{name}");
@@ -65,7 +48,7 @@ fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
         log_sum += (peer / time).ln();
     }
     println!("{THREADS} threads, milliseconds\n{:<14}{:>8}{:>14}", "", "Convoy", "ONNX Runtime");
-    println!("{table}{:<36}{:>7.2}×", "geometric mean", (log_sum / SHAPES.len() as f64).exp());
+    println!("{table}{:<36}{:>7.2}×", "geometric mean", (log_sum / LAYERS.len() as f64).exp());
     Ok(())
 }
 

@@ -4,6 +4,8 @@ mod classify;
 mod comm;
 mod conv;
 mod cuda;
+#[path = "../../../crates/gpu-kit/src/layers.rs"]
+mod layers;
 mod llm;
 mod vulkan;
 mod w2v;

@@ -24,8 +24,16 @@ pub fn classify(args: &BenchClassifyArgs, rank: &RankContext) -> Result<()> {
     let (model, batch) = (open(&args.network, rank)?, args.network.batch.get());
     let mut network = networks(&model, &args.network, batch, rank)?.swap_remove(0);
     let pixels = random_values(model.input().with_batch(batch).values(), 0);
+    if args.resident {
+        network.run(&pixels)?;
+    }
     rank.comm.barrier()?;
-    let seconds = median_seconds(args.seconds, || Ok(network.run(&pixels).map(drop)?))?;
+    let run = || {
+        if args.resident { network.run_again() } else { network.run(&pixels) }
+            .map(drop)
+            .map_err(Into::into)
+    };
+    let seconds = median_seconds(args.seconds, run)?;
     let mut rate = [batch as f64 / seconds];
     rank.comm.all_reduce(Reduction::Sum, &mut rate)?;
     let (images_per_s, device) = (rate[0], network.device());

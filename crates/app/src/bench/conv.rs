@@ -8,15 +8,16 @@ use conv_dist::{Device, Devices, Follower, Leader};
 use cpu_kernels::Floats;
 use serde::Serialize;
 
-use super::median_seconds;
+use super::{median_seconds, seconds};
 use crate::backends::Opened;
 use crate::cli::BenchConvArgs;
 use crate::conv::name_the_flag;
 use crate::launch::RankContext;
 use crate::{backends, console};
 
-/// Convolutions that are queued at once, to hide the wait for a device.
-const BURST: usize = 20;
+/// Convolutions are queued for about this long at once, to hide the wait for a device.
+const BURST_SECONDS: f64 = 0.01;
+const LONGEST_BURST: usize = 200;
 
 #[derive(Serialize)]
 pub struct Timing {
@@ -25,17 +26,24 @@ pub struct Timing {
     pub gflops: f64,
     /// Rank 0's.
     devices: String,
+    /// The one that `--tile` has forced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tile: Option<String>,
 }
 
 pub fn conv(args: &BenchConvArgs, rank: &RankContext) -> Result<()> {
-    let timing = if args.resident { resident(args, rank)? } else { through_host(args, rank)? };
-    match timing {
-        None => Ok(()),
-        Some(timing) if rank.flags.json => console::print_json(&timing),
-        Some(Timing { seconds, gflops, devices }) => console::print(format_args!(
-            "{:.3} ms, {gflops:.1} GFLOP/s by the direct count\n{devices}\n",
-            seconds * 1e3
+    let print = |timing: Timing| match timing {
+        _ if rank.flags.json => console::print_json(&timing),
+        Timing { seconds, gflops, devices, tile } => console::print(format_args!(
+            "{:.3} ms, {gflops:.1} GFLOP/s by the direct count{}\n{devices}\n",
+            seconds * 1e3,
+            tile.map_or(String::new(), |tile| format!(", with the tile {tile}")),
         )),
+    };
+    if args.resident {
+        resident(args, rank, print)
+    } else {
+        through_host(args, rank)?.map_or(Ok(()), print)
     }
 }
 
@@ -70,30 +78,53 @@ fn through_host(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timin
     Ok(Some(timing))
 }
 
-fn resident(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
+/// Prints each tile's timing at once, so that a later tile's crash does not lose it.
+fn resident(
+    args: &BenchConvArgs,
+    rank: &RankContext,
+    print: impl Fn(Timing) -> Result<()>,
+) -> Result<()> {
     ensure!(rank.comm.size() == 1, "--resident times one device, and takes one rank");
     let shape = shape(args).context("--shape")?;
-    let timing = match backends::open(&args.flags.device, rank)?.swap_remove(0) {
-        Opened::Cpu(backend) => time_resident(backend, shape, args.seconds),
-        Opened::Cuda(backend) => time_resident(*backend, shape, args.seconds),
-        Opened::Vulkan(backend) => time_resident(*backend, shape, args.seconds),
+    let mut opened = backends::open(&args.flags.device, rank)?.swap_remove(0);
+    let tiles = opened.tiles_named(&args.tile)?;
+    let values = [made_up(shape.input())?, made_up(shape.filter().into())?];
+    let time = |opened: &mut Opened| match opened {
+        Opened::Cpu(backend) => time_resident(backend, shape, &values, args.seconds),
+        Opened::Cuda(backend) => time_resident(&mut **backend, shape, &values, args.seconds),
+        Opened::Vulkan(backend) => time_resident(&mut **backend, shape, &values, args.seconds),
     };
-    timing.map(Some)
+    if tiles.is_empty() {
+        return print(time(&mut opened)?);
+    }
+    tiles.into_iter().try_for_each(|tile| {
+        opened.force_tile(&tile)?;
+        print(Timing { tile: Some(tile), ..time(&mut opened)? })
+    })
 }
 
-fn time_resident(mut backend: impl Backend, shape: Shape, at_least: f64) -> Result<Timing> {
-    let plan = backend.plan(&Layer::new(shape, &made_up(shape.filter().into())?)?);
+fn time_resident(
+    backend: &mut impl Backend,
+    shape: Shape,
+    [images, filters]: &[Floats; 2],
+    at_least: f64,
+) -> Result<Timing> {
+    let plan = backend.plan(&Layer::new(shape, filters)?);
     let plan = plan.map_err(|error| name_the_flag(error.into()))?;
     let (mut input, mut output) =
         (backend.allocate(shape.input())?, backend.allocate(shape.output())?);
     let one_value = backend.allocate([1; 4].into())?;
-    backend.upload(&made_up(shape.input())?, &mut input)?;
+    backend.upload(images, &mut input)?;
     let devices = format!("{}: {}", backend.name(), backend.describe(&plan));
-    time(shape, devices, at_least, BURST, || {
-        (0..BURST).try_for_each(|_| backend.convolve(&plan, &input, None, &mut output))?;
+    let mut run = |burst| {
+        (0..burst).try_for_each(|_| backend.convolve(&plan, &input, None, &mut output))?;
         // A download waits for all that is before it.
         Ok(backend.download(&one_value, &mut [0.0])?)
-    })
+    };
+    // The first run may compile.
+    run(1)?;
+    let burst = ((BURST_SECONDS / seconds(|| run(1))?) as usize).clamp(1, LONGEST_BURST);
+    time(shape, devices, at_least, burst, || run(burst))
 }
 
 pub fn time_on_devices(shape: Shape, devices: Vec<Device>, at_least: f64) -> Result<Timing> {
@@ -134,7 +165,7 @@ fn time(
     run: impl FnMut() -> Result<()>,
 ) -> Result<Timing> {
     let seconds = median_seconds(at_least, run)? / repeats as f64;
-    Ok(Timing { seconds, gflops: shape.operations() / seconds / 1e9, devices })
+    Ok(Timing { seconds, gflops: shape.operations() / seconds / 1e9, devices, tile: None })
 }
 
 /// On huge pages, as NumPy puts its large arrays.

@@ -10,7 +10,7 @@ use comm::Rank;
 use vision::{Classifier, Images, Model, Network, Options, Outcome};
 
 use self::rows::Rows;
-use crate::backends::{self, Opened};
+use crate::backends::{self, with_backend};
 use crate::cli::{ClassifyArgs, NetworkArgs};
 use crate::console::ClosedPipe;
 use crate::downloads;
@@ -61,11 +61,7 @@ pub fn networks(
     batch: usize,
     rank: &RankContext,
 ) -> Result<Vec<Network>> {
-    let network = |opened| match opened {
-        Opened::Cpu(backend) => Network::new(model, backend, batch),
-        Opened::Cuda(backend) => Network::new(model, *backend, batch),
-        Opened::Vulkan(backend) => Network::new(model, *backend, batch),
-    };
+    let network = |opened| with_backend!(opened, |backend| Network::new(model, backend, batch));
     Ok(backends::open(&args.device, rank)?.into_iter().map(network).collect::<Result<_, _>>()?)
 }
 

@@ -49,4 +49,7 @@ pub struct BenchClassifyArgs {
     /// Repeat for this long, and at least five times
     #[arg(long, value_name = "X", default_value = "3", value_parser = positive::<f64>)]
     pub seconds: f64,
+    /// Leave the images on the device, to time it without their upload
+    #[arg(long)]
+    pub resident: bool,
 }

@@ -54,7 +54,7 @@ pub struct DeviceFlags {
     /// The kind of device
     #[arg(long, value_enum, default_value_t)]
     pub backend: BackendChoice,
-    /// The CPU's algorithm [default: the fastest, by estimate]
+    /// The CPU's algorithm; Vulkan has direct and winograd [default: the fastest, by estimate]
     #[arg(long, value_enum)]
     algorithm: Option<AlgorithmChoice>,
     /// How CUDA multiplies
@@ -73,6 +73,9 @@ pub struct BenchConvArgs {
     /// Leave the tensors on one device, to time it without the transfers
     #[arg(long)]
     pub resident: bool,
+    /// Time each of these tiles of a GPU's matrix product, or `all` that `devices` lists
+    #[arg(long, value_name = "TILE,...", value_delimiter = ',', requires = "resident")]
+    pub tile: Vec<String>,
     #[command(flatten)]
     pub flags: ConvFlags,
 }
@@ -82,6 +85,21 @@ pub struct DevicesArgs {
     /// Run the conformance cases and a short timing on each device
     #[arg(long)]
     pub check: bool,
+    /// Check each of these tiles of a GPU's matrix product, or `all`, with no timing
+    #[arg(long, value_name = "TILE,...", value_delimiter = ',', requires_all = ["check", "backend"])]
+    pub tile: Vec<String>,
+    /// Check only every Nth shape, from the Ith on
+    #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = part, requires = "check")]
+    pub part: Part,
+    #[command(flatten, next_help_heading = "Only the devices that a job would use with these")]
+    pub device: Option<DeviceFlags>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Part {
+    /// From 1.
+    pub number: usize,
+    pub of: usize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -147,6 +165,13 @@ fn pair<const LEAST: u64>(text: &str) -> Result<[usize; 2], String> {
         Some(&[both]) => Ok([both; 2]),
         Some(&[down, across]) => Ok([down, across]),
         _ => Err(format!("expected a whole number from {LEAST} to {MOST}, or two with a comma")),
+    }
+}
+
+fn part(text: &str) -> Result<Part, &'static str> {
+    match sizes(&text.replace('/', ","), 1).as_deref() {
+        Some(&[number, of]) if number <= of && of <= 24 => Ok(Part { number, of }),
+        _ => Err("expected I/N, such as 2/3, with I up to N and N up to 24"),
     }
 }
 

@@ -22,6 +22,7 @@ const EXAMPLES: &[&str] = &[
     "convoy classify --model microsoft/resnet-50 photos/ --top 1 --json --features features.npy",
     "mpirun --host a,b convoy devices",
     "convoy devices --check",
+    "convoy devices --check --backend cuda --precision tf32 --tile all",
     "convoy bench llm --model model.gguf --threads 2",
     "convoy bench conv --shape 8,64,56,56,64,3,3 --pad 1",
     "convoy bench classify --model microsoft/resnet-50 --batch 8",

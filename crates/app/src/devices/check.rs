@@ -1,22 +1,27 @@
 //! The conformance cases and a short timing, on one device.
 
-use anyhow::Result;
-use conv::{Backend, Geometry, Shape, conformance};
+use anyhow::{Result, ensure};
+use conv::conformance::{self, Case, Failure};
+use conv::{Backend, Geometry, Shape};
 use conv_dist::Device;
 use serde::{Deserialize, Serialize};
 
+use crate::backends::{Opened, with_backend};
 use crate::bench::time_on_devices;
+use crate::cli::{DevicesArgs, Part};
 
 const TIMING_SECONDS: f64 = 0.3;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Check {
+    /// Without those that `--algorithm` does not apply to.
     pub cases: usize,
     pub passed: usize,
     /// Among the cases that passed.
     pub largest_error: f64,
     /// Of [`timed_shape`].
     pub gflops: Option<f64>,
+    pub peak_gflops: Option<f64>,
     pub failures: Vec<String>,
 }
 
@@ -25,28 +30,50 @@ pub fn timed_shape() -> Shape {
     Shape::new([2, 64, 56, 56], [64, 64, 3, 3], geometry).expect("the sizes fit")
 }
 
+/// The suite has up to three neighbouring cases of each shape, which share their compiled kernel.
+fn cases(Part { number, of }: Part) -> Vec<Case> {
+    conformance::cases().chunks(3).skip(number - 1).step_by(of).flatten().copied().collect()
+}
+
 impl Check {
     /// A device that did not open passes nothing.
-    pub fn of(backend: Result<impl Backend + 'static>, tolerance: f64) -> Self {
-        let mut check = Self { cases: conformance::cases().len(), ..Self::default() };
-        if let Err(error) = backend.and_then(|backend| check.run(backend, tolerance)) {
-            check.failures.push(format!("{error:#}"));
-        }
+    pub fn of(opened: Result<Opened>, tolerance: f64, args: &DevicesArgs) -> Self {
+        let cases = Vec::from_iter(cases(args.part).into_iter().map(|case| case.within(tolerance)));
+        let mut check = Self { cases: cases.len(), ..Self::default() };
+        let is_timed =
+            args.tile.is_empty() && args.device.as_ref().is_none_or(|it| it.algorithm().is_none());
+        let outcome = opened.and_then(|opened| {
+            if let (true, Opened::Vulkan(backend)) = (is_timed, &opened) {
+                check.peak_gflops = Some(backend.measure_peak_gflops()?);
+            }
+            with_backend!(opened, |backend| check.run(backend, &cases, is_timed))
+        });
+        check.failures.extend(outcome.err().map(|error| format!("{error:#}")));
         check
     }
 
-    fn run(&mut self, mut backend: impl Backend + 'static, tolerance: f64) -> Result<()> {
-        for case in conformance::cases() {
-            match case.within(tolerance).check(&mut backend) {
+    fn run(
+        &mut self,
+        mut backend: impl Backend + 'static,
+        cases: &[Case],
+        is_timed: bool,
+    ) -> Result<()> {
+        for case in cases {
+            match case.check(&mut backend) {
                 Ok(error) => {
                     self.passed += 1;
                     self.largest_error = self.largest_error.max(error);
                 }
+                Err(Failure::Backend(conv::Error::NotApplicable(_))) => self.cases -= 1,
                 Err(failure) => self.failures.push(format!("{case}: {failure}")),
             }
         }
-        let timing = time_on_devices(timed_shape(), vec![Device::new(backend)], TIMING_SECONDS)?;
-        self.gflops = Some(timing.gflops);
+        ensure!(self.cases > 0, "--algorithm applies to none of the cases in this --part");
+        if is_timed {
+            let timing =
+                time_on_devices(timed_shape(), vec![Device::new(backend)], TIMING_SECONDS)?;
+            self.gflops = Some(timing.gflops);
+        }
         Ok(())
     }
 }

@@ -6,14 +6,13 @@ use anyhow::{Result, ensure};
 use comm::Rank;
 use conv::Backend;
 use conv::conformance::TOLERANCE;
-use conv_cuda::{CudaBackend, Gpu, Precision};
-use conv_dist::share_of_devices;
-use conv_vulkan::compute::{Adapter, DeviceKind};
+use conv_cuda::Precision;
 use cpu_kernels::Isa;
 use serde::{Deserialize, Serialize};
 
 use self::check::{Check, timed_shape};
-use crate::cli::DevicesArgs;
+use crate::backends::{Gpu, Opened};
+use crate::cli::{DeviceFlags, DevicesArgs};
 use crate::launch::RankContext;
 use crate::{backends, console};
 
@@ -37,6 +36,9 @@ struct DeviceReport {
     driver: Option<String>,
     /// Whether this rank uses it with that backend.
     used: bool,
+    /// Those that `--tile all` stands for. Only `--backend` and its relatives list them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tiles: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     check: Option<Check>,
 }
@@ -57,22 +59,11 @@ pub fn devices(args: &DevicesArgs, rank: &RankContext) -> Result<()> {
 }
 
 fn inspect(args: &DevicesArgs, rank: &RankContext) -> Result<RankReport> {
-    let (cores, cpu) = (rank.comm.core_share()?.threads.get(), backends::cpu(None, rank)?);
-    let mut devices = vec![DeviceReport {
-        backend: "cpu".into(),
-        name: cpu.name(),
-        kind: "processor".into(),
-        driver: None,
-        used: true,
-        check: args.check.then(|| Check::of(Ok(cpu), TOLERANCE)),
-    }];
-    let mut missing = Vec::new();
-    for found in [cuda(args, rank), vulkan(args, rank)] {
-        match found {
-            Ok(found) => devices.extend(found),
-            Err(reason) => missing.push(reason.to_string()),
-        }
-    }
+    let cores = rank.comm.core_share()?.threads.get();
+    let (devices, missing) = match &args.device {
+        Some(flags) => (chosen(args, flags, rank)?, Vec::new()),
+        None => all(args, rank)?,
+    };
     Ok(RankReport {
         rank: rank.comm.rank().0,
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
@@ -83,47 +74,93 @@ fn inspect(args: &DevicesArgs, rank: &RankContext) -> Result<RankReport> {
     })
 }
 
-/// A check has a second line for a GPU's tensor cores.
-fn cuda(args: &DevicesArgs, rank: &RankContext) -> Result<Vec<DeviceReport>> {
-    let (gpus, mut reports) = (Gpu::all()?, Vec::new());
-    for (index, gpu) in gpus.iter().enumerate() {
-        let tf32 = (args.check && gpu.has_tf32()).then_some((Precision::Tf32, ", tf32"));
-        for (precision, suffix) in [(Precision::F32, "")].into_iter().chain(tf32) {
-            let check = || {
-                Check::of(
-                    CudaBackend::new(gpu, precision).map_err(Into::into),
-                    precision.tolerance(),
-                )
-            };
-            reports.push(DeviceReport {
-                backend: "cuda".into(),
-                name: format!("{gpu}{suffix}"),
-                kind: "gpu".into(),
-                driver: Some(gpu.driver()),
-                used: share_of_devices(rank.comm, gpus.len()).contains(&index),
-                check: args.check.then(check),
-            });
+/// With the reasons why a backend has no device. A check has a second line for tensor cores.
+fn all(args: &DevicesArgs, rank: &RankContext) -> Result<(Vec<DeviceReport>, Vec<String>)> {
+    let (mut devices, mut missing) = (vec![of_cpu(backends::cpu(None, rank)?, args)], Vec::new());
+    for found in [Gpu::of_cuda(), Gpu::of_vulkan()] {
+        let gpus = found.inspect_err(|reason| missing.push(reason.to_string())).unwrap_or_default();
+        let eligible = backends::eligible(gpus.clone(), rank);
+        let (share, mut next) = (backends::share(&eligible, rank)?, 0);
+        for gpu in &gpus {
+            // The eligible keep their order. UUIDs alone would not do, because they may repeat.
+            let is_eligible = eligible.get(next).is_some_and(|it| it.uuid() == gpu.uuid());
+            let used = is_eligible && share.contains(&next);
+            next += usize::from(is_eligible);
+            let has_tf32 = args.check && matches!(gpu, Gpu::Cuda(gpu) if gpu.has_tf32());
+            for precision in [Precision::F32].into_iter().chain(has_tf32.then_some(Precision::Tf32))
+            {
+                devices.push(DeviceReport {
+                    used,
+                    ..of_gpu(gpu, precision, || gpu.open(precision, None), args)
+                });
+            }
         }
     }
-    Ok(reports)
+    Ok((devices, missing))
 }
 
-fn vulkan(args: &DevicesArgs, rank: &RankContext) -> Result<Vec<DeviceReport>> {
-    let adapters = backends::vulkan_adapters()?;
-    let share = backends::vulkan_share(&adapters, rank);
-    let report = |(index, adapter): (usize, &Adapter)| DeviceReport {
-        backend: "vulkan".into(),
-        name: adapter.name().into(),
-        kind: match adapter.kind() {
-            DeviceKind::Discrete => "discrete".into(),
-            DeviceKind::Integrated => "integrated".into(),
-            _ => "software".into(),
-        },
-        driver: Some(adapter.driver()),
-        used: share.contains(&index),
-        check: args.check.then(|| Check::of(backends::vulkan(adapter), TOLERANCE)),
-    };
-    Ok(adapters.iter().enumerate().map(report).collect())
+/// Those that a job with these `flags` would use, with a line for each of `--tile`.
+fn chosen(
+    args: &DevicesArgs,
+    flags: &DeviceFlags,
+    rank: &RankContext,
+) -> Result<Vec<DeviceReport>> {
+    let (gpus, cpu) = (backends::choose(flags, rank)?, backends::cpu(flags.algorithm(), rank)?);
+    if gpus.is_empty() {
+        ensure!(args.tile.is_empty(), "--tile is for --backend cuda and vulkan");
+        return Ok(vec![of_cpu(cpu, args)]);
+    }
+    let (precision, mut devices) = (flags.precision(), Vec::new());
+    for gpu in &gpus {
+        let open = || gpu.open(precision, flags.algorithm());
+        let mut opened = open()?;
+        let named = opened.tiles_named(&args.tile)?;
+        if named.is_empty() {
+            let tiles = opened.tiles();
+            devices.push(DeviceReport { tiles, ..of_gpu(gpu, precision, || Ok(opened), args) });
+        }
+        for tile in named {
+            let forced = || open().and_then(|mut opened| opened.force_tile(&tile).map(|()| opened));
+            let report = of_gpu(gpu, precision, forced, args);
+            devices.push(DeviceReport { name: format!("{}, {tile}", report.name), ..report });
+        }
+    }
+    Ok(devices)
+}
+
+fn of_cpu(cpu: conv::Cpu, args: &DevicesArgs) -> DeviceReport {
+    DeviceReport {
+        backend: "cpu".into(),
+        name: cpu.name(),
+        kind: "processor".into(),
+        driver: None,
+        used: true,
+        tiles: Vec::new(),
+        check: args.check.then(|| Check::of(Ok(Opened::Cpu(cpu)), TOLERANCE, args)),
+    }
+}
+
+fn of_gpu(
+    gpu: &Gpu,
+    precision: Precision,
+    open: impl FnOnce() -> Result<Opened>,
+    args: &DevicesArgs,
+) -> DeviceReport {
+    // `auto` may have come to Vulkan, which has only f32.
+    let precision = if let Gpu::Cuda(_) = gpu { precision } else { Precision::F32 };
+    let mut check = args.check.then(|| Check::of(open(), precision.tolerance(), args));
+    if let (Some(check), Gpu::Cuda(gpu)) = (&mut check, gpu) {
+        check.peak_gflops = gpu.peak_gflops(precision);
+    }
+    DeviceReport {
+        backend: gpu.backend().into(),
+        name: gpu.name() + if precision == Precision::Tf32 { ", tf32" } else { "" },
+        kind: gpu.kind().into(),
+        driver: Some(gpu.driver()),
+        used: true,
+        tiles: Vec::new(),
+        check,
+    }
 }
 
 /// With notes below it, each of which stands once.
@@ -132,12 +169,15 @@ fn table(reports: &[RankReport], is_checked: bool) -> String {
     let titles = titles.split(' ').take(if is_checked { 11 } else { 8 });
     let (mut rows, mut notes) = (vec![Vec::from_iter(titles.map(String::from))], Vec::new());
     for RankReport { rank, host, cores, isa, devices, missing } in reports {
-        for DeviceReport { backend, name, kind, driver, used, check } in devices {
+        for DeviceReport { backend, name, kind, driver, used, tiles, check } in devices {
             let used = if *used { "yes" } else { "no" };
             let cells: [&dyn ToString; 8] = [rank, host, cores, isa, backend, name, kind, &used];
             let mut row = Vec::from(cells.map(|cell| cell.to_string()));
             notes.extend(driver.iter().map(|driver| format!("{host}: {name} has {driver}\n")));
-            if let Some(Check { cases, passed, largest_error, gflops, failures }) = check {
+            if !tiles.is_empty() {
+                notes.push(format!("{host}: {name} has the tiles {}\n", tiles.join(", ")));
+            }
+            if let Some(Check { cases, passed, largest_error, gflops, failures, .. }) = check {
                 let gflops = gflops.map_or("-".into(), |gflops| format!("{gflops:.1}"));
                 row.extend([format!("{passed}/{cases}"), format!("{largest_error:.1e}"), gflops]);
                 notes.extend(failures.iter().map(|failure| format!("{host}: {name}: {failure}\n")));
