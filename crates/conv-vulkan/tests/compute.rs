@@ -204,7 +204,7 @@ fn the_validation_layer_is_heard() {
     let device = vulkan.adapters().unwrap()[0].open_with_cache(None).unwrap();
     // Its constants are zeros but for `end_term`, the 21st: it reads eight quads from a tensor of
     // one.
-    let mut constants = [0_u32; 30];
+    let mut constants = [0_u32; 31];
     constants[20] = 8;
     // SAFETY: the layer rewrites the shader to skip, and report, what is out of bounds.
     let mut sum = unsafe {
