@@ -59,7 +59,9 @@ def best_seconds(work: Work, burst: int) -> float:
 
 def random(layout: Any, *shape: int) -> Any:
     """With the variance that keeps a filter's outputs as large as its inputs."""
-    values = torch.randn(*shape, device=DEVICE) / (shape[1] * shape[2] * shape[3]) ** 0.5
+    values = (
+        torch.randn(*shape, device=DEVICE) / (shape[1] * shape[2] * shape[3]) ** 0.5
+    )
     return values.contiguous(memory_format=layout)
 
 
