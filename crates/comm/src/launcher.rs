@@ -30,26 +30,47 @@ pub enum Launcher {
 
 impl Launch {
     /// `None` for a plain process. A batch script's or a one-task shell's commands are plain,
-    /// unless Slurm has set up MPI for them.
+    /// unless Slurm has set up MPI for them. Those typed into the shell of `srun --pty` always are.
     pub fn detect() -> Option<Self> {
-        Self::from_variables(|name| std::env::var(name).ok()?.parse().ok())
+        Self::from_variables(|name| std::env::var(name).ok()?.parse().ok(), shares_process_group)
     }
 
-    fn from_variables(number: impl Fn(&str) -> Option<usize>) -> Option<Self> {
+    fn from_variables(
+        number: impl Fn(&str) -> Option<usize>,
+        is_own_group: fn(usize) -> bool,
+    ) -> Option<Self> {
         let launch = |launcher, rank, size| {
             Some(Self { rank: Rank(number(rank)?), size: number(size), launcher })
         };
         let pmi_rank = number("PMIX_RANK").or(number("PMI_RANK"));
         let is_step = |step: &Self| step.size.is_some_and(|size| size > 1 || pmi_rank.is_some());
+        // Task 0 gets the terminal. An interactive shell starts each command as a process group of its
+        // own, which tells that from the task itself and from a script's commands.
+        let is_typed = number("SLURM_PTY_PORT").is_some()
+            && number("SLURM_PROCID") == Some(0)
+            && !number("SLURM_TASK_PID").is_some_and(is_own_group);
+        let of_slurm_or_other = launch(Launcher::Slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
+            .filter(is_step)
+            .or(launch(Launcher::Other, "PMIX_RANK", "PMIX_SIZE"))
+            .or(launch(Launcher::Other, "PMI_RANK", "PMI_SIZE"));
         // Inside Slurm, the first two start their helpers with `srun`, whose variables ranks
         // inherit.
         launch(Launcher::OpenMpi, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE")
             .or(number("MPI_LOCALNRANKS").and(launch(Launcher::Hydra, "PMI_RANK", "PMI_SIZE")))
             .or(number("MPI_LOCALNRANKS").and(launch(Launcher::Hydra, "PMI_ID", "PMI_SIZE")))
-            .or(launch(Launcher::Slurm, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS").filter(is_step))
-            .or(launch(Launcher::Other, "PMIX_RANK", "PMIX_SIZE"))
-            .or(launch(Launcher::Other, "PMI_RANK", "PMI_SIZE"))
+            .or(of_slurm_or_other.filter(|_| !is_typed))
     }
+}
+
+fn shares_process_group(process: usize) -> bool {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::process::{Pid, getpgid, getpgrp};
+        let process = i32::try_from(process).ok().and_then(Pid::from_raw);
+        process.is_some_and(|process| getpgid(Some(process)) == Ok(getpgrp()))
+    }
+    #[cfg(not(target_os = "linux"))]
+    (process == std::process::id() as usize)
 }
 
 #[cfg(test)]
@@ -59,6 +80,7 @@ mod tests {
     #[test]
     fn the_innermost_launcher_counts() {
         let step = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2";
+        let terminal = "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=9";
         for (variables, expected) in [
             ("HOME=0", None),
             ("SLURM_PROCID=0 SLURM_NTASKS=4", None),
@@ -71,12 +93,18 @@ mod tests {
                 &format!("{step} PMIX_RANK=5 OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8"),
                 Some((OpenMpi, 5, Some(8))),
             ),
+            (&format!("{terminal} SLURM_TASK_PID=8"), None),
+            (&format!("{terminal} SLURM_TASK_PID=8 PMIX_RANK=0"), None),
+            (&format!("{terminal} SLURM_TASK_PID=7"), Some((Slurm, 0, Some(4)))),
+            (&format!("{terminal} OMPI_COMM_WORLD_RANK=1"), Some((OpenMpi, 1, None))),
+            (&format!("{step} SLURM_PTY_PORT=9"), Some((Slurm, 1, Some(2)))),
             ("PMIX_RANK=3", Some((Other, 3, None))),
         ] {
-            let launch = Launch::from_variables(|name| {
+            let number = |name: &str| {
                 let mut pairs = variables.split(' ').filter_map(|pair| pair.split_once('='));
                 pairs.find(|(known, _)| *known == name)?.1.parse().ok()
-            });
+            };
+            let launch = Launch::from_variables(number, |task| task == 7);
             assert_eq!(launch.map(|it| (it.launcher, it.rank.0, it.size)), expected, "{variables}");
         }
     }

@@ -32,6 +32,7 @@ mod devices;
 mod error;
 mod launcher;
 mod mailbox;
+mod memory;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 mod parts;
@@ -48,6 +49,7 @@ pub use address::{Envelope, Rank, Source, Tag};
 pub use cores::CoreShare;
 pub use error::{Error, Failure};
 pub use launcher::{Launch, Launcher};
+pub use memory::{Room, Shortfall};
 pub use parts::Parts;
 pub use point_to_point::Request;
 pub use reduction::{Reducible, Reduction};

@@ -13,6 +13,9 @@ pub enum Error {
     /// A shape is wrong, memory ran out, or a device failed.
     #[error(transparent)]
     Conv(#[from] conv::Error),
+    /// The ranks of some host lack the memory for their chunks. Every rank gets this.
+    #[error(transparent)]
+    Memory(#[from] comm::Shortfall),
     /// The caller's reading or writing failed.
     #[error(transparent)]
     Stream(BoxedError),

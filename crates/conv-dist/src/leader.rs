@@ -8,7 +8,7 @@ use sched::Stages;
 
 use crate::chunks::{Buffers, Chunks};
 use crate::dispatcher::{Dispatcher, Event, Workers};
-use crate::protocol::{IN_HAND, plan_everywhere};
+use crate::protocol::{buffer_count, plan_everywhere};
 use crate::{BoxedError, Device, Devices, Error};
 
 /// Rank 0. After an error on any rank, the job is over.
@@ -35,11 +35,10 @@ impl<'c> Leader<'c> {
     pub fn new(comm: &'c Comm, layer: &Layer, devices: Vec<Device>) -> Result<Self, Error> {
         let chunks = Chunks::new(*layer.shape(), comm.size());
         let largest = chunks.largest()?;
-        // For the chunks that this rank has in hand, and as many on their way to or from others.
-        let count = (IN_HAND * comm.size().min(2)).min(chunks.count);
+        let (_, devices) = plan_everywhere(comm, Some((layer, largest, chunks.count)), devices)?;
+        let count = buffer_count(comm, chunks.count);
         let (inputs, outputs) =
             (Buffers::new(count, largest.input())?, Buffers::new(count, largest.output())?);
-        let (_, devices) = plan_everywhere(comm, Some((layer, largest)), devices)?;
         Ok(Self { comm, chunks, devices, inputs, outputs })
     }
 

@@ -1,11 +1,13 @@
 //! Splits a stream into lines, and decodes each.
 
-use std::io::{BufRead, Error, Read, Result};
+use std::io::{BufRead, Error, ErrorKind, Read, Result};
 
 use crate::whole::{decode_bytes, not_text};
 
 /// Far more than a prompt or a label needs. It stops an endless stream from filling the memory.
 const LONGEST_LINE: usize = 1 << 24;
+/// The end of a longer line is no longer looked for.
+const LONGEST_SKIPPED: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug)]
 enum Encoding {
@@ -27,13 +29,15 @@ pub struct Line {
 /// The lines that are not blank. They end in LF, CRLF or CR.
 ///
 /// It never reads past a line's end, so it suits a keyboard. An error names its line. One with a
-/// zero byte is [`InvalidData`](std::io::ErrorKind::InvalidData), and the next can still be read. A
-/// line of more than 2²⁴ characters is an error too.
+/// zero byte is [`ErrorKind::InvalidData`], and one of more than 2²⁴ characters is
+/// [`ErrorKind::FileTooLarge`]. After either, the next can still be read.
 #[derive(Debug)]
 pub struct Lines<R> {
     input: R,
     encoding: Option<Encoding>,
     after_return: bool,
+    /// Whether the last line was given up before its end.
+    is_within_line: bool,
     number: usize,
 }
 
@@ -56,7 +60,7 @@ impl<R: BufRead> Iterator for Lines<R> {
 impl<R: BufRead> Lines<R> {
     /// Reads nothing yet.
     pub fn new(input: R) -> Self {
-        Self { input, encoding: None, after_return: false, number: 0 }
+        Self { input, encoding: None, after_return: false, is_within_line: false, number: 0 }
     }
 
     /// The number of the last line that was read.
@@ -75,6 +79,9 @@ impl<R: BufRead> Lines<R> {
             },
         };
         self.encoding = Some(encoding);
+        if self.is_within_line {
+            self.skip_line(encoding)?;
+        }
         let mut units = Vec::new();
         loop {
             let Some(unit) = self.next_unit(encoding)? else {
@@ -85,13 +92,24 @@ impl<R: BufRead> Lines<R> {
                 0x0a if after_return => {}
                 0x0a | 0x0d => return decode(&units, encoding).map(Some),
                 _ if units.len() == LONGEST_LINE => {
-                    return Err(Error::other(format!(
-                        "it is longer than {LONGEST_LINE} characters"
-                    )));
+                    self.is_within_line = true;
+                    let problem = format!("it is longer than {LONGEST_LINE} characters");
+                    let too_long = Error::new(ErrorKind::FileTooLarge, problem);
+                    return Err(if units.contains(&0) { not_text() } else { too_long });
                 }
                 unit => units.push(unit),
             }
         }
+    }
+
+    fn skip_line(&mut self, encoding: Encoding) -> Result<()> {
+        for _ in 0..LONGEST_SKIPPED {
+            if let unit @ (None | Some(0x0a | 0x0d)) = self.next_unit(encoding)? {
+                (self.is_within_line, self.after_return) = (false, unit == Some(0x0d));
+                return Ok(());
+            }
+        }
+        Err(Error::other("the line before it does not end"))
     }
 
     fn next_unit(&mut self, encoding: Encoding) -> Result<Option<u16>> {

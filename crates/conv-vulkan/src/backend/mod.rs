@@ -23,7 +23,7 @@ use self::streaming::Stages;
 pub use self::tensor::VulkanTensor;
 use self::tile::{GPU_TRIALS, Tile};
 use self::tuning::Tuning;
-use crate::compute::{Algorithm, Device, DeviceKind, Error, Sequence, Submission, Tensor};
+use crate::compute::{Adapter, Algorithm, Device, DeviceKind, Error, Sequence, Submission, Tensor};
 
 /// The host runs at most so many operations ahead of the device.
 const MOST_QUEUED: usize = 16;
@@ -68,6 +68,11 @@ impl VulkanBackend {
     /// where that does not apply, and with any other algorithm.
     pub fn with_algorithm(self, algorithm: conv::Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// The device that it runs on.
+    pub fn adapter(&self) -> &Adapter {
+        self.device.adapter()
     }
 
     /// For tuning: the names of the tiles that plans choose among, and of a few more that are worth
