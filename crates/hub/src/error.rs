@@ -41,6 +41,9 @@ pub enum Error {
         /// What went wrong.
         problem: String,
     },
+    /// A file is only in a later commit of the model, in which one that was read before differs.
+    #[error("{0} has changed on the hub, and the cache now follows it: run this again")]
+    Changed(String),
     /// The cache could not be read or written.
     #[error("{}: {error}", path.display())]
     Io {

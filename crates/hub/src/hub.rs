@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{env, fs};
 
-use crate::{Error, ModelFiles};
+use crate::environment::Environment;
+use crate::{Error, ModelFiles, Retry};
 
 /// How far a download has come.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,7 @@ pub struct Hub {
     pub(crate) token: Option<String>,
     pub(crate) offline: bool,
     pub(crate) progress: Arc<dyn Fn(Progress) + Send + Sync>,
+    pub(crate) retry: Arc<dyn Fn(Retry) + Send + Sync>,
 }
 
 impl Hub {
@@ -38,27 +39,21 @@ impl Hub {
             token: None,
             offline: false,
             progress: Arc::new(|_| ()),
+            retry: Arc::new(|_| ()),
         }
     }
 
     /// The hub that Hugging Face's own tools would use: see `HF_ENDPOINT`, `HF_HOME`,
-    /// `HF_HUB_CACHE`, `HF_TOKEN` and `HF_HUB_OFFLINE`.
+    /// `HF_HUB_CACHE`, `HF_TOKEN`, `HF_TOKEN_PATH` and `HF_HUB_OFFLINE`.
     pub fn from_env() -> Self {
-        let path = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let text = |name| env::var(name).ok().filter(|value| !value.is_empty());
-        let caches = || path("XDG_CACHE_HOME").or(env::home_dir().map(|home| home.join(".cache")));
-        let home =
-            path("HF_HOME").unwrap_or_else(|| caches().unwrap_or_default().join("huggingface"));
-        let token = text("HF_TOKEN").or_else(|| fs::read_to_string(home.join("token")).ok());
-        let is_true = |value: String| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase());
-        Self {
-            token: token.map(|token| token.trim().to_owned()).filter(|token| !token.is_empty()),
-            offline: text("HF_HUB_OFFLINE").is_some_and(is_true),
-            ..Self::new(
-                text("HF_ENDPOINT").as_deref().unwrap_or("https://huggingface.co"),
-                path("HF_HUB_CACHE").unwrap_or_else(|| home.join("hub")),
-            )
-        }
+        let environment = Environment::of_process();
+        let hub = Self::new(&environment.endpoint(), environment.cache());
+        Self { token: environment.token(), offline: environment.is_offline(), ..hub }
+    }
+
+    /// Calls `report` whenever a request has failed or stalled, and will be tried again.
+    pub fn on_retry(self, report: impl Fn(Retry) + Send + Sync + 'static) -> Self {
+        Self { retry: Arc::new(report), ..self }
     }
 
     /// Calls `report` as downloads advance.

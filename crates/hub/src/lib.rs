@@ -1,8 +1,8 @@
 //! A model's files, from a folder or through the standard Hugging Face cache.
 //!
-//! A file in the cache is used without asking the network. A missing one is downloaded under a
-//! lock, so processes that share a cache fetch it once; a broken download is resumed, and checked
-//! before it counts.
+//! A file in the cache is used without asking the network. Processes that share a cache fetch a
+//! missing one once, also where the file system has no locks. A broken download is resumed, and
+//! checked against the hub's hash before it counts.
 //!
 //! ```no_run
 //! use convoy_hub::Hub;
@@ -14,11 +14,16 @@
 //! ```
 
 mod cache;
+mod checksum;
+mod claim;
 mod client;
+mod environment;
 mod error;
 mod files;
 mod hub;
+mod retry;
 
 pub use error::Error;
 pub use files::ModelFiles;
 pub use hub::{Hub, Progress};
+pub use retry::Retry;
