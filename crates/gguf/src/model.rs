@@ -64,6 +64,11 @@ impl Gguf {
         &self.parts[0].path
     }
 
+    /// Those of all parts.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.parts.iter().map(|part| &*part.path)
+    }
+
     /// The keys of the metadata, in the file's order.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.parts[0].keys()

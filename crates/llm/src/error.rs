@@ -90,6 +90,16 @@ pub enum Error {
         /// The context's length.
         context: usize,
     },
+    /// The prompt is so far from fitting that its tokens were not counted to its end.
+    #[error(
+        "the prompt has {bytes} bytes, and far more tokens than the {context} that the context holds"
+    )]
+    PromptFarTooLong {
+        /// The prompt's length.
+        bytes: usize,
+        /// The context's length.
+        context: usize,
+    },
     /// A token is outside the model's vocabulary.
     #[error("token {token} is outside the model's vocabulary of {vocabulary}")]
     UnknownToken {

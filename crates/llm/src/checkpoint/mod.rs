@@ -8,7 +8,7 @@ mod tensor;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gguf::Gguf;
 use hub::{Hub, ModelFiles};
@@ -47,6 +47,16 @@ impl Checkpoint {
     /// Reads the model's tokenizer and chat template. Only rank 0 needs them.
     pub fn tokenizer(&self) -> Result<Tokenizer, Error> {
         Tokenizer::read(&self.source)
+    }
+
+    /// The files of its configuration and its weights.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match &self.source {
+            Source::Folder(files, weights) => {
+                files.found().into_iter().chain(weights.clone()).collect()
+            }
+            Source::Gguf(file) => file.paths().map(Into::into).collect(),
+        }
     }
 
     /// The most tokens in a sequence that the model can run.

@@ -136,11 +136,15 @@ impl<'a> Generator<'a> {
         let context = session.plan().context();
         let longest_prompt = context - self.options.max_tokens.min(context / 4);
         let first = usize::from(messages[0].is_system());
-        let mut prompt = self.tokenizer.encode_chat(&messages)?;
-        while prompt.len() > longest_prompt && messages.len() > first + 2 {
+        let prompt = loop {
+            let can_forget = messages.len() > first + 2;
+            match self.tokenizer.encode_chat(&messages) {
+                Ok(prompt) if prompt.len() > longest_prompt && can_forget => {}
+                Err(Error::PromptFarTooLong { .. }) if can_forget => {}
+                outcome => break outcome?,
+            }
             messages.drain(first..first + 2);
-            prompt = self.tokenizer.encode_chat(&messages)?;
-        }
+        };
         let completion = self.complete(session, &prompt, on_text)?;
         messages.push(Message::assistant(&completion.text));
         *history = messages;

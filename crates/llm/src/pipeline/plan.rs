@@ -37,6 +37,7 @@ pub struct LoadOptions {
     /// Each rank's share of the layers, in any unit. By default it suits their memory and speed.
     pub split: Option<Vec<f64>>,
     /// The tokens of a prompt that pass through the ranks together. By default it suits the prompt.
+    /// It is lowered if the memory is short.
     pub micro_batch: Option<NonZeroUsize>,
     /// The instruction set. By default [`Isa::from_env`].
     pub isa: Option<Isa>,
@@ -97,7 +98,9 @@ impl<'a> Plan<'a> {
             layer_counts: given.unwrap_or_default(),
         };
         while !plan.try_to_place() {
-            if plan.sequences > 1 {
+            if plan.micro_batch.is_some() && plan.largest_step() > MOST_MICRO_BATCH {
+                plan.micro_batch = Some((plan.largest_step() / 2).max(MOST_MICRO_BATCH));
+            } else if plan.sequences > 1 {
                 plan.sequences -= plan.sequences.div_ceil(8);
             } else if asked.is_none() && plan.context / 2 >= SHORTEST_CONTEXT {
                 plan.context /= 2;
@@ -133,6 +136,11 @@ impl<'a> Plan<'a> {
     /// The most sequences that run at once.
     pub fn sequences(&self) -> usize {
         self.sequences
+    }
+
+    /// The micro-batch that was asked for, or what it was lowered to for lack of memory.
+    pub fn given_micro_batch(&self) -> Option<usize> {
+        self.micro_batch
     }
 
     /// The memory that the weights of `rank` take.
@@ -210,12 +218,17 @@ impl<'a> Plan<'a> {
     fn demand(&self) -> Demand {
         let config = &self.formats.checkpoint.config;
         let weights: u64 = (0..config.layers).map(|layer| self.formats.bytes_of_layer(layer)).sum();
+        // Those of the usual micro-batches fit the memory that no job plans with.
+        let rows = self.largest_step().saturating_sub(MOST_MICRO_BATCH) as u64;
+        let of_rows = |width: usize| rows.saturating_mul((width * size_of::<f32>()) as u64);
+        let attention = (config.heads + config.kv_heads) * config.head_dim;
         Demand {
+            activations: of_rows(8 * config.width + 3 * (attention + config.feed_forward_width)),
             layers: config.layers,
             layer: weights
                 .div_ceil(config.layers as u64)
                 .saturating_add(self.cache_bytes_of_layer()),
-            ends: self.formats.bytes_of_ends(),
+            ends: self.formats.bytes_of_ends().saturating_add(of_rows(config.vocabulary)),
             output_cost: llama::output_cost(config),
         }
     }

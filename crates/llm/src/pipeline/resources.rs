@@ -1,70 +1,53 @@
 //! What each rank has to offer: free memory, and speed.
 
-use std::fs;
-use std::path::Path;
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use comm::{Comm, Rank};
+use comm::{Comm, Rank, Room};
 use cpu_kernels::{Arena, GROUP_ROWS, Isa, PANEL_ROWS, WeightFormat, Weights};
 use sched::Pool;
 
 use super::split::Offer;
 use crate::Error;
 
-/// The share of the free memory that weights and cache may take. The rest is for activations.
-const USABLE_MEMORY: f64 = 0.9;
 const TRIAL: Duration = Duration::from_millis(50);
 /// Speeds that differ by less count as equal, so that noise does not move layers.
 const NOISE: f64 = 1.25;
 
 /// With equal speeds. Collective.
 pub(super) fn offers(comm: &Comm, given: Option<u64>) -> Result<Vec<Offer>, Error> {
-    let free = || free_memory().map_or(u64::MAX, |free| (free as f64 * USABLE_MEMORY) as u64);
-    let all = comm.all_gather(&[
-        comm.host_ranks()[0].0 as u64,
-        given.unwrap_or_else(free),
+    let (room, host) = (Room::now(), comm.host_ranks()[0].0 as u64);
+    let own = [
+        host,
+        std::process::id().into(),
+        room.memory,
+        room.address_space,
+        given.unwrap_or(0),
         given.is_some().into(),
-    ])?;
-    // A host goes by its first rank, and so does a rank with memory of its own.
-    let shares_with = |rank: Rank| {
-        comm.ranks().find(|&other| all[other][0] == all[rank][0] && all[other][2] == 0)
-    };
+    ];
+    let all = comm.all_gather(&own)?;
     let offer = |rank: Rank| {
-        let host = shares_with(rank).filter(|_| all[rank][2] == 0).unwrap_or(rank).0;
-        Offer { host, memory: all[rank][1], speed: 1.0 }
+        let [host, process, memory, address_space, given, is_given] = all[rank][..] else {
+            unreachable!("all ranks run this function");
+        };
+        let neighbours =
+            || comm.ranks().filter(|&other| all[other][0] == host && all[other][5] == 0);
+        // Ranks that share their memory go by the first of them.
+        let (first, memory) = if is_given == 1 {
+            (Some(rank), given.min(address_space))
+        } else if address_space < memory {
+            let processes =
+                HashSet::<u64>::from_iter(neighbours().map(|other| all[other][1])).len();
+            (
+                neighbours().find(|&other| all[other][1] == process),
+                address_space.min(memory / processes as u64),
+            )
+        } else {
+            (neighbours().next(), memory)
+        };
+        Offer { host: first.unwrap_or(rank).0, memory, speed: 1.0 }
     };
     Ok(comm.ranks().map(offer).collect())
-}
-
-/// The bytes that this process could still take, or `None` where the system does not tell.
-fn free_memory() -> Option<u64> {
-    let own_groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let limits = own_groups.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
-        let (root, files) = match controllers {
-            "" => ("/sys/fs/cgroup", ["memory.max", "anon "]),
-            "memory" => ("/sys/fs/cgroup/memory", ["memory.limit_in_bytes", "total_rss "]),
-            _ => return None,
-        };
-        // Slurm and containers set their limits on a group further up.
-        Path::new(group)
-            .ancestors()
-            .filter_map(|group| room_in(&Path::new(root).join(group), files))
-            .min()
-    });
-    let available = number_after(Path::new("/proc/meminfo"), "MemAvailable:");
-    limits.chain(available.map(|kibibytes| kibibytes * 1024)).min()
-}
-
-/// Cached files are not counted as used, because the system gives them up.
-fn room_in(group: &Path, [limit, used]: [&str; 2]) -> Option<u64> {
-    let used = number_after(&group.join("memory.stat"), used).unwrap_or(0);
-    Some(number_after(&group.join(limit), "")?.saturating_sub(used))
-}
-
-fn number_after(file: &Path, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 
 /// Each rank's speed, in any unit. Collective.

@@ -17,8 +17,10 @@ pub(super) struct Demand {
     pub layers: usize,
     /// The mean of the weights, and the cache.
     pub layer: u64,
-    /// The embedding and the output layer, which rank 0 has.
+    /// The embedding and the output layer with its logits, which rank 0 has.
     pub ends: u64,
+    /// On each rank.
+    pub activations: u64,
     /// The output layer takes as long as this many others.
     pub output_cost: f64,
 }
@@ -65,7 +67,7 @@ impl Demand {
             let ends = if rank == 0 { self.ends } else { 0 };
             spare[offer.host] = spare[offer.host]
                 .checked_sub(self.layer.checked_mul(count as u64)?)?
-                .checked_sub(ends)?;
+                .checked_sub(ends.saturating_add(self.activations))?;
         }
         Some(spare)
     }
@@ -107,7 +109,8 @@ fn least(
 mod tests {
     use super::{Demand, Offer, by_shares};
 
-    const DEMAND: Demand = Demand { layers: 32, layer: 10, ends: 50, output_cost: 4.8 };
+    const DEMAND: Demand =
+        Demand { layers: 32, layer: 10, ends: 50, activations: 0, output_cost: 4.8 };
 
     /// Each rank's host, memory and speed.
     fn place(offers: &[(usize, u64, f64)]) -> Option<Vec<usize>> {

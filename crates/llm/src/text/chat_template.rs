@@ -7,6 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 use pretrained::read_text;
 
+use super::bounded_jinja::BoundedTemplate;
 use crate::Error;
 
 const OWN_FILE: &str = "chat_template.jinja";
@@ -47,7 +48,7 @@ impl Message {
 
 /// It is compiled only when used, so that a raw prompt works whatever the template holds.
 pub(super) struct ChatTemplate {
-    source: String,
+    template: BoundedTemplate,
     path: PathBuf,
     /// Such as `bos_token`.
     special_tokens: Vec<(String, String)>,
@@ -80,16 +81,23 @@ impl ChatTemplate {
 
     pub(super) fn new(source: &str, path: PathBuf, special_tokens: Vec<(String, String)>) -> Self {
         // Python's Jinja reads every kind of line end as a newline.
-        Self { source: source.replace("\r\n", "\n").replace('\r', "\n"), path, special_tokens }
+        let template = BoundedTemplate::new(source.replace("\r\n", "\n").replace('\r', "\n"));
+        Self { template, path, special_tokens }
     }
 
     pub(super) fn render(&self, messages: &[Message]) -> Result<String, Error> {
-        self.try_render(messages)
+        let turn = |message: &Message| context!(role => message.role, content => message.content());
+        let lens = Vec::from_iter(messages.iter().map(|message| message.content.len()));
+        let messages = Value::from_iter(messages.iter().map(turn));
+        let context = context!(messages, add_generation_prompt => true);
+        let jinja = self.environment().map_err(|error| error.to_string());
+        jinja
+            .and_then(|jinja| self.template.render(jinja, &context, &lens))
             .map_err(|error| Error::file(&self.path, format!("the chat template fails: {error}")))
     }
 
     /// With the settings and helpers that transformers gives a template.
-    fn try_render(&self, messages: &[Message]) -> Result<String, minijinja::Error> {
+    fn environment(&self) -> Result<Environment<'static>, minijinja::Error> {
         let mut jinja = Environment::new();
         jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -102,11 +110,9 @@ impl ChatTemplate {
             })
         });
         for (name, token) in &self.special_tokens {
-            jinja.add_global(name.as_str(), token.as_str());
+            jinja.add_global(name.clone(), token.as_str());
         }
-        let turn = |message: &Message| context!(role => message.role, content => message.content());
-        let messages = Value::from_iter(messages.iter().map(turn));
-        jinja.render_str(&self.source, context!(messages, add_generation_prompt => true))
+        Ok(jinja)
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) fn read(files: &ModelFiles) -> Result<Tokenizer, Error> {
         template: ChatTemplate::read(files, &settings, settings_path)?.ok_or(files.to_string()),
         vocabulary: Box::new(Json { inner, plain: Default::default() }),
         path,
+        files: files.found(),
+        context: None,
     })
 }
 

@@ -1,5 +1,6 @@
 //! Between text and tokens.
 
+mod bounded_jinja;
 mod chat_template;
 mod gguf;
 mod json;

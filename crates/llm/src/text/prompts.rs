@@ -48,7 +48,7 @@ pub struct PromptLine {
 /// Reads JSON Lines with `prompt` or `messages`, or a prompt on each line.
 pub struct Prompts {
     path: PathBuf,
-    first: Option<Line>,
+    first: Option<io::Result<Line>>,
     lines: Lines<Box<dyn BufRead>>,
     /// Whether a line that is no JSON is a fault, and not a prompt.
     must_be_json: bool,
@@ -66,13 +66,17 @@ impl Prompts {
         };
         let mut lines = Lines::new(input);
         let first = lines.next().ok_or_else(|| Error::file(path, "it holds no prompts"))?;
-        let first = first.map_err(|error| Error::file(path, error))?;
+        let opening = match &first {
+            Ok(line) => &*line.text,
+            Err(error) if error.kind() == ErrorKind::FileTooLarge => "",
+            Err(error) => return Err(Error::file(path, error)),
+        };
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
         let opens_object =
-            first.text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
+            opening.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
         let must_be_json =
             opens_object || ["jsonl", "ndjson", "json"].iter().any(|known| extension == *known);
-        if ["[", "{"].contains(&&*first.text) || must_be_json && first.text.starts_with("[{") {
+        if ["[", "{"].contains(&opening) || must_be_json && opening.starts_with("[{") {
             let problem = "this is JSON, but not JSON Lines: put one object on each line";
             return Err(Error::file(path, problem));
         }
@@ -96,9 +100,11 @@ impl Iterator for Prompts {
     type Item = Result<PromptLine, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (number, prompt) = match self.first.take().map(Ok).or_else(|| self.lines.next())? {
+        let (number, prompt) = match self.first.take().or_else(|| self.lines.next())? {
             Ok(line) => (line.number, self.parse(line.text)),
-            Err(error) if error.kind() == ErrorKind::InvalidData => {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) =>
+            {
                 (self.lines.number(), Err(error.to_string()))
             }
             Err(error) => return Some(Err(Error::file(&self.path, error))),

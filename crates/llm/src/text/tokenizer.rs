@@ -8,6 +8,11 @@ use super::chat_template::ChatTemplate;
 use crate::checkpoint::Source;
 use crate::{Error, Message};
 
+/// Encoding takes up to a hundred times a text's size, so a long one is first counted in such pieces.
+const PIECE_BYTES: usize = 64 << 10;
+/// Far more tokens than a cut between two pieces can add.
+const TOKENS_FOR_A_CUT: usize = 64;
+
 /// Turns text into a model's tokens.
 pub struct Tokenizer {
     pub(super) vocabulary: Box<dyn Vocabulary>,
@@ -16,6 +21,8 @@ pub struct Tokenizer {
     /// The model's name, in place of a template that it lacks.
     pub(super) template: Result<ChatTemplate, String>,
     pub(super) stop_tokens: Vec<u32>,
+    pub(super) files: Vec<PathBuf>,
+    pub(super) context: Option<usize>,
 }
 
 /// What a text is, which decides about its special tokens.
@@ -51,6 +58,16 @@ impl Tokenizer {
         }
     }
 
+    /// Has a prompt that is far too long for this `context` refused before it takes much memory.
+    pub fn for_context(self, context: usize) -> Self {
+        Self { context: Some(context), ..self }
+    }
+
+    /// The files that it was read from.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     /// The tokens of a raw prompt, with any start token that the model expects.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
         self.tokens_of(text, Kind::Prompt)
@@ -67,6 +84,8 @@ impl Tokenizer {
             model: model.clone(),
             what: "use in a chat: the model has no chat template".into(),
         })?;
+        // A template may leave earlier turns out, but not the last.
+        messages.last().map_or(Ok(()), |last| self.refuse_if_far_too_long(last.content()))?;
         self.tokens_of(&template.render(messages)?, Kind::Chat)
     }
 
@@ -88,6 +107,23 @@ impl Tokenizer {
     }
 
     fn tokens_of(&self, text: &str, kind: Kind) -> Result<Vec<u32>, Error> {
+        if kind != Kind::Plain {
+            self.refuse_if_far_too_long(text)?;
+        }
         self.vocabulary.encode(text, kind).map_err(|error| Error::file(&self.path, error))
+    }
+
+    fn refuse_if_far_too_long(&self, text: &str) -> Result<(), Error> {
+        let Some(context) = self.context else { return Ok(()) };
+        let (mut rest, mut at_least) = (text, 0);
+        while rest.len() > PIECE_BYTES {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(PIECE_BYTES));
+            at_least += self.tokens_of(piece, Kind::Chat)?.len().saturating_sub(TOKENS_FOR_A_CUT);
+            if at_least > context {
+                return Err(Error::PromptFarTooLong { bytes: text.len(), context });
+            }
+        }
+        Ok(())
     }
 }

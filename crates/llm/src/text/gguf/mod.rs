@@ -119,6 +119,8 @@ pub(super) fn read(file: &Gguf) -> Result<Tokenizer, Error> {
         path: file.path().into(),
         template: template.ok_or_else(|| file.path().display().to_string()),
         stop_tokens,
+        files: file.paths().map(Into::into).collect(),
+        context: None,
     })
 }
 
