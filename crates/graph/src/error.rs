@@ -26,6 +26,9 @@ pub enum Error {
         /// What does not match.
         problem: String,
     },
+    /// The system refused so many bytes for the tensors.
+    #[error("out of memory: the graph's tensors take {0} bytes")]
+    OutOfMemory(usize),
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),

@@ -36,7 +36,7 @@ impl<'c> Executor<'c> {
         let order = plan::order(&graph.nodes);
         links::check(&graph, &order, comm)?;
         let subsets = std::mem::take(&mut graph.subsets);
-        let memory = Memory::new(graph, &order, pool);
+        let memory = Memory::new(graph, &order, pool)?;
 
         let (mut steps, mut outboxes) = (Vec::new(), Vec::new());
         for node in order {

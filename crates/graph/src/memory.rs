@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::slice;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, zeroed_vec};
+use cpu_kernels::Floats;
 use sched::{Pool, Scratch};
 
 use crate::graph::{Action, Node};
 use crate::plan::{self, LINE_WORDS};
-use crate::{Element, Rows, Tensor};
+use crate::{Element, Error, Rows, Tensor};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -22,25 +23,27 @@ pub(crate) struct Memory {
     capacities: Vec<usize>,
     counts: Vec<usize>,
     offsets: Vec<usize>,
-    lines: Vec<Line>,
+    /// Its pages are only taken as runs reach them, however large the capacities.
+    tensors: Floats,
     scratch: Scratch<Vec<Line>>,
     /// The nodes of the job under way, and their numbers of tiles. Only their room is kept.
     job: (Vec<usize>, Vec<usize>),
 }
 
 impl Memory {
-    pub(crate) fn new(graph: crate::Graph, order: &[usize], pool: &Pool) -> Self {
+    pub(crate) fn new(graph: crate::Graph, order: &[usize], pool: &Pool) -> Result<Self, Error> {
         let buffers = plan::buffers(&graph.nodes, order, &graph.capacities);
         let words = buffers.iter().map(|buffer| buffer.end).max().unwrap_or(0);
-        Self {
+        Ok(Self {
             counts: graph.capacities.clone(),
             offsets: buffers.iter().map(|buffer| buffer.start).collect(),
-            lines: zeroed_vec(words / LINE_WORDS),
+            tensors: Floats::zeroed(words)
+                .map_err(|_| Error::OutOfMemory(words.saturating_mul(4)))?,
             scratch: pool.scratch(|| zeroed_vec(graph.scratch_len.div_ceil(LINE_WORDS))),
             job: (Vec::with_capacity(order.len()), Vec::with_capacity(order.len())),
             nodes: graph.nodes,
             capacities: graph.capacities,
-        }
+        })
     }
 
     pub(crate) fn node(&self, node: usize) -> &Node {
@@ -61,12 +64,12 @@ impl Memory {
     }
 
     pub(crate) fn words(&self, node: usize) -> &[u32] {
-        &cast_slice(&self.lines)[self.range(node)]
+        &cast_slice(&self.tensors)[self.range(node)]
     }
 
     pub(crate) fn words_mut(&mut self, node: usize) -> &mut [u32] {
         let range = self.range(node);
-        &mut cast_slice_mut(&mut self.lines)[range]
+        &mut cast_slice_mut(&mut self.tensors)[range]
     }
 
     fn range(&self, index: usize) -> Range<usize> {
@@ -92,7 +95,7 @@ impl Memory {
         if active.is_empty() {
             return;
         }
-        let words = self.lines.as_mut_ptr().cast();
+        let words = self.tensors.as_mut_ptr().cast();
         let shared =
             Shared { nodes: &self.nodes, counts: &self.counts, offsets: &self.offsets, words };
         let work = |scratch: &mut Vec<Line>, position: usize, tiles| {

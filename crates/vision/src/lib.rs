@@ -5,7 +5,7 @@
 //! them out in chunks, and passes on each one's [`Outcome`] in the order of the list.
 //!
 //! ```no_run
-//! use convoy_vision::{Model, Network, top_classes, conv, hub, sched};
+//! use convoy_vision::{Model, Network, conv, hub, sched};
 //!
 //! let model = Model::open(&hub::Hub::from_env(), "microsoft/resnet-50")?;
 //! let cpu = conv::Cpu::new(sched::Pool::new(2.try_into()?)?, conv::cpu_kernels::Isa::from_env()?);
@@ -13,7 +13,7 @@
 //!
 //! let mut pixels = vec![0.0; model.input().values()];
 //! model.load_image("cat.jpg".as_ref(), &mut pixels)?;
-//! let best = top_classes(&network.run(&pixels)?.logits, 1)[0];
+//! let best = model.scoring().top_classes(&network.run(&pixels)?.logits, 1)[0];
 //! println!("{}: {}", model.label(best.index), best.probability);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -21,6 +21,7 @@
 mod error;
 mod images;
 mod job;
+mod layout;
 mod model;
 mod network;
 mod prediction;
@@ -30,7 +31,7 @@ pub use images::{Images, MOST_PIXELS};
 pub use job::{Classifier, Options, Outcome};
 pub use model::Model;
 pub use network::{Network, Outputs};
-pub use prediction::{Class, Prediction, top_classes};
+pub use prediction::{Class, Prediction, Scoring, top_classes};
 
 // Their types are part of this crate's interface.
 pub use {comm, conv, hub, pretrained, sched};

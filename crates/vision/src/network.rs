@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use conv::{Backend, Pooling, TensorShape};
+use conv::{Backend, TensorShape};
 
+use crate::layout::{Layout, Operation, Slot, Step};
 use crate::model::Unit;
 use crate::{Error, Model};
 
@@ -24,35 +25,22 @@ impl Network {
     /// The network runs a batch of any size, and is tuned for `batch`.
     pub fn new(
         model: &Model,
-        backend: impl Backend + 'static,
+        mut backend: impl Backend + 'static,
         batch: usize,
     ) -> Result<Self, Error> {
-        let layers = &model.layers;
-        let mut builder = Builder { backend, batch, steps: Vec::new(), slots: Slots::default() };
-        let input = builder.slots.take(model.input());
-        let stem = builder.chain(&layers.stem, input, None)?;
-        let mut flow = builder.slots.take(layers.pooling.output(builder.slots.shapes[stem])?);
-        builder.steps.push(Step {
-            operation: Operation::MaxPool(layers.pooling),
-            input: stem,
-            output: flow,
-        });
-        for block in &layers.blocks {
-            let shortcut = builder.chain(&block.shortcut, flow, None)?;
-            let output = builder.chain(&block.units, flow, Some(shortcut))?;
-            builder.slots.release(shortcut);
-            builder.slots.release(std::mem::replace(&mut flow, output));
-        }
-        let features = builder.slots.take(layers.classifier.shape.input());
-        builder.steps.push(Step {
-            operation: Operation::AveragePool,
-            input: flow,
-            output: features,
-        });
-        let logits = builder.convolve(&layers.classifier, features, None)?;
-
-        let Builder { backend, steps, slots: Slots { shapes, .. }, .. } = builder;
-        let (tensors, batch) = (Vec::new(), 0);
+        let Layout { steps, slots, input, features, logits } = Layout::of(model)?;
+        let plan = |Step { operation, input, output }: Step<&Unit>| {
+            let operation = match operation {
+                Operation::Convolve { plan: unit, residual } => {
+                    Operation::Convolve { plan: backend.plan(&unit.layer(batch)?)?, residual }
+                }
+                Operation::MaxPool(pooling) => Operation::MaxPool(pooling),
+                Operation::AveragePool => Operation::AveragePool,
+            };
+            Ok(Step { operation, input, output })
+        };
+        let steps = steps.into_iter().map(plan).collect::<Result<_, Error>>()?;
+        let (shapes, tensors, batch) = (slots.shapes, Vec::new(), 0);
         Ok(Self(Box::new(Program {
             backend,
             steps,
@@ -63,6 +51,12 @@ impl Network {
             features,
             logits,
         })))
+    }
+
+    /// The memory that the tensors take on a device, for each image of a batch.
+    pub fn bytes_for_an_image(model: &Model) -> Result<u64, Error> {
+        let shapes = Layout::of(model)?.slots.shapes;
+        Ok(shapes.iter().map(|shape| (shape.values() * size_of::<f32>()) as u64).sum())
     }
 
     /// The device's name, for people.
@@ -88,86 +82,6 @@ impl Network {
 impl fmt::Debug for Network {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "Network({})", self.device())
-    }
-}
-
-/// The number of a tensor.
-type Slot = usize;
-
-struct Step<Plan> {
-    operation: Operation<Plan>,
-    input: Slot,
-    output: Slot,
-}
-
-enum Operation<Plan> {
-    Convolve { plan: Plan, residual: Option<Slot> },
-    MaxPool(Pooling),
-    AveragePool,
-}
-
-/// A tensor is used again once its last reader has run, so each stage needs only a few.
-#[derive(Default)]
-struct Slots {
-    /// For one image.
-    shapes: Vec<TensorShape>,
-    free: Vec<Slot>,
-}
-
-impl Slots {
-    fn take(&mut self, shape: TensorShape) -> Slot {
-        // The last that was released is the likeliest to be in a cache.
-        if let Some(at) = self.free.iter().rposition(|&slot| self.shapes[slot] == shape) {
-            return self.free.remove(at);
-        }
-        self.shapes.push(shape);
-        self.shapes.len() - 1
-    }
-
-    fn release(&mut self, slot: Slot) {
-        if !self.free.contains(&slot) {
-            self.free.push(slot);
-        }
-    }
-}
-
-struct Builder<B: Backend> {
-    backend: B,
-    batch: usize,
-    steps: Vec<Step<B::Plan>>,
-    slots: Slots,
-}
-
-impl<B: Backend> Builder<B> {
-    /// The `residual` joins the last unit. It and `input` stay in use.
-    fn chain(
-        &mut self,
-        units: &[Unit],
-        input: Slot,
-        residual: Option<Slot>,
-    ) -> Result<Slot, Error> {
-        let mut flow = input;
-        for (index, unit) in units.iter().enumerate() {
-            let output =
-                self.convolve(unit, flow, residual.filter(|_| index + 1 == units.len()))?;
-            if flow != input {
-                self.slots.release(flow);
-            }
-            flow = output;
-        }
-        Ok(flow)
-    }
-
-    fn convolve(
-        &mut self,
-        unit: &Unit,
-        input: Slot,
-        residual: Option<Slot>,
-    ) -> Result<Slot, Error> {
-        let plan = self.backend.plan(&unit.layer(self.batch)?)?;
-        let output = self.slots.take(unit.shape.output());
-        self.steps.push(Step { operation: Operation::Convolve { plan, residual }, input, output });
-        Ok(output)
     }
 }
 

@@ -6,7 +6,7 @@
 pub struct Class {
     /// Its place among the logits.
     pub index: usize,
-    /// Its share of the softmax over all classes.
+    /// By the model's [`Scoring`].
     pub probability: f32,
 }
 
@@ -20,7 +20,35 @@ pub struct Prediction {
     pub features: Vec<f32>,
 }
 
-/// Up to `count` classes with the highest `logits`, from the best down. Ties go to the lower index.
+/// What a model's logits mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Scoring {
+    /// An image shows one of the classes, and their probabilities add up to 1.
+    Softmax,
+    /// Each class is there or not, whatever the others are.
+    Sigmoid,
+    /// They are a regression's values, and are given as they are.
+    Raw,
+}
+
+impl Scoring {
+    /// Like [`top_classes`], with this scoring.
+    pub fn top_classes(self, logits: &[f32], count: usize) -> Vec<Class> {
+        let mut top = top_classes(logits, count);
+        for Class { index, probability } in &mut top {
+            *probability = match self {
+                Self::Softmax => *probability,
+                Self::Sigmoid => 1.0 / (1.0 + (-logits[*index]).exp()),
+                Self::Raw => logits[*index],
+            };
+        }
+        top
+    }
+}
+
+/// Up to `count` classes with the highest `logits`, from the best down, under a softmax. Ties go to
+/// the lower index.
 pub fn top_classes(logits: &[f32], count: usize) -> Vec<Class> {
     let better = |&a: &usize, &b: &usize| logits[b].total_cmp(&logits[a]).then(a.cmp(&b));
     let mut indices = Vec::from_iter(0..logits.len());

@@ -1,26 +1,61 @@
 //! From a file to upright RGB pixels.
 
+use std::cell::OnceCell;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 
+use comm::Room;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
-use zune_jpeg::JpegDecoder;
-use zune_jpeg::zune_core::bytestream::ZCursor;
-use zune_jpeg::zune_core::colorspace::ColorSpace;
-use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::kind::{Kind, read_start, recognise};
+use super::{jpeg, tiff};
 use crate::ImageError;
 
-/// An image of more pixels is refused before it is decoded. Each thread holds one image at a time.
-pub const MOST_PIXELS: u64 = 120_000_000;
+/// An image of more pixels is refused before it is decoded.
+pub const MOST_PIXELS: u64 = 250_000_000;
 /// Four channels of 16 bits, and a quarter more for the decoder.
-const MOST_BYTES: u64 = 10 * MOST_PIXELS;
+pub(super) const MOST_BYTES: u64 = 10 * MOST_PIXELS;
+/// An image that takes more to decode is *large*.
+const USUAL_BYTES: u64 = 256 << 20;
 
-pub(crate) fn decode(path: &Path) -> Result<RgbImage, ImageError> {
+/// Is told an image's width and height, and the bytes that decoding takes for each pixel.
+pub(super) type Admit<'a> = &'a dyn Fn([u32; 2], u64) -> Result<(), ImageError>;
+pub(super) type Decoded = Result<(DynamicImage, Option<Orientation>), ImageError>;
+
+/// Threads share it. They take turns on large images, each of which must fit the free memory.
+#[derive(Debug, Default)]
+pub(crate) struct Decoder {
+    turn: Mutex<()>,
+}
+
+impl Decoder {
+    /// Lends the pixels to `consume`.
+    pub fn with_image<T>(
+        &self,
+        path: &Path,
+        consume: impl FnOnce(&RgbImage) -> T,
+    ) -> Result<T, ImageError> {
+        let turn = OnceCell::new();
+        let admit = |[width, height]: [u32; 2], bytes_for_a_pixel: u64| {
+            let pixels = check_size(width, height)?;
+            if pixels * bytes_for_a_pixel <= USUAL_BYTES {
+                return Ok(());
+            }
+            turn.get_or_init(|| self.turn.lock().unwrap_or_else(PoisonError::into_inner));
+            let lack =
+                |shortfall| ImageError(format!("it has {width}×{height} pixels: {shortfall}"));
+            Room::now().check(pixels * bytes_for_a_pixel).map_err(lack)
+        };
+        decode(path, &admit).map(|image| consume(&image))
+    }
+}
+
+fn decode(path: &Path, admit: Admit) -> Result<RgbImage, ImageError> {
     // Opening a pipe could wait for ever.
     if !fs::metadata(path).map_err(ImageError::new)?.is_file() {
         return Err(ImageError::new("this is not a regular file"));
@@ -41,39 +76,18 @@ pub(crate) fn decode(path: &Path) -> Result<RgbImage, ImageError> {
     };
     file.rewind().map_err(ImageError::new)?;
     // One odd file among a million must not end the job, even if it trips its decoder.
-    let decoded = std::panic::catch_unwind(|| match format {
-        ImageFormat::Jpeg => decode_jpeg(file),
-        _ => decode_other(file, format),
-    });
+    let decoded = catch_unwind(AssertUnwindSafe(|| match format {
+        ImageFormat::Jpeg => jpeg::decode(file, admit),
+        _ => decode_other(&file, format, admit),
+    }));
     let (image, orientation) = decoded.unwrap_or_else(|_| Err(damaged("the decoder gave up")))?;
     let mut image = DynamicImage::from(on_white(image));
     image.apply_orientation(orientation.unwrap_or(Orientation::NoTransforms));
     Ok(image.into_rgb8())
 }
 
-type Decoded = Result<(DynamicImage, Option<Orientation>), ImageError>;
-
-/// The `image` crate would fill what is missing of a cut-off JPEG with grey, and say nothing.
-fn decode_jpeg(file: File) -> Decoded {
-    let mut bytes = Vec::new();
-    file.take(MOST_BYTES).read_to_end(&mut bytes).map_err(ImageError::new)?;
-    let options = (DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX))
-        .jpeg_set_out_colorspace(ColorSpace::RGB);
-    // Cameras and editors leave harmless oddities in the headers.
-    let mut decoder =
-        JpegDecoder::new_with_options(ZCursor::new(&bytes), options.set_strict_mode(false));
-    decoder.decode_headers().map_err(damaged)?;
-    let (width, height) = decoder.dimensions().unwrap_or_default();
-    let (width, height) = (width as u32, height as u32);
-    check_size(width, height)?;
-    decoder.set_options(options.set_strict_mode(true));
-    let pixels = RgbImage::from_raw(width, height, decoder.decode().map_err(damaged)?);
-    let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
-    Ok((pixels.ok_or_else(|| damaged("its channels are unknown"))?.into(), orientation))
-}
-
 /// Of an animation or a document, the first frame or page.
-fn decode_other(file: File, format: ImageFormat) -> Decoded {
+fn decode_other(mut file: &File, format: ImageFormat, admit: Admit) -> Decoded {
     let explain = |error| match error {
         image::ImageError::Unsupported(_) | image::ImageError::Limits(_) => ImageError::new(error),
         error => damaged(error),
@@ -82,18 +96,27 @@ fn decode_other(file: File, format: ImageFormat) -> Decoded {
     let mut limits = Limits::default();
     limits.max_alloc = Some(MOST_BYTES);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder().map_err(explain)?;
-    let (width, height) = decoder.dimensions();
-    check_size(width, height)?;
+    let mut decoder = match reader.into_decoder() {
+        Err(image::ImageError::Unsupported(_)) if format == ImageFormat::Tiff => {
+            let mut bytes = Vec::new();
+            file.rewind()
+                .and_then(|()| file.take(MOST_BYTES).read_to_end(&mut bytes))
+                .map_err(ImageError::new)?;
+            return tiff::decode(bytes, admit);
+        }
+        decoder => decoder.map_err(explain)?,
+    };
+    // As it is stored, in the decoder's own buffer too, and then as RGB.
+    admit(decoder.dimensions().into(), 2 * u64::from(decoder.color_type().bytes_per_pixel()) + 3)?;
     // Damaged metadata is no reason to refuse the pixels.
     let orientation = decoder.orientation().ok();
     Ok((DynamicImage::from_decoder(decoder).map_err(explain)?, orientation))
 }
 
-fn check_size(width: u32, height: u32) -> Result<(), ImageError> {
+fn check_size(width: u32, height: u32) -> Result<u64, ImageError> {
     match u64::from(width) * u64::from(height) {
         0 => Err(damaged("it has no pixels")),
-        1..=MOST_PIXELS => Ok(()),
+        pixels @ 1..=MOST_PIXELS => Ok(pixels),
         _ => Err(ImageError(format!(
             "it has {width}×{height} pixels, and the limit is {} million",
             MOST_PIXELS / 1_000_000
@@ -101,7 +124,7 @@ fn check_size(width: u32, height: u32) -> Result<(), ImageError> {
     }
 }
 
-fn damaged(cause: impl Display) -> ImageError {
+pub(super) fn damaged(cause: impl Display) -> ImageError {
     ImageError(format!(
         "the image is damaged or cut off: {}",
         cause.to_string().trim().trim_matches('"')

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use walkdir::{DirEntry, WalkDir};
+use walk::Walker;
 
 use super::kind::{has_image_extension, read_start, recognise};
 use crate::ImageError;
@@ -18,14 +18,15 @@ pub struct Images {
     /// By index, the entries that could not even be listed.
     problems: BTreeMap<usize, ImageError>,
     passed_over: usize,
+    walker: Walker,
 }
 
 impl Images {
     /// Lists each file that is given, and the images at any depth in each folder, ordered by name.
     ///
     /// A file in a folder is listed if its extension or its content is an image's. Links are
-    /// followed, but not in circles. A path that cannot be read is listed too, and fails in its
-    /// turn.
+    /// followed, but each folder is visited once, and what is hidden is left out. A path that cannot
+    /// be read is listed too, and fails in its turn.
     pub fn find(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
         let mut images = Self::default();
         for path in paths {
@@ -50,32 +51,31 @@ impl Images {
         self.passed_over
     }
 
+    /// The hidden files and folders that were left out, and a NAS's thumbnails.
+    pub fn hidden(&self) -> &[PathBuf] {
+        self.walker.hidden()
+    }
+
+    /// The paths that led to a folder which had been listed already.
+    pub fn repeated(&self) -> &[PathBuf] {
+        self.walker.repeated()
+    }
+
     /// Why the path at `index` could not be listed, if it could not.
     pub fn problem(&self, index: usize) -> Option<&ImageError> {
         self.problems.get(&index)
     }
 
     fn add_folder(&mut self, folder: &Path) {
-        let mut found = Vec::new();
-        for entry in WalkDir::new(folder).follow_links(true) {
-            match entry {
-                Ok(entry) if entry.file_type().is_dir() => {}
-                Ok(entry) if is_image(&entry) => found.push((entry.into_path(), None)),
-                Ok(_) => self.passed_over += 1,
-                Err(error) => match (error.path().unwrap_or(folder), error.io_error()) {
-                    // A circle, whose images are listed already.
-                    (_, None) => {}
-                    (path, _) if !path.exists() && !has_image_extension(path) => {
-                        self.passed_over += 1;
-                    }
-                    (path, Some(error)) => {
-                        found.push((path.to_owned(), Some(ImageError::new(error))));
-                    }
-                },
+        for (path, kind) in self.walker.files_in(folder) {
+            match kind {
+                Ok(kind) if kind.is_file() && is_image(&path) => self.add(path, None),
+                Err(error) if path.exists() || has_image_extension(&path) => {
+                    self.add(path, Some(ImageError::new(error)));
+                }
+                _ => self.passed_over += 1,
             }
         }
-        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        found.into_iter().for_each(|(path, problem)| self.add(path, problem));
     }
 
     fn add(&mut self, path: PathBuf, problem: Option<ImageError>) {
@@ -85,13 +85,7 @@ impl Images {
 }
 
 /// The name decides where it can, because opening a million files would delay the start.
-fn is_image(entry: &DirEntry) -> bool {
-    let holds_one = || {
-        let start = File::open(entry.path()).and_then(|file| read_start(&file));
-        start.is_ok_and(|start| recognise(&start).is_some())
-    };
-    // macOS leaves `._photo.jpg` beside `photo.jpg`, with its attributes.
-    let may_be_companion = entry.file_name().as_encoded_bytes().starts_with(b"._");
-    entry.file_type().is_file()
-        && (has_image_extension(entry.path()) && !may_be_companion || holds_one())
+fn is_image(path: &Path) -> bool {
+    let start = || File::open(path).and_then(|file| read_start(&file));
+    has_image_extension(path) || start().is_ok_and(|start| recognise(&start).is_some())
 }

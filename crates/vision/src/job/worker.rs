@@ -9,7 +9,7 @@ use comm::{Activity, Tracer};
 use sched::{Pool, Stage, Stages};
 
 use super::{Options, Outcome};
-use crate::{Error, ImageError, Model, Network, Prediction, top_classes};
+use crate::{Error, ImageError, Model, Network, Prediction};
 
 /// MPI cannot wake a thread. Every rank has a chunk in reserve, so a late look costs nothing.
 const POLL: Duration = Duration::from_millis(4);
@@ -127,7 +127,7 @@ fn classify(
             return Err(ImageError::new("the model's output is not finite"));
         }
         let features = if options.features { features.to_vec() } else { Vec::new() };
-        Ok(Prediction { top: top_classes(logits, options.top.get()), features })
+        Ok(Prediction { top: model.scoring().top_classes(logits, options.top.get()), features })
     });
     Ok(outcomes.collect())
 }

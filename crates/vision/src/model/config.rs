@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::labels;
 use super::naming::Naming;
-use crate::Error;
 use crate::images::{Filter, Fit, Preprocessing, Rounding};
+use crate::{Error, Scoring};
 
 pub(super) const FILE: &str = "config.json";
 const PREPROCESSOR: &str = "preprocessor_config.json";
@@ -19,12 +19,14 @@ pub(super) struct Config {
     pub naming: Naming,
     pub preprocessing: Preprocessing,
     pub labels: Option<Vec<String>>,
+    pub scoring: Scoring,
 }
 
 /// The fields of both libraries. What the tensors' shapes tell is not read.
 #[derive(Deserialize)]
 struct Fields {
     model_type: Option<String>,
+    problem_type: Option<String>,
     hidden_act: Option<String>,
     downsample_in_first_stage: Option<bool>,
     downsample_in_bottleneck: Option<bool>,
@@ -54,10 +56,19 @@ impl Config {
                 processor.preprocessing().map_err(|problem| Error::file(&path, problem))?
             }
         };
+        let scoring = match fields.problem_type.as_deref() {
+            None | Some("single_label_classification") => Scoring::Softmax,
+            Some("multi_label_classification") => Scoring::Sigmoid,
+            Some("regression") => Scoring::Raw,
+            Some(other) => {
+                return Err(Error::file(&path, format!("the problem_type {other} is unknown")));
+            }
+        };
         let labels = labels::in_config(&json).transpose();
         Ok(Self {
             naming,
             preprocessing,
+            scoring,
             labels: labels.map_err(|problem| Error::file(&path, problem))?,
         })
     }

@@ -7,7 +7,7 @@ mod naming;
 
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use conv::TensorShape;
 use hub::{Hub, ModelFiles};
@@ -15,8 +15,8 @@ use pretrained::Tensors;
 
 use self::config::Config;
 pub(crate) use self::layers::{Layers, Unit};
-use crate::images::{Preprocessing, decode};
-use crate::{Error, ImageError};
+use crate::images::{Decoder, Preprocessing};
+use crate::{Error, ImageError, Scoring};
 
 /// A ResNet in host memory, with its batch norms folded into its filters.
 ///
@@ -27,6 +27,9 @@ pub struct Model {
     pub(crate) layers: Layers,
     pub(crate) preprocessing: Preprocessing,
     labels: Option<Vec<String>>,
+    scoring: Scoring,
+    files: Vec<PathBuf>,
+    decoder: Decoder,
 }
 
 impl Model {
@@ -40,10 +43,19 @@ impl Model {
             None => (hub.model(model)?, None),
         };
         // Before the weights, so that an unsupported model is not downloaded.
-        let Config { naming, preprocessing, labels } = Config::read(&files)?;
+        let Config { naming, preprocessing, labels, scoring } = Config::read(&files)?;
         let tensors = tensors.map_or_else(|| Tensors::of_model(&files), Ok)?;
         let layers = Layers::read(&files.to_string(), tensors, naming, preprocessing.output())?;
-        let mut model = Self { layers, preprocessing, labels: None };
+        // A softmax of one logit is always 1.
+        let is_binary = scoring == Scoring::Softmax && layers.classifier.bias.len() == 1;
+        let mut model = Self {
+            scoring: if is_binary { Scoring::Sigmoid } else { scoring },
+            files: files.found().into_iter().chain(model.is_file().then(|| model.into())).collect(),
+            layers,
+            preprocessing,
+            labels: None,
+            decoder: Decoder::default(),
+        };
         if let Some(labels) = labels {
             model.set_labels(labels, &files.require(config::FILE)?)?;
         }
@@ -64,6 +76,21 @@ impl Model {
         }
         self.labels = Some(labels);
         Ok(())
+    }
+
+    /// The files of its configuration and its weights.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// By its configuration's `problem_type`. A single logit takes a sigmoid.
+    pub fn scoring(&self) -> Scoring {
+        self.scoring
+    }
+
+    /// The memory that its filters take as they are. A backend's plans take several times that.
+    pub fn weight_bytes(&self) -> u64 {
+        self.layers.units().map(|unit| size_of_val(&unit.filters[..]) as u64).sum()
     }
 
     /// Whether the classes have names.
@@ -104,13 +131,13 @@ impl Model {
     /// If `pixels` is not as long as [`Model::input`].
     pub fn load_image(&self, path: &Path, pixels: &mut [f32]) -> Result<(), ImageError> {
         assert_eq!(pixels.len(), self.input().values());
-        self.preprocessing.apply(&decode(path)?, pixels)
+        self.decoder.with_image(path, |image| self.preprocessing.apply(image, pixels))?
     }
 
     /// Tells models apart by all that bears on their results. The labels do not.
     pub(crate) fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        format!("{:?}", self.preprocessing).hash(&mut hasher);
+        (format!("{:?}", self.preprocessing), self.scoring).hash(&mut hasher);
         for unit in self.layers.units() {
             unit.shape.hash(&mut hasher);
             hasher.write(bytemuck::cast_slice(&unit.filters));

@@ -107,6 +107,98 @@ fn every_format_gives_the_same_pixels() {
 }
 
 #[test]
+fn a_jpeg_may_lack_its_end_marker_but_no_pixels() {
+    let noisy = RgbImage::from_fn(40, 24, |x, y| {
+        [(x * y * 37) as u8, (x * 91) as u8, (y * 53) as u8].into()
+    });
+    for is_progressive in [false, true] {
+        let (whole, model) =
+            (jpeg(&noisy.clone().into(), ColorType::Rgb, is_progressive, 6), tiny_model());
+        let expected = load(&whole).unwrap();
+        for missing in [1, 2] {
+            assert_eq!(load(&whole[..whole.len() - missing]).unwrap(), expected);
+        }
+        let (file, mut pixels) = (tempfile::NamedTempFile::new().unwrap(), expected.clone());
+        for len in 4..whole.len() - 2 {
+            fs::write(&file, &whole[..len]).unwrap();
+            assert!(
+                model.load_image(file.path(), &mut pixels).is_err(),
+                "{len} of {}",
+                whole.len()
+            );
+        }
+    }
+}
+
+/// One strip of 48×32 pixels, with tags of 16-bit numbers. It is big-endian.
+fn tiff(samples: &[u8], tags: &[(u16, &[u16])]) -> Vec<u8> {
+    let common: [(u16, &[u16]); 4] =
+        [(256, &[48]), (257, &[32]), (273, &[8]), (279, &[samples.len() as u16])];
+    let mut tags = [&common, tags].concat();
+    tags.sort();
+    let (mut data, mut directory) = (samples.to_vec(), (tags.len() as u16).to_be_bytes().to_vec());
+    for (tag, values) in tags {
+        let mut bytes = Vec::from_iter(values.iter().flat_map(|value| value.to_be_bytes()));
+        if bytes.len() > 4 {
+            let offset = (8 + data.len() as u32).to_be_bytes();
+            data.extend(std::mem::replace(&mut bytes, offset.into()));
+        }
+        bytes.resize(4, 0);
+        directory.extend(
+            [&tag.to_be_bytes()[..], &[0, 3], &(values.len() as u32).to_be_bytes(), &bytes]
+                .concat(),
+        );
+    }
+    [&b"MM\0*"[..], &(8 + data.len() as u32).to_be_bytes(), &data, &directory, &[0; 4]].concat()
+}
+
+#[test]
+fn tiff_may_have_a_palette_or_ycbcr_or_floats() {
+    let (rgb, grey) = (picture().into_rgb8(), picture().into_luma8());
+    let indices =
+        Vec::from_iter(rgb.enumerate_pixels().map(|(x, y, _)| (y / 16 * 3 + x / 16) as u8));
+    let palette = |len: u32| {
+        let level = |at: u32| {
+            257 * u16::from(rgb[(at % len % 3 * 16, at % len / 3 % 2 * 16)][(at / len) as usize])
+        };
+        Vec::from_iter((0..3 * len).map(level))
+    };
+    assert_shows(
+        &tiff(&indices, &[(258, &[8]), (262, &[3]), (320, &palette(256))]),
+        picture(),
+        0.0,
+    );
+    let nibbles = Vec::from_iter(indices.chunks(2).map(|pair| pair[0] << 4 | pair[1]));
+    let turned = tiff(&nibbles, &[(258, &[4]), (262, &[3]), (274, &[6]), (320, &palette(16))]);
+    assert_shows(&turned, picture().rotate90(), 0.0);
+
+    for [across, down] in [[1, 1], [2, 1], [2, 2]] {
+        let corners = rgb.enumerate_pixels().filter(|(x, y, _)| x % across == 0 && y % down == 0);
+        let blocks = corners.flat_map(|(.., pixel)| {
+            let (luma, cb, cr) = jpeg_encoder::rgb_to_ycbcr(pixel[0], pixel[1], pixel[2]);
+            [vec![luma; (across * down) as usize], vec![cb, cr]].concat()
+        });
+        let tags: [(u16, &[u16]); 4] =
+            [(258, &[8; 3]), (262, &[6]), (277, &[3]), (530, &[across as u16, down as u16])];
+        assert_shows(&tiff(&Vec::from_iter(blocks), &tags), picture(), 1.5);
+    }
+    for white in [1.0, 255.0] {
+        let floats =
+            grey.iter().flat_map(|&level| (f32::from(level) / (255.0 / white)).to_be_bytes());
+        assert_shows(
+            &tiff(&Vec::from_iter(floats), &[(258, &[32]), (262, &[1]), (339, &[3])]),
+            grey.clone(),
+            0.0,
+        );
+    }
+    let with_alpha = tiff(
+        &picture().into_luma_alpha8(),
+        &[(258, &[8; 2]), (262, &[1]), (277, &[2]), (338, &[2])],
+    );
+    assert_shows(&with_alpha, grey, 0.0);
+}
+
+#[test]
 fn images_are_turned_upright() {
     for orientation in 1..=8 {
         let mut upright = picture();
@@ -138,7 +230,7 @@ fn a_bad_file_is_explained() {
     }
     let mut vast = encoded(picture(), ImageFormat::Bmp);
     vast[18..26].copy_from_slice(&[20_000_u32.to_le_bytes(); 2].concat());
-    assert_eq!(problem(&vast), "it has 20000×20000 pixels, and the limit is 120 million");
+    assert_eq!(problem(&vast), "it has 20000×20000 pixels, and the limit is 250 million");
     assert_eq!(problem(b""), "the file is empty");
     assert!(problem(b"<html>").contains("web page"));
     assert!(problem(b"\0\0\0\x18ftypheic").starts_with("HEIF images cannot be read"));
@@ -166,5 +258,5 @@ fn folders_are_listed_by_name_without_other_files() {
     let expected = ["notes.txt", "a.png", "b c/猫/no extension", "m.png", "z.JPG"].map(path);
     assert_eq!(images.paths(), [&expected[..], &["absent".into()]].concat());
     assert!((0..6).filter(|&index| images.problem(index).is_some()).eq([3, 5]));
-    assert_eq!(images.passed_over(), 3);
+    assert_eq!((images.passed_over(), images.hidden()), (2, &[path("._a.png")][..]));
 }
