@@ -76,6 +76,17 @@ pub enum Error {
         /// The length of a vector.
         dim: usize,
     },
+    /// The ranks of some host lack the memory for their models. Every rank gets this.
+    #[error("{words} words of {dim} dimensions do not fit: {shortfall}")]
+    #[non_exhaustive]
+    DoesNotFit {
+        /// The size of the vocabulary.
+        words: usize,
+        /// The length of a vector.
+        dim: usize,
+        /// By how much.
+        shortfall: comm::Shortfall,
+    },
     /// The loss or a weight is infinite, or not a number.
     #[error("training diverged: after round {round}, {what} is no longer finite")]
     Diverged {

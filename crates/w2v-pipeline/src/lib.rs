@@ -32,6 +32,7 @@ mod checkpoint;
 mod dispatcher;
 mod error;
 mod eval;
+mod footprint;
 mod held_out;
 mod layout;
 mod learning;
@@ -49,6 +50,7 @@ mod vectors;
 mod visualizer;
 mod vocabulary;
 
+pub use self::text::{Caveat, CaveatKind};
 pub use checkpoint::Checkpoint;
 pub use error::Error;
 pub use eval::{AnalogyScore, Evaluator, PairScore, Score, Section, TestSet};

@@ -45,7 +45,7 @@ pub struct Options {
     pub batch_size: NonZeroU32,
     /// Training ends early once the loss on held-out windows is this low.
     pub target_loss: Option<f64>,
-    /// The files are JSON Lines, with their text in the field of this name.
+    /// The files are JSON Lines, CSV or TSV, with their text in the field or the column of this name.
     pub text_field: Option<String>,
     /// Serves a live [`Page`](crate::Page) on this port of 127.0.0.1, or on any free one for 0. In
     /// the staged layout that takes one more rank.

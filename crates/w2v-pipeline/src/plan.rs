@@ -25,7 +25,7 @@ pub struct Plan {
     pub corpus_words: u64,
     /// How many of them were not UTF-8, and were read as Windows-1252.
     pub words_not_utf8: u64,
-    /// The lines of JSON that were damaged, or had no text in their field.
+    /// The lines of JSON and the rows of tables that were damaged, or had no text in their field.
     pub skipped_lines: u64,
     /// The number of words that get a vector.
     pub vocabulary: usize,

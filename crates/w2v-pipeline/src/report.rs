@@ -3,7 +3,7 @@
 use comm::Rank;
 use serde::{Deserialize, Serialize};
 
-use crate::{Checkpoint, Error, Page, Plan, Vectors};
+use crate::{Caveat, Checkpoint, Error, Page, Plan, Vectors};
 
 /// A longer run's losses are thinned out, so that a page or a checkpoint stays small.
 const MOST_LOSSES: usize = 2048;
@@ -12,6 +12,11 @@ const MOST_LOSSES: usize = 2048;
 pub trait Observer {
     /// News from the run.
     fn on_event(&mut self, event: Event);
+
+    /// Whether it will want any checkpoint, for which memory must then be left.
+    fn saves_checkpoints(&self) -> bool {
+        false
+    }
 
     /// Asked after every round. `may_be_last` if the run is about to end.
     fn wants_checkpoint(&mut self, may_be_last: bool) -> bool {
@@ -30,6 +35,8 @@ pub trait Observer {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// The files have been opened, and the user should know this.
+    Caveat(&'a Caveat),
     /// The words have been counted.
     Planned(&'a Plan),
     /// A round has ended.

@@ -21,6 +21,7 @@ use crate::visualizer::{Gallery, Page, Server, serve_for_rank_0};
 use crate::vocabulary::{Census, Vocabulary};
 use crate::{
     Checkpoint, Error, Event, Observer, Options, Plan, Role, Summary, Trained, Vectors, agreement,
+    footprint,
 };
 
 /// Trains vectors on the text of `files`. Collective: rank 0 gets the events and the result.
@@ -65,10 +66,18 @@ pub fn train_from(
     let role = roles.of(comm.rank());
     let server = open_dashboard(comm, &roles, options, observer)?;
     let paths = Vec::from_iter(files.iter().map(AsRef::as_ref));
-    let Corpus { parts, skipped_lines } =
-        Corpus::open(comm, &roles, &paths, options.text_field.as_deref())?;
+    let Corpus { parts, skipped_lines, caveats } = Corpus::open(comm, &roles, &paths, options)?;
+    caveats.iter().for_each(|caveat| observer.on_event(Event::Caveat(caveat)));
 
     let mut census = Census::take(comm, pool, &parts, options)?;
+    footprint::check(
+        comm,
+        &roles,
+        options,
+        &census,
+        checkpoint.is_some(),
+        observer.saves_checkpoints(),
+    )?;
     let start = Start::agree(comm, &roles, &census, checkpoint)?;
     let filter = matches!(role, Role::Fused | Role::Tokenizer(_) | Role::Filterer(_))
         .then(|| Filter::new(&census.vocabulary, options.sample));

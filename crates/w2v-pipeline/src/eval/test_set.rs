@@ -5,11 +5,15 @@ use std::path::Path;
 use crate::Error;
 use crate::text::read_whole;
 
+/// A pair's similarity is among so many. In longer lines, a number is a word of some prose.
+const MOST_COLUMNS: usize = 8;
+
 /// A file of analogies or of word pairs.
 ///
 /// An analogy is a line of four words, and a line that starts with `:` names a section. A pair is
-/// two words, a number, and maybe more. Tabs, semicolons, commas or spaces part the fields, and a
-/// line that starts with `#` is a comment.
+/// two words, and its similarity is in the first column of numbers after them. The lines may be
+/// numbered. Tabs, semicolons, commas or spaces part the fields, and a line that starts with `#` is a
+/// comment.
 #[derive(Clone, Debug)]
 pub struct TestSet {
     pub(super) items: Items,
@@ -41,18 +45,26 @@ impl TestSet {
     /// The file is of whichever kind most of its lines are.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let text = read_whole(path)?;
-        let lines = Vec::from_iter((1..).zip(text.lines()).filter_map(Line::split));
-        let most_are = |test: fn(&Line) -> bool| {
-            let fitting = lines.iter().filter(|line| test(line)).count();
-            fitting > 0
-                && 2 * fitting >= lines.iter().filter(|line| line.section().is_none()).count()
-        };
+        let mut lines = Vec::from_iter((1..).zip(text.lines()).filter_map(Line::split));
+        // Words may be numbers too, so the plainest reading goes first.
+        let is_plain = most_are(&lines, |line| line.number(2).is_some());
+        let is_numbered = |line: &Line| line.1.len() > 3 && line.1[0].parse::<u64>().is_ok();
+        if !is_plain && most_are(&lines, is_numbered) {
+            lines.iter_mut().filter(|line| is_numbered(line)).for_each(|line| _ = line.1.remove(0));
+        }
+        let widest = lines.iter().map(|line| line.1.len()).max().unwrap_or(0);
+        let has_words = |line: &Line| line.number(0).or(line.number(1)).is_none();
+        let scores = (2..widest.min(MOST_COLUMNS)).find(|&column| {
+            most_are(&lines, |line| {
+                line.number(column).is_some() && (column == 2 || has_words(line))
+            })
+        });
         let mut skipped_lines = Vec::new();
-        let items = if most_are(|line| line.pair().is_some()) {
-            skipped_lines
-                .extend(lines.iter().filter(|line| line.pair().is_none()).map(|line| line.0));
-            Items::Pairs(lines.iter().filter_map(Line::pair).collect())
-        } else if most_are(|line| line.analogy().is_some()) {
+        let items = if let Some(column) = scores {
+            let unscored = lines.iter().filter(|line| line.number(column).is_none());
+            skipped_lines.extend(unscored.map(|line| line.0));
+            Items::Pairs(lines.iter().filter_map(|line| line.pair(column)).collect())
+        } else if most_are(&lines, |line| line.analogy().is_some()) {
             let mut sections = Vec::new();
             for line in &lines {
                 match (line.section(), line.analogy(), sections.last_mut()) {
@@ -78,6 +90,11 @@ impl TestSet {
     }
 }
 
+fn most_are(lines: &[Line], test: impl Fn(&Line) -> bool) -> bool {
+    let fitting = lines.iter().filter(|line| test(line)).count();
+    fitting > 0 && 2 * fitting >= lines.iter().filter(|line| line.section().is_none()).count()
+}
+
 impl<'a> Line<'a> {
     /// `None` for a comment or an empty row.
     fn split((number, line): (usize, &'a str)) -> Option<Self> {
@@ -96,9 +113,12 @@ impl<'a> Line<'a> {
         Some(<[&str; 4]>::try_from(self.1.as_slice()).ok()?.map(String::from))
     }
 
-    fn pair(&self) -> Option<Pair> {
-        let [a, b, number] = *self.1.first_chunk()?;
-        let similarity = number.replace(',', ".").parse().ok().filter(|n: &f64| n.is_finite())?;
-        Some(Pair { words: [a, b].map(String::from), similarity })
+    fn number(&self, column: usize) -> Option<f64> {
+        self.1.get(column)?.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
+    }
+
+    fn pair(&self, column: usize) -> Option<Pair> {
+        let similarity = self.number(column)?;
+        Some(Pair { words: self.1.first_chunk()?.map(String::from), similarity })
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -30,17 +30,23 @@ pub(crate) struct TextFile {
 }
 
 impl TextFile {
-    /// `path` is a regular file's.
-    pub(super) fn inspect(path: &Path) -> Result<Self, Error> {
-        let len = fs::metadata(path).map_err(|error| Error::file(path, error))?.len();
-        let mut file = Self::plain(path.into(), len);
-        let head = file.read_at(0, SNIFFED_BYTES)?;
+    /// `path` is a regular file's. Also returns its opening, unpacked and without UTF-16. What holds
+    /// no text that can be read is [`io::ErrorKind::Unsupported`].
+    pub(super) fn inspect(path: &Path) -> io::Result<(Self, Vec<u8>)> {
+        let mut file = Self::plain(path.into(), fs::metadata(path)?.len());
+        let (mut head, input) = peek(File::open(path)?, SNIFFED_BYTES)?;
         file.is_packed = is_packed(&head);
+        if file.is_packed {
+            head = peek(unpacked(input)?, SNIFFED_BYTES)?.0;
+        }
+        let (encoding, mark) = recognise(&head)?;
         if !file.is_packed {
-            let (encoding, mark) = recognise(&head).map_err(|cause| file.error(cause))?;
             (file.encoding, file.start) = (encoding, mark as u64);
         }
-        Ok(file)
+        Ok((
+            file,
+            if encoding == UTF_8 { head } else { encoding.decode(&head).0.into_owned().into() },
+        ))
     }
 
     pub(super) fn of_spool(file: File, len: u64) -> Self {
@@ -76,13 +82,13 @@ impl TextFile {
 }
 
 /// The encoding, and the length of its mark.
-pub(super) fn recognise(head: &[u8]) -> Result<(&'static Encoding, usize), String> {
+pub(super) fn recognise(head: &[u8]) -> io::Result<(&'static Encoding, usize)> {
     let (encoding, mark) = Encoding::for_bom(head).unwrap_or((UTF_8, 0));
     let unit = if encoding == UTF_8 { 1 } else { 2 };
     if head.chunks_exact(unit).any(|unit| unit.iter().all(|&byte| byte == 0)) {
-        return Err("it holds zero bytes, so it is no text in UTF-8, in Windows-1252, or in \
-                    UTF-16 with a byte-order mark"
-            .into());
+        let problem =
+            "this is a binary file, or UTF-16 with no byte-order mark: it has NUL characters";
+        return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
     }
     Ok((encoding, mark))
 }
@@ -100,7 +106,7 @@ pub(crate) fn read_whole(path: &Path) -> Result<String, Error> {
     let failed = |error| Error::file(path, error);
     let input = File::open(path).and_then(unpacked).map_err(failed)?;
     let ((head, mut file), mut bytes) = (peek(input, SNIFFED_BYTES).map_err(failed)?, Vec::new());
-    let (encoding, mark) = recognise(&head).map_err(|cause| Error::file(path, cause))?;
+    let (encoding, mark) = recognise(&head).map_err(failed)?;
     file.read_to_end(&mut bytes).map_err(failed)?;
     let text = match encoding == UTF_8 {
         true => decode(&bytes[mark..]),

@@ -1,15 +1,19 @@
 //! From files, however they were saved, to words.
 
+mod caveat;
 mod corpus;
 mod file;
 mod reader;
+mod records;
 mod share;
 mod split;
 mod spool;
 mod stream;
+mod table;
 mod unpack;
 mod word_list;
 
+pub use self::caveat::{Caveat, CaveatKind};
 pub(crate) use self::corpus::Corpus;
 pub(crate) use self::file::{TextFile, decode, read_whole};
 pub(crate) use self::reader::Reader;

@@ -9,9 +9,10 @@ use std::path::PathBuf;
 
 use comm::{Comm, Parts, Rank, Reduction};
 
+use super::caveat::Caveats;
 use super::stream::TextStream;
 use super::{TextFile, is_line_end};
-use crate::Error;
+use crate::{Error, Options};
 
 /// Fewer would not pay for an exchange.
 const FEWEST_PIECES: usize = 16;
@@ -25,8 +26,14 @@ pub(super) struct Dealing {
 
 impl Dealing {
     /// Returns what this rank was dealt, and how many lines all ranks skipped. Collective.
-    pub fn deal(self, comm: &Comm, field: Option<&str>) -> Result<(Option<TextFile>, u64), Error> {
-        let mut source = Source { paths: self.streams.iter(), field, open: None, skipped: 0 };
+    pub fn deal(
+        self,
+        comm: &Comm,
+        options: &Options,
+        caveats: &mut Caveats,
+    ) -> Result<(Option<TextFile>, u64), Error> {
+        let mut source =
+            Source { paths: self.streams.iter(), options, caveats, open: None, skipped: 0 };
         // Each rank begins with itself, so that many small files do not all go to one.
         let mut turns = self.receivers.iter().cycle().skip(comm.rank().0);
         let (mut spool, mut len) = (None, 0);
@@ -62,7 +69,8 @@ fn append(spool: &mut Option<File>, text: &[u8]) -> io::Result<()> {
 /// Streams, one after another.
 struct Source<'a> {
     paths: std::slice::Iter<'a, PathBuf>,
-    field: Option<&'a str>,
+    options: &'a Options,
+    caveats: &'a mut Caveats,
     open: Option<TextStream<'a>>,
     skipped: u64,
 }
@@ -73,9 +81,12 @@ impl Source<'_> {
             if let Some(piece) = self.open.as_mut().map_or(Ok(None), TextStream::next_piece)? {
                 return Ok(Some(piece));
             }
-            self.skipped += self.open.take().map_or(0, |stream| stream.skipped);
+            self.skipped += self.open.take().map_or(0, |stream| stream.skipped());
             let Some(path) = self.paths.next() else { return Ok(None) };
-            self.open = Some(TextStream::open(path, self.field)?);
+            let stream =
+                self.open.insert(TextStream::open(path, self.options.text_field.as_deref())?);
+            let opening = stream.opening()?;
+            self.caveats.look_at(&stream.name, &opening, self.options);
         }
     }
 }

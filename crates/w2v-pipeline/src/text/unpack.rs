@@ -54,9 +54,8 @@ pub(crate) fn unpacked(input: impl Read + 'static) -> io::Result<Box<dyn Read>> 
             named("zstd", Box::new(decoder))
         }
         Some(Packer::Other(name)) => {
-            return Err(io::Error::other(format!(
-                "this is {name} file: unpack it, or use gzip, zstd or bzip2"
-            )));
+            let problem = format!("this is {name} file: unpack it, or use gzip, zstd or bzip2");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }
     })
 }

@@ -1,4 +1,4 @@
-//! Words with their vectors, and word2vec's two file formats.
+//! Words with their vectors, and their file formats.
 
 mod neighbours;
 mod read;
@@ -16,7 +16,7 @@ pub struct Vectors {
     values: Vec<f32>,
 }
 
-/// Both formats start with a line that holds the number of words and the length of a vector. Each
+/// word2vec's two start with a line that holds the number of words and the length of a vector. Each
 /// word then has its UTF-8, a space, its vector and a line feed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +25,9 @@ pub enum Format {
     Binary,
     /// A vector is decimal numbers between spaces, each of which reads back exactly.
     Text,
+    /// A table with a header, for spreadsheets and data frames. A word that a spreadsheet would take
+    /// for a formula gets an apostrophe in front. [`Vectors::read`] does not read it.
+    Csv,
 }
 
 impl Format {

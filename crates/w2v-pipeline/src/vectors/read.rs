@@ -21,7 +21,7 @@ struct Header {
 }
 
 impl Vectors {
-    /// Reads the first `most_words` of a file in either [`Format`](super::Format), whatever its
+    /// Reads the first `most_words` of a file in either of word2vec's formats, whatever its
     /// name. A text file may lack its first line, as GloVe's do. Either may be packed.
     pub fn read(path: &Path, most_words: usize) -> Result<Self, Error> {
         File::open(path)
@@ -95,6 +95,19 @@ impl Header {
     }
 }
 
+/// For one more vector. Small steps let a file that just fits be read.
+fn make_room(values: &mut Vec<f32>, dim: usize) -> io::Result<()> {
+    if values.capacity() - values.len() < dim {
+        let more = (values.len() / 8).max(dim).max(1 << 20);
+        let lack = |shortfall| {
+            io::Error::other(format!("{shortfall}; read fewer words (--restrict-vocab)"))
+        };
+        comm::Room::now().check((more * size_of::<f32>()) as u64).map_err(lack)?;
+        values.reserve_exact(more);
+    }
+    Ok(())
+}
+
 /// Stops quietly at a cut, which the caller finds from the number of words.
 fn read_binary(mut input: impl BufRead, header: Header, most_words: usize) -> io::Result<Vectors> {
     let mut vectors = Vectors { words: Vec::new(), dim: header.dim, values: Vec::new() };
@@ -110,6 +123,7 @@ fn read_binary(mut input: impl BufRead, header: Header, most_words: usize) -> io
         }
         // gensim leaves out the line feed after a vector, and word2vec writes it.
         vectors.words.push(decode(word.trim_ascii()).into_owned());
+        make_room(&mut vectors.values, header.dim)?;
         vectors.values.extend(vector.as_chunks().0.iter().copied().map(f32::from_le_bytes));
     }
     Ok(vectors)
@@ -130,6 +144,7 @@ fn read_text(
             (None, 0) => io::Error::other("this is no file of word vectors"),
             (_, before) => io::Error::other(format!("vector {}: {cause}", before + 1)),
         };
+        make_room(&mut values, dim.unwrap_or(0))?;
         let line = decode(&line);
         let (word, len) = parse_line(&line, dim, &mut values).map_err(damaged)?;
         match *dim.get_or_insert(len) {

@@ -11,9 +11,15 @@ const PIECE_VALUES: usize = 16 << 10;
 const PIECES_FOR_A_THREAD: usize = 8;
 
 impl Vectors {
-    /// Writes a file that gensim's `load_word2vec_format` reads. `output` needs no buffer.
+    /// gensim's `load_word2vec_format` reads word2vec's two formats. `output` needs no buffer.
     pub fn write(&self, mut output: impl Write, format: Format, pool: &mut Pool) -> io::Result<()> {
-        output.write_all(format!("{} {}\n", self.words.len(), self.dim).as_bytes())?;
+        let header = match format {
+            Format::Csv => {
+                (0..self.dim).fold("word".to_owned(), |line, at| line + &format!(",{at}"))
+            }
+            _ => format!("{} {}", self.words.len(), self.dim),
+        };
+        output.write_all((header + "\n").as_bytes())?;
         let piece_words = PIECE_VALUES.div_ceil(self.dim);
         let firsts = Vec::from_iter((0..self.words.len()).step_by(piece_words));
         for firsts in firsts.chunks(PIECES_FOR_A_THREAD * pool.threads()) {
@@ -30,17 +36,23 @@ impl Vectors {
     }
 
     fn spell(&self, index: usize, format: Format, bytes: &mut Vec<u8>) {
-        bytes.extend_from_slice(self.words[index].as_bytes());
+        let word = &self.words[index];
+        if format == Format::Csv {
+            let guard = if word.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+            bytes.extend(format!("\"{guard}{}\"", word.replace('"', "\"\"")).bytes());
+        } else {
+            bytes.extend_from_slice(word.as_bytes());
+        }
         let vector = self.vector(index).iter();
         match format {
             Format::Binary => {
                 bytes.push(b' ');
                 bytes.extend(vector.flat_map(|value| value.to_le_bytes()));
             }
-            Format::Text => {
+            Format::Text | Format::Csv => {
                 let mut digits = zmij::Buffer::new();
                 for &value in vector {
-                    bytes.push(b' ');
+                    bytes.push(if format == Format::Csv { b',' } else { b' ' });
                     bytes.extend_from_slice(digits.format(value).as_bytes());
                 }
             }

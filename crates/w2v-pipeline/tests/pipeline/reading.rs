@@ -143,7 +143,7 @@ fn json_lines_give_the_text_of_their_field() {
 
     options.text_field = Some("body".into());
     let error = try_run(2, 1, &json.paths, &options).err().unwrap();
-    assert!(error.ends_with("line(s) is a JSON object with text in the field \"body\""), "{error}");
+    assert!(error.contains("line(s) is a JSON object with text in the field \"body\""), "{error}");
 }
 
 #[test]
@@ -156,12 +156,12 @@ fn what_is_no_text_is_refused_by_name() {
         (&*files.paths[0], "the gzip data is damaged or cut off"),
         (&files.paths[1], "the zstd data is damaged or cut off"),
         (&files.paths[2], "the bzip2 data is damaged or cut off"),
-        (&files.paths[3], "it holds zero bytes"),
-        (&files.paths[4], "it holds zero bytes"),
+        (&files.paths[3], "this is a binary file"),
+        (&files.paths[4], "this is a binary file"),
         (&files.paths[5], "this is a zip file"),
         (&empty.path().join("missing"), "No such file"),
         (empty.path(), "this folder holds no files"),
-        ("/dev/zero".as_ref(), "it holds zero bytes"),
+        ("/dev/zero".as_ref(), "this is a binary file"),
     ] {
         let error = try_run(2, 1, &[path], &options(Layout::Fused)).err().unwrap();
         assert!(error.starts_with(&format!("{}: {cause}", path.display())), "{error}");
