@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -40,6 +41,16 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 /// One write, so that the lines of several ranks do not mix.
 pub fn log(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
+}
+
+pub fn warn(text: impl Display) {
+    log(format_args!("warning: {text}\n"));
+}
+
+/// The first of `count` paths.
+pub fn some_paths(first: &Path, count: usize) -> String {
+    let more = if count > 1 { format!(" and {} more", count - 1) } else { String::new() };
+    printable(&first.to_string_lossy()) + &more
 }
 
 /// A file's name or a label, with whatever would break a line or steer a terminal spelt out.

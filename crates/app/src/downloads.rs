@@ -4,16 +4,19 @@ use std::io::{self, IsTerminal};
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use hub::{Hub, Progress};
+use hub::{Hub, Progress, Retry};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use crate::console::{self, LINE_INTERVAL};
 
 pub fn hub(quiet: bool) -> Hub {
+    let hub = Hub::from_env().on_retry(|Retry { file, problem, wait, .. }| {
+        console::warn(format_args!("downloading {file}: {problem}; trying again in {wait:.1?}"));
+    });
     match (quiet, io::stderr().is_terminal()) {
-        (true, _) => Hub::from_env(),
-        (false, true) => Hub::from_env().on_progress(remembering(show_bar)),
-        (false, false) => Hub::from_env().on_progress(remembering(show_line)),
+        (true, _) => hub,
+        (false, true) => hub.on_progress(remembering(show_bar)),
+        (false, false) => hub.on_progress(remembering(show_line)),
     }
 }
 

@@ -120,3 +120,61 @@ fn the_benchmark_gives_a_rate() {
     let lines = json_lines(&output);
     assert!(lines.len() == 1 && lines[0]["images_per_s"].as_f64().unwrap() > 0.0);
 }
+
+#[test]
+fn no_output_replaces_a_file_that_is_read() {
+    let folder = folder();
+    for flag in ["--output", "--features", "--trace"] {
+        for name in ["model/model.safetensors", "model/preprocessor_config.json", "photos/03.png"] {
+            let before = fs::read(folder.path().join(name)).unwrap();
+            let output = run_in(folder.path(), PLAIN, &format!("{CLASSIFY} photos {flag} {name}"));
+            assert_fails(&output, 1, "it is one of the input files");
+            assert_eq!(fs::read(folder.path().join(name)).unwrap(), before);
+        }
+    }
+}
+
+#[test]
+fn scores_follow_the_problem_type() {
+    let folder = folder();
+    // With no weights, the logits are the biases.
+    let top = |logits: &[f32], problem_type: Value| {
+        let (mut tensors, model) = (made_up_resnet::tensors(), folder.path().join("model"));
+        tensors.insert(
+            "fc.weight".into(),
+            (vec![logits.len(), FEATURES], vec![0.0; logits.len() * FEATURES]),
+        );
+        tensors.insert("fc.bias".into(), (vec![logits.len()], logits.into()));
+        made_up_resnet::save_as_transformers(&model, &tensors);
+        let config = serde_json::json!({ "model_type": "resnet", "problem_type": problem_type });
+        fs::write(model.join("config.json"), config.to_string()).unwrap();
+        let line =
+            &json_lines(&run_in(folder.path(), 2, &format!("{CLASSIFY} photos/00.png --json")))[0];
+        let percent = |class: &Value| {
+            ["probability", "value"].map(|key| class[key].as_f64().map(|it| (it * 100.0).round()))
+        };
+        Vec::from_iter(line["top"].as_array().unwrap().iter().map(percent))
+    };
+    let logits = [3_f32.ln(), 0.0];
+    assert_eq!(top(&logits, Value::Null), [[Some(75.0), None], [Some(25.0), None]]);
+    assert_eq!(
+        top(&logits, "multi_label_classification".into()),
+        [[Some(75.0), None], [Some(50.0), None]]
+    );
+    assert_eq!(top(&[-logits[0]], Value::Null), [[Some(25.0), None]]);
+    assert_eq!(top(&[-2.5], "regression".into()), [[None, Some(-250.0)]]);
+}
+
+#[test]
+fn thumbnails_and_repeated_folders_are_skipped_with_a_count() {
+    let folder = folder();
+    for name in ["photos/@eaDir/00.png", "photos/.thumbnails/00.png"] {
+        save_picture(&folder.path().join(name), 0);
+    }
+    std::os::unix::fs::symlink("photos", folder.path().join("latest")).unwrap();
+    let output = run_in(folder.path(), PLAIN, &format!("{CLASSIFY} photos latest --json --quiet"));
+    assert_eq!(json_lines(&output).len(), COUNT);
+    for said in ["skipped as hidden: photos/.thumbnails and 1 more", "another path: latest"] {
+        assert!(stderr(&output).contains(said), "{}", stderr(&output));
+    }
+}

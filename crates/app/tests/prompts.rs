@@ -110,3 +110,52 @@ fn wrong_input_fails_before_the_work() {
         );
     }
 }
+
+#[test]
+fn no_output_replaces_a_file_of_the_model() {
+    let (model, parts) = (MadeUpModel::new(Recipe::default()), TempDir::new().unwrap());
+    fs::write(model.file("in.txt"), "one\n").unwrap();
+    let refuses = |folder: &std::path::Path, ranks, arguments: String, name: &str| {
+        let before = fs::read(folder.join(name)).unwrap();
+        assert_fails(&run_in(folder, ranks, &arguments), 1, "it is one of the input files");
+        assert_eq!(fs::read(folder.join(name)).unwrap(), before);
+    };
+    let generate = "generate --model . --max-tokens 1";
+    for name in listing(model.path()) {
+        refuses(
+            model.path(),
+            PLAIN,
+            format!("{generate} --prompts in.txt --output ./{name}"),
+            &name,
+        );
+    }
+    for job in [
+        &format!("{generate} --prompt a"),
+        "chat --model .",
+        "tokenize --model .",
+        "perplexity --model . in.txt",
+    ] {
+        refuses(model.path(), 2, format!("{job} --trace tokenizer.json"), "tokenizer.json");
+    }
+    let mut redirected =
+        command_in(model.path(), PLAIN, &format!("{generate} --prompts - --output in.txt"));
+    redirected.stdin(File::open(model.file("in.txt")).unwrap());
+    assert_fails(&redirected.output().unwrap(), 1, "it is one of the input files");
+    // Any other file beside the model may be replaced.
+    for _ in 0..2 {
+        assert!(
+            run_in(model.path(), PLAIN, &format!("{generate} --prompts in.txt --output out"))
+                .status
+                .success()
+        );
+    }
+
+    MadeUpModel::new(Recipe::default()).as_gguf().save(parts.path(), 2);
+    let [first, second] = &listing(parts.path())[..] else { panic!() };
+    refuses(
+        parts.path(),
+        PLAIN,
+        format!("generate --model {first} --prompt a --trace {second}"),
+        second,
+    );
+}

@@ -95,6 +95,18 @@ fn sigusr1_saves_under_mpirun_and_the_run_goes_on() {
 }
 
 #[test]
+fn sigusr1_with_no_checkpoint_is_told_and_the_run_goes_on() {
+    let folder = folder();
+    for ranks in [PLAIN, 2] {
+        let mut job = Running::start(folder.path(), ranks, ENDLESS);
+        job.wait_for("words a second");
+        job.signal(Signal::USR1);
+        job.wait_for("warning: SIGUSR1 saves nothing");
+        job.wait_for("words a second");
+    }
+}
+
+#[test]
 fn a_failed_write_leaves_the_earlier_checkpoint() {
     let (folder, arguments) = (folder(), format!("{TRAIN} --epochs 1 --checkpoint saved --json"));
     json_lines(&run_in(folder.path(), PLAIN, &arguments));

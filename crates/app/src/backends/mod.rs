@@ -8,6 +8,7 @@ use conv::{Algorithm, Cpu};
 use conv_cuda::{CudaBackend, Precision};
 use conv_dist::Device;
 use conv_vulkan::VulkanBackend;
+use conv_vulkan::compute::DeviceKind;
 use cpu_kernels::Isa;
 
 pub use self::gpu::Gpu;
@@ -39,6 +40,15 @@ macro_rules! with_backend {
 pub(crate) use with_backend;
 
 impl Opened {
+    /// Whether its tensors lie in the host's memory.
+    pub fn uses_host_memory(&self) -> bool {
+        match self {
+            Self::Cpu(_) => true,
+            Self::Cuda(_) => false,
+            Self::Vulkan(backend) => backend.adapter().kind() != DeviceKind::Discrete,
+        }
+    }
+
     pub fn tiles(&self) -> Vec<String> {
         match self {
             Self::Cpu(_) => Vec::new(),
@@ -129,8 +139,8 @@ pub fn eligible(all: Vec<Gpu>, rank: &RankContext) -> Vec<Gpu> {
     match hidden_by {
         Some(variable) if visible.iter().all(Gpu::is_software) => {
             let name = rank.comm.rank();
-            rank.note(format_args!(
-                "note: {variable} hides the GPUs of {name}, but --backend vulkan takes them"
+            rank.warn(format_args!(
+                "{variable} hides the GPUs of {name}, but --backend vulkan takes them"
             ));
             most_capable(all)
         }

@@ -6,7 +6,7 @@ use conv::conformance::random_values;
 use serde::Serialize;
 
 use super::median_seconds;
-use crate::classify::{networks, open};
+use crate::classify::{first_network, open};
 use crate::cli::BenchClassifyArgs;
 use crate::console;
 use crate::launch::RankContext;
@@ -22,7 +22,7 @@ struct Speed {
 
 pub fn classify(args: &BenchClassifyArgs, rank: &RankContext) -> Result<()> {
     let (model, batch) = (open(&args.network, rank)?, args.network.batch.get());
-    let mut network = networks(&model, &args.network, batch, rank)?.swap_remove(0);
+    let mut network = first_network(&model, &args.network, rank)?;
     let pixels = random_values(model.input().with_batch(batch).values(), 0);
     if args.resident {
         network.run(&pixels)?;

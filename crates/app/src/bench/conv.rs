@@ -1,7 +1,7 @@
 //! A convolution's time on made-up values.
 
 use anyhow::{Context, Result, ensure};
-use comm::Rank;
+use comm::{Rank, Room};
 use conv::conformance::random_values;
 use conv::{Backend, Layer, Shape, TensorShape};
 use conv_dist::{Device, Devices, Follower, Leader};
@@ -149,11 +149,13 @@ fn shape(args: &BenchConvArgs) -> Result<Shape> {
         channels % groups == 0,
         "{channels} channels cannot be divided into {groups} equal groups"
     );
-    Ok(Shape::new(
-        [batch, channels, height, width],
-        [filters, channels / groups, rows, columns],
-        geometry,
-    )?)
+    let input = [batch, channels, height, width];
+    let shape = Shape::new(input, [filters, channels / groups, rows, columns], geometry)?;
+    // On the host, and maybe on a device that shares its memory.
+    let tensors = [shape.input(), shape.output(), shape.filter().into()];
+    let floats = tensors.iter().map(|tensor| tensor.values() as u64).fold(0, u64::saturating_add);
+    Room::now().check(floats.saturating_mul(2 * size_of::<f32>() as u64))?;
+    Ok(shape)
 }
 
 /// `run` convolves so many `repeats`.

@@ -1,5 +1,6 @@
 //! `convoy classify`.
 
+mod batch;
 mod rows;
 
 use std::fs::File;
@@ -10,9 +11,9 @@ use comm::Rank;
 use vision::{Classifier, Images, Model, Network, Options, Outcome};
 
 use self::rows::Rows;
-use crate::backends::{self, with_backend};
+use crate::backends::{self, Opened, with_backend};
 use crate::cli::{ClassifyArgs, NetworkArgs};
-use crate::console::ClosedPipe;
+use crate::console::{ClosedPipe, some_paths};
 use crate::downloads;
 use crate::launch::{Incomplete, RankContext};
 use crate::output::{Output, Results};
@@ -23,9 +24,9 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
         let model = open(&args.network, rank)?;
         return Ok(classifier(&model, args, 0, rank)?.follow()?);
     }
-    let images = find(args)?;
-    let inputs = || images.paths().iter().chain(&args.labels);
-    let check = |path| Output::check(path, inputs());
+    let images = find(args, rank)?;
+    rank.will_read(images.paths())?;
+    let check = |path| Output::check(path);
     let features =
         args.features.as_deref().map(|path| check(path)?.must_be_seekable()).transpose()?;
     let output =
@@ -51,18 +52,21 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
 }
 
 pub fn open(args: &NetworkArgs, rank: &RankContext) -> Result<Model> {
-    Ok(Model::open(&downloads::hub(rank.flags.quiet), &args.model)?)
+    let model = Model::open(&downloads::hub(rank.flags.quiet), &args.model)?;
+    rank.will_read(model.files())?;
+    Ok(model)
 }
 
-/// One on each of this rank's devices. Collective.
-pub fn networks(
-    model: &Model,
-    args: &NetworkArgs,
-    batch: usize,
-    rank: &RankContext,
-) -> Result<Vec<Network>> {
-    let network = |opened| with_backend!(opened, |backend| Network::new(model, backend, batch));
-    Ok(backends::open(&args.device, rank)?.into_iter().map(network).collect::<Result<_, _>>()?)
+/// On this rank's first device, for exactly `--batch` images. Collective.
+pub fn first_network(model: &Model, args: &NetworkArgs, rank: &RankContext) -> Result<Network> {
+    let mut devices = backends::open(&args.device, rank)?;
+    devices.truncate(1);
+    batch::must_fit(model, &devices, args.batch.get(), rank)?;
+    network(model, devices.remove(0), args.batch.get())
+}
+
+fn network(model: &Model, device: Opened, batch: usize) -> Result<Network> {
+    Ok(with_backend!(device, |backend| Network::new(model, backend, batch))?)
 }
 
 /// Only rank 0 knows the number of `images`. Collective.
@@ -74,16 +78,26 @@ fn classifier<'a>(
 ) -> Result<Classifier<'a>> {
     let mut batch = vec![images.div_ceil(rank.comm.size()).min(args.network.batch.get())];
     rank.comm.broadcast(Rank::ROOT, &mut batch)?;
-    let networks = networks(model, &args.network, batch[0], rank)?;
-    let mut options = Options::default();
-    (options.batch, options.top) = (args.network.batch, args.top);
+    let devices = backends::open(&args.network.device, rank)?;
+    let batch = batch::that_fits(model, &devices, batch[0], rank)?;
+    let networks = devices.into_iter().map(|device| network(model, device, batch.get()));
+    let (networks, mut options) = (networks.collect::<Result<_>>()?, Options::default());
+    (options.batch, options.top) = (batch, args.top);
     options.features = args.features.is_some();
     Ok(Classifier::new(rank.comm, model, networks, rank.another_pool()?, options)?)
 }
 
 /// Fails if there is nothing to classify, before a model is fetched for it.
-fn find(args: &ClassifyArgs) -> Result<Images> {
+fn find(args: &ClassifyArgs, rank: &RankContext) -> Result<Images> {
     let images = Images::find(&args.paths);
+    for (paths, why) in [
+        (images.hidden(), "hidden"),
+        (images.repeated(), "a folder that is listed by another path"),
+    ] {
+        if let Some(first) = paths.iter().min() {
+            rank.warn(format_args!("skipped as {why}: {}", some_paths(first, paths.len())));
+        }
+    }
     let Some(first) = images.paths().first() else {
         let folders = Vec::from_iter(args.paths.iter().map(|path| path.display().to_string()));
         bail!("there are no images in {}", folders.join(", "));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::Serialize;
-use vision::{Model, Outcome, Prediction};
+use vision::{Model, Outcome, Prediction, Scoring};
 
 use crate::console::printable;
 use crate::output::Results;
@@ -31,7 +31,10 @@ enum Verdict<'a> {
 struct Class<'a> {
     index: usize,
     label: Cow<'a, str>,
-    probability: f32,
+    /// A regression has a `value` in its place.
+    probability: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<f32>,
 }
 
 pub struct Rows<'a> {
@@ -51,13 +54,19 @@ impl<'a> Rows<'a> {
     pub fn print(&mut self, results: &mut Results, path: &Path, outcome: &Outcome) -> Result<()> {
         let result = match outcome {
             Ok(Prediction { top, .. }) => Verdict::Top(Vec::from_iter(top.iter().map(|class| {
-                let (index, probability) = (class.index, class.probability);
-                Class { index, label: self.model.label(index), probability }
+                let (index, score) = (class.index, Some(class.probability));
+                let (probability, value) =
+                    if self.is_regression() { (None, score) } else { (score, None) };
+                Class { index, label: self.model.label(index), probability, value }
             }))),
             Err(error) => Verdict::Error(error.to_string()),
         };
         let line = Line { path: path.to_string_lossy(), result };
         if self.json { results.print_json(&line) } else { results.print(self.table(&line)) }
+    }
+
+    fn is_regression(&self) -> bool {
+        self.model.scoring() == Scoring::Raw
     }
 
     fn table(&mut self, Line { path, result }: &Line) -> String {
@@ -67,14 +76,17 @@ impl<'a> Rows<'a> {
         };
         let mut text = String::new();
         if !std::mem::replace(&mut self.has_heading, true) {
-            text += &row("image", "probability", "label");
+            text +=
+                &row("image", if self.is_regression() { "value" } else { "probability" }, "label");
         }
         match result {
             Verdict::Error(error) => text += &row(path, "error", error),
             Verdict::Top(top) => {
                 for (place, class) in top.iter().enumerate() {
-                    let percent = format!("{:.1}%", 100.0 * class.probability);
-                    text += &row(if place == 0 { path } else { "" }, &percent, &class.label);
+                    let percent = class.probability.map(|share| format!("{:.1}%", 100.0 * share));
+                    let score =
+                        percent.or(class.value.map(|it| it.to_string())).unwrap_or_default();
+                    text += &row(if place == 0 { path } else { "" }, &score, &class.label);
                 }
             }
         }

@@ -21,10 +21,13 @@ pub use self::llm::{
     SamplingArgs,
 };
 use self::numbers::{timeout, whole};
-pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, W2v};
+pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, VectorFormat, W2v};
 
 /// Catches a slip of the finger before the system runs out of threads.
 const MOST_THREADS: u64 = 4096;
+
+/// The flags that name a file to write.
+const OUTPUTS: [&str; 5] = ["checkpoint", "features", "output", "report", "trace"];
 
 /// Machine-learning jobs across the machines you have. Run it alone, or under mpirun.
 #[derive(Parser)]
@@ -37,9 +40,12 @@ pub struct Cli {
     /// The command's, such as `w2v train`.
     #[arg(skip)]
     pub name: String,
-    /// The values of all other arguments that name a path.
+    /// The values of the arguments that name a file to write.
     #[arg(skip)]
-    pub paths: Vec<PathBuf>,
+    pub outputs: Vec<PathBuf>,
+    /// Those of all other arguments that name a path.
+    #[arg(skip)]
+    pub inputs: Vec<PathBuf>,
 }
 
 impl Cli {
@@ -51,9 +57,16 @@ impl Cli {
             names.push(name);
             level = inner;
         }
-        let others = level.ids().filter(|&id| id != "trace");
-        let paths = others.filter_map(|id| level.try_get_many(id.as_str()).ok().flatten());
-        (cli.name, cli.paths) = (names.join(" "), paths.flatten().cloned().collect());
+        cli.name = names.join(" ");
+        for id in level.ids().map(clap::Id::as_str) {
+            let paths = level.try_get_many::<PathBuf>(id).ok().flatten().into_iter().flatten();
+            if OUTPUTS.contains(&id) { &mut cli.outputs } else { &mut cli.inputs }
+                .extend(paths.cloned());
+        }
+        if let Command::W2v(W2v::Train(args)) = &mut cli.command {
+            args.files.append(&mut args.aliases.train);
+            cli.outputs.extend(crate::w2v::words_path(args));
+        }
         Ok(cli)
     }
 
@@ -68,7 +81,7 @@ impl Cli {
 #[command(next_help_heading = "Options of every command")]
 pub struct Common {
     /// Threads for each rank [default: the rank's share of its host]
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, alias = "workers", global = true, value_name = "N")]
     #[arg(value_parser = whole::<NonZeroUsize, MOST_THREADS>)]
     pub threads: Option<NonZeroUsize>,
     /// Run this many ranks as threads, with no launcher
@@ -78,7 +91,7 @@ pub struct Common {
     /// Print results as JSON, one line each
     #[arg(long, global = true)]
     pub json: bool,
-    /// Show no progress and no notes
+    /// Show no progress and no notes, but only warnings and errors
     #[arg(long, global = true)]
     pub quiet: bool,
     /// Write a timeline of all ranks, which ui.perfetto.dev opens
@@ -119,6 +132,10 @@ pub enum Command {
 }
 
 impl Command {
+    pub fn saves_on_sigusr1(&self) -> bool {
+        matches!(self, Self::W2v(W2v::Train(args)) if args.checkpoint.is_some())
+    }
+
     /// How many ranks a plain process runs, unless `--ranks` says otherwise.
     pub fn fewest_ranks(&self) -> NonZeroUsize {
         match self {

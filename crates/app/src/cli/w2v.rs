@@ -3,6 +3,7 @@
 use std::num::{NonZeroU16, NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand, ValueEnum};
 use w2v_pipeline::{self as w2v, Options};
 
@@ -24,28 +25,35 @@ pub enum W2v {
 #[command(allow_negative_numbers = true)]
 pub struct TrainArgs {
     /// Text with a sentence or a paragraph on each line: files (also gzip, zstd or bzip2), folders, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
+    #[arg(value_name = "FILE", required_unless_present = "train")]
     pub files: Vec<PathBuf>,
-    /// Where the vectors go: word2vec's binary format for .bin, and its text format otherwise
+    /// Where the vectors go
     #[arg(long, value_name = "VECTORS")]
     pub output: PathBuf,
+    /// Their format; with it, a name that ends in .gz is packed [default: binary for .bin, and else text]
+    #[arg(long, ignore_case = true)]
+    format: Option<VectorFormat>,
     /// What predicts a word
     #[arg(long, ignore_case = true, default_value = "skipgram")]
     mode: Mode,
     /// The length of a vector
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
     #[arg(default_value_t = Options::default().dim)]
+    #[arg(aliases = ["size", "vector-size", "vector_size"])]
     dim: NonZeroU16,
     /// The most words on each side of the predicted one
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
     #[arg(default_value_t = Options::default().window)]
+    #[arg(aliases = ["ws"])]
     window: NonZeroU16,
     /// Negative samples for each window
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
     #[arg(default_value_t = Options::default().negative)]
+    #[arg(aliases = ["neg"])]
     negative: NonZeroU16,
     /// Drop words that occur less often
     #[arg(long, value_name = "N", default_value_t = Options::default().min_count)]
+    #[arg(aliases = ["min_count", "minCount"])]
     min_count: u64,
     /// Thin out words that make up more than this share of the text; 0 keeps all
     #[arg(long, value_name = "X", value_parser = fraction::<f64>)]
@@ -54,9 +62,11 @@ pub struct TrainArgs {
     /// Passes over the text
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU32, 1_000_000_000>)]
     #[arg(default_value_t = Options::default().epochs)]
+    #[arg(aliases = ["iter", "epoch"])]
     epochs: NonZeroU32,
     /// The first learning rate [default: 0.025 for skipgram, 0.05 for cbow]
     #[arg(long, value_name = "X", value_parser = positive::<f32>)]
+    #[arg(aliases = ["alpha"])]
     lr: Option<f32>,
     /// Fixes every random choice
     #[arg(long, value_name = "S", default_value_t = Options::default().seed)]
@@ -64,7 +74,7 @@ pub struct TrainArgs {
     /// How text is cut into words
     #[arg(long, ignore_case = true, default_value = "words")]
     tokenizer: Tokenizer,
-    /// Read JSON Lines, with the text in this field
+    /// Read JSON Lines, CSV or TSV, with the text in this field or column
     #[arg(long, value_name = "NAME")]
     text_field: Option<String>,
     /// Stop once the loss on held-out windows is this low
@@ -105,7 +115,44 @@ pub struct TrainArgs {
     /// Words in a batch, after subsampling
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU32, 1_000_000_000>)]
     #[arg(default_value_t = Options::default().batch_size, help_heading = ACROSS_RANKS)]
+    #[arg(aliases = ["batch-words", "batch_words"])]
     batch_size: NonZeroU32,
+
+    #[command(flatten)]
+    pub aliases: Aliases,
+}
+
+/// The flags of gensim and of word2vec whose values differ from ours.
+#[derive(Args)]
+pub struct Aliases {
+    #[arg(long, hide = true, aliases = ["corpus-file", "corpus_file"])]
+    pub train: Vec<PathBuf>,
+    #[arg(long, hide = true, value_parser = BoolishValueParser::new(), conflicts_with_all = ["mode", "cbow"])]
+    sg: Option<bool>,
+    #[arg(long, hide = true, value_parser = BoolishValueParser::new(), conflicts_with = "mode")]
+    cbow: Option<bool>,
+    #[arg(long, hide = true, value_parser = BoolishValueParser::new(), conflicts_with = "format")]
+    binary: Option<bool>,
+    #[arg(long, hide = true, value_parser = no_hierarchical_softmax)]
+    hs: Option<bool>,
+}
+
+fn no_hierarchical_softmax(text: &str) -> Result<bool, &'static str> {
+    if text == "0" { Ok(false) } else { Err("Convoy has only negative sampling, which is --hs 0") }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum VectorFormat {
+    /// word2vec's text
+    #[value(alias = "txt")]
+    Text,
+    /// word2vec's binary
+    #[value(alias = "bin")]
+    Binary,
+    /// A NumPy array, with the words in NAME.words.txt
+    Npy,
+    /// A table, with the word first
+    Csv,
 }
 
 const ACROSS_RANKS: &str = "Training across ranks";
@@ -190,12 +237,17 @@ enum Merge {
 }
 
 impl TrainArgs {
+    pub fn format(&self) -> Option<VectorFormat> {
+        let of_alias =
+            |is_binary| if is_binary { VectorFormat::Binary } else { VectorFormat::Text };
+        self.format.or(self.aliases.binary.map(of_alias))
+    }
+
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        options.mode = match self.mode {
-            Mode::Skipgram => w2v::Mode::SkipGram,
-            Mode::Cbow => w2v::Mode::Cbow,
-        };
+        let by_alias = self.aliases.cbow.or(self.aliases.sg.map(|sg| !sg));
+        let is_cbow = by_alias.unwrap_or(matches!(self.mode, Mode::Cbow));
+        options.mode = if is_cbow { w2v::Mode::Cbow } else { w2v::Mode::SkipGram };
         options.dim = self.dim;
         options.window = self.window;
         options.negative = self.negative;

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use conv::{Layer, Shape};
+use comm::Room;
+use conv::{Layer, Shape, TensorShape};
 use npy::{Reader, shape_text};
 
 use crate::cli::ConvArgs;
@@ -40,6 +41,8 @@ pub fn open(args: &ConvArgs, rank: &RankContext) -> Result<(Reader, Weights)> {
     })?;
 
     let bias = args.bias.as_deref().map(|path| bias(path, filter[0], rank)).transpose()?;
+    let filter_bytes = TensorShape::from(filter).values() as u64 * size_of::<f32>() as u64;
+    Room::now().check(filter_bytes).with_context(|| cannot_read(&args.filter))?;
     let filters = filters.read_all().with_context(|| cannot_read(&args.filter))?;
     Ok((images, Weights { shape, filters, bias }))
 }

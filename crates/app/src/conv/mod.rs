@@ -37,8 +37,7 @@ pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
         return memory::peaks(rank.comm).map(drop);
     }
     let start = Instant::now();
-    let inputs = [&args.input, &args.filter].into_iter().chain(&args.bias);
-    let output = Output::check(&args.output, inputs)?.must_be_seekable()?;
+    let output = Output::check(&args.output)?.must_be_seekable()?;
     let (images, weights) = files::open(args, rank)?;
     let layer = weights.layer()?;
     let shape = *layer.shape();
@@ -103,6 +102,9 @@ impl Files<'_> {
 pub fn name_the_flag(error: conv_dist::Error) -> anyhow::Error {
     match error {
         conv_dist::Error::Conv(conv::Error::NotApplicable(_)) => anyhow!("--algorithm: {error}"),
+        conv_dist::Error::Memory(_) => anyhow!(
+            "{error}; an image is never divided, so lower --pad, raise --stride, or run fewer ranks on a host"
+        ),
         error => error.into(),
     }
 }

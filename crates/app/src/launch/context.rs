@@ -2,17 +2,19 @@
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use comm::{Comm, Launch, Launcher, Rank};
 use sched::Pool;
 
 use crate::cli::Common;
-use crate::console;
+use crate::{console, output};
 
 pub struct RankContext<'a> {
     pub comm: &'a Comm,
     pub flags: &'a Common,
+    pub(super) outputs: &'a [PathBuf],
 }
 
 impl RankContext<'_> {
@@ -25,6 +27,16 @@ impl RankContext<'_> {
         if !self.flags.quiet {
             console::log(format_args!("{text}\n"));
         }
+    }
+
+    /// Data is skipped, or a result may not be what the user meant. Even a quiet run says so.
+    pub fn warn(&self, text: impl Display) {
+        console::warn(text);
+    }
+
+    /// Fails if an output would replace one of these. Those that arguments name are checked already.
+    pub fn will_read(&self, inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+        if self.is_root() { output::keep_apart(self.outputs, inputs) } else { Ok(()) }
     }
 
     /// This rank's threads. Collective.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, thread};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::{emulate_default_handler, signal_name};
 
@@ -23,11 +23,20 @@ pub fn report(failure: impl Display) -> u8 {
     FAILURE
 }
 
-/// A launcher passes Ctrl-C on as SIGTERM, without a word of its own.
-pub fn watch_for_signals() -> io::Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+/// A launcher passes Ctrl-C on as SIGTERM, without a word of its own. SIGUSR1 is a scheduler's notice
+/// that time is running out, and no reason to throw away what is left of it.
+pub fn watch_for_signals(saves_on_sigusr1: bool) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM, SIGUSR1, SIGUSR2])?;
     let is_root = super::is_rank_0();
     let end = move |signal| {
+        if signal == SIGUSR1 {
+            if is_root && !saves_on_sigusr1 {
+                console::warn(
+                    "SIGUSR1 saves nothing without `w2v train --checkpoint`; the job goes on",
+                );
+            }
+            return;
+        }
         if is_root {
             say_last(format_args!("stopped by {}\n", signal_name(signal).unwrap_or("a signal")));
         } else {

@@ -39,13 +39,18 @@ impl std::error::Error for Incomplete {}
 
 pub fn run(cli: &Cli, command: impl Fn(&RankContext) -> Result<()> + Sync) -> ExitCode {
     ending::silence_panics();
-    if let Err(error) = ending::watch_for_signals() {
+    if let Err(error) = ending::watch_for_signals(cli.command.saves_on_sigusr1()) {
         return report(format_args!("cannot listen for signals: {error}")).into();
     }
     let incomplete = OnceLock::new();
     let body = |comm: &Comm| {
         handshake::check(comm, cli)?;
-        let rank = RankContext { comm, flags: &cli.common };
+        let rank = RankContext { comm, flags: &cli.common, outputs: &cli.outputs };
+        rank.will_read(
+            cli.inputs
+                .iter()
+                .map(|path| if path == "-" { "/dev/stdin".as_ref() } else { path.as_path() }),
+        )?;
         traced(cli, &rank, || match command(&rank) {
             Err(error) if error.is::<ClosedPipe>() => Ok(()),
             Err(error) if error.is::<Incomplete>() => incomplete.set(error),

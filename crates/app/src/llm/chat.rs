@@ -1,21 +1,23 @@
 //! `convoy chat`.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal};
 
 use anyhow::{Context, Result, ensure};
 use comm::{Activity, Launch};
+use llm::Error::{PromptFarTooLong, PromptTooLong};
 use llm::{Generator, Message};
 
-use super::{answer, load, open, options, plan};
+use super::{answer, load, open, options, plan, tokenizer};
 use crate::cli::ChatArgs;
 use crate::console;
 use crate::launch::RankContext;
 
 pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
+    rank.will_read(["/dev/stdin"])?;
     let checkpoint = open(&args.model.source, rank)?;
     let plan = plan(&checkpoint, &args.model, 1, rank)?;
     let mut history = Vec::from_iter(args.system.iter().map(Message::system));
-    let tokenizer = rank.is_root().then(|| checkpoint.tokenizer()).transpose()?;
+    let tokenizer = rank.is_root().then(|| tokenizer(&checkpoint, &plan, rank)).transpose()?;
     if let Some(tokenizer) = &tokenizer {
         // A template that is missing or broken shows now, not after the user has typed.
         tokenizer.encode_chat(&[history.as_slice(), &[Message::user("")]].concat())?;
@@ -35,21 +37,30 @@ pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
         loop {
             cue("> ");
             let typing = rank.comm.tracer().span(Activity::Waiting);
-            let Some(line) = lines.next().transpose().context("standard input")? else {
-                break cue("\n");
+            let line = match lines.next() {
+                None => break cue("\n"),
+                Some(Err(error)) if error.kind() == ErrorKind::FileTooLarge => {
+                    console::log(format_args!("{error}, and is passed over\n"));
+                    refused += 1;
+                    continue;
+                }
+                Some(line) => line.context("standard input")?,
             };
             drop(typing);
             let expected_len = history.len() + 2;
             match answer(rank, |on_text| generator.chat(session, &mut history, &line.text, on_text))
             {
                 Err(error)
-                    if matches!(error.downcast_ref(), Some(llm::Error::PromptTooLong { .. })) =>
+                    if matches!(
+                        error.downcast_ref(),
+                        Some(PromptTooLong { .. } | PromptFarTooLong { .. })
+                    ) =>
                 {
                     console::log(format_args!("line {} is passed over: {error}\n", line.number));
                     refused += 1;
                 }
                 Ok(()) if history.len() < expected_len => {
-                    rank.note("note: the context is full, so the oldest turns were forgotten");
+                    rank.warn("the context is full, so the oldest turns were forgotten");
                 }
                 outcome => outcome?,
             }

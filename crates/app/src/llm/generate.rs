@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use llm::{Checkpoint, Completion, Generator, Prompt, PromptLine, Prompts, Tokenizer};
+use llm::{Checkpoint, Completion, Generator, Plan, Prompt, PromptLine, Prompts, Tokenizer};
 use serde_json::json;
 
 use super::{answer, load, name_the_flag, open, options, plan};
@@ -29,8 +29,8 @@ fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
     let plan = plan(&checkpoint, &args.model, 1, rank)?;
     let mut request = None;
     if rank.is_root() {
-        let tokenizer = tokenizer(&checkpoint, args, rank)?;
-        let prompt = encode(&tokenizer, Prompt::Text(prompt), args)?;
+        let tokenizer = tokenizer(&checkpoint, &plan, args, rank)?;
+        let prompt = encode(&tokenizer, Prompt::Text(prompt), args).map_err(name_the_flag)?;
         plan.check_prompt(&prompt).map_err(name_the_flag)?;
         request = Some((tokenizer, prompt));
     }
@@ -42,13 +42,14 @@ fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
 }
 
 fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
-    let check = |path| Output::check(path, args.prompts.iter().chain([&args.model.source.model]));
-    let output = args.output.as_deref().filter(|_| rank.is_root()).map(check).transpose()?;
+    let output =
+        args.output.as_deref().filter(|_| rank.is_root()).map(Output::check).transpose()?;
     let prompts = rank.is_root().then(|| Prompts::open(path)).transpose()?;
     let checkpoint = open(&args.model.source, rank)?;
     let usual = FEWEST_SEQUENCES.max(SEQUENCES_PER_RANK * rank.comm.size());
     let plan = plan(&checkpoint, &args.model, args.sequences.unwrap_or(usual), rank)?;
-    let tokenizer = rank.is_root().then(|| tokenizer(&checkpoint, args, rank)).transpose()?;
+    let tokenizer =
+        rank.is_root().then(|| tokenizer(&checkpoint, &plan, args, rank)).transpose()?;
     load(plan, rank, |session| {
         let (prompts, tokenizer) = prompts.zip(tokenizer).expect("rank 0 has both");
         let encoded = prompts.map(|line| {
@@ -56,7 +57,7 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
             // A line that fails here runs as an empty prompt, to keep its place in the output.
             Ok(match prompt.and_then(|prompt| encode(&tokenizer, prompt, args)) {
                 Ok(tokens) => ((number, None), tokens),
-                Err(error) => ((number, Some(error.into())), Vec::new()),
+                Err(error) => ((number, Some(name_the_flag(error))), Vec::new()),
             })
         });
         let mut tally = Tally::new();
@@ -74,10 +75,11 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
 
 fn tokenizer(
     checkpoint: &Checkpoint,
+    plan: &Plan,
     args: &GenerateArgs,
     rank: &RankContext,
 ) -> Result<Tokenizer> {
-    let tokenizer = checkpoint.tokenizer()?;
+    let tokenizer = super::tokenizer(checkpoint, plan, rank)?;
     if !args.raw && !tokenizer.has_chat_template() && args.system.is_none() {
         rank.note("note: the model has no chat template, so it continues the prompt as with --raw");
     }

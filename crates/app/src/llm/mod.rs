@@ -13,7 +13,7 @@ use llm::{Completion, FinishReason, GenerateOptions};
 pub use self::chat::chat;
 pub use self::generate::generate;
 pub use self::score::{perplexity, tokenize};
-pub use self::setup::{load, name_the_flag, open, plan};
+pub use self::setup::{load, name_the_flag, open, plan, tokenizer};
 use crate::cli::SamplingArgs;
 use crate::console;
 use crate::launch::RankContext;

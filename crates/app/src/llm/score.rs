@@ -3,19 +3,22 @@
 use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use comm::Room;
 use llm::{Perplexity, Tokenizer};
 
-use super::{load, name_the_flag, open, plan};
+use super::{load, name_the_flag, open, plan, tokenizer};
 use crate::cli::{ModelArgs, ModelSource, PerplexityArgs};
 use crate::launch::RankContext;
 use crate::progress::Meter;
 use crate::{console, downloads};
 
-/// A tokenizer needs up to a hundred times a text's size.
 const LONGEST_TEXT: u64 = 100_000_000;
+/// A tokenizer needs about so many times a text's size.
+const TOKENIZER_GROWTH: u64 = 70;
 /// llama.cpp's.
 const WINDOW: usize = 512;
 
@@ -24,13 +27,22 @@ pub fn tokenize(source: &ModelSource, rank: &RankContext) -> Result<()> {
         return Ok(());
     }
     let tokenizer = Tokenizer::open(&downloads::hub(rank.flags.quiet), &source.model)?;
-    let text = text::read_all(io::stdin().lock(), LONGEST_TEXT).context("standard input")?;
+    rank.will_read(tokenizer.files().iter().map(AsRef::as_ref).chain([Path::new("/dev/stdin")]))?;
+    let text = read(io::stdin().lock()).context("standard input")?;
     console::print_json(&tokenizer.encode_plain(&text)?)
+}
+
+fn read(input: impl io::Read) -> Result<String> {
+    let text = text::read_all(input, LONGEST_TEXT)?;
+    Room::now()
+        .check(TOKENIZER_GROWTH * text.len() as u64)
+        .context("it is too long to tokenize")?;
+    Ok(text)
 }
 
 pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
     let name = || args.file.display().to_string();
-    let read = || File::open(&args.file).and_then(|file| text::read_all(file, LONGEST_TEXT));
+    let read = || read(File::open(&args.file)?);
     let text = rank.is_root().then(read).transpose().with_context(name)?;
     let checkpoint = open(&args.model.source, rank)?;
     let ctx = args.model.ctx.or(NonZeroUsize::new(WINDOW.min(checkpoint.max_context())));
@@ -38,7 +50,7 @@ pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
     let plan = plan(&checkpoint, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
     let mut request = None;
     if let Some(text) = text {
-        let tokenizer = checkpoint.tokenizer()?;
+        let tokenizer = tokenizer(&checkpoint, &plan, rank)?;
         let tokens = Perplexity::tokens(&tokenizer, &text)?;
         Perplexity::check(&tokens, plan.context()).map_err(name_the_flag).with_context(name)?;
         request = Some((tokenizer, tokens));

@@ -4,14 +4,23 @@ use anyhow::{Result, anyhow};
 use comm::Rank;
 use cpu_kernels::WeightFormat;
 use indicatif::DecimalBytes;
-use llm::{Checkpoint, LoadOptions, Plan, Session};
+use llm::{Checkpoint, LoadOptions, Plan, Session, Tokenizer};
 
 use crate::cli::{ModelArgs, ModelSource, Quantization};
 use crate::downloads;
 use crate::launch::RankContext;
 
 pub fn open(args: &ModelSource, rank: &RankContext) -> Result<Checkpoint> {
-    Ok(Checkpoint::open(&downloads::hub(rank.flags.quiet), &args.model)?)
+    let checkpoint = Checkpoint::open(&downloads::hub(rank.flags.quiet), &args.model)?;
+    rank.will_read(checkpoint.files())?;
+    Ok(checkpoint)
+}
+
+/// Only rank 0 needs it, so this is not collective.
+pub fn tokenizer(checkpoint: &Checkpoint, plan: &Plan, rank: &RankContext) -> Result<Tokenizer> {
+    let tokenizer = checkpoint.tokenizer()?.for_context(plan.context());
+    rank.will_read(tokenizer.files())?;
+    Ok(tokenizer)
 }
 
 pub fn plan<'a>(
@@ -30,7 +39,14 @@ pub fn plan<'a>(
     options.context = args.ctx;
     options.split = args.split.clone();
     options.micro_batch = args.micro_batch;
-    Plan::new(rank.comm, checkpoint, &options).map_err(name_the_flag)
+    let plan = Plan::new(rank.comm, checkpoint, &options).map_err(name_the_flag)?;
+    if let Some((size, asked)) = plan.given_micro_batch().zip(args.micro_batch)
+        && size < asked.get()
+        && rank.is_root()
+    {
+        rank.warn(format_args!("--micro-batch is lowered to {size}, for lack of memory"));
+    }
+    Ok(plan)
 }
 
 /// Shows the placement, loads, and runs `drive` on rank 0.
@@ -70,9 +86,14 @@ pub fn name_the_flag(error: llm::Error) -> anyhow::Error {
     match error {
         llm::Error::Option { name: "context", problem } => anyhow!("--ctx: {problem}"),
         llm::Error::Option { name, problem } => anyhow!("--{}: {problem}", name.replace('_', "-")),
-        llm::Error::PromptTooLong { .. } | llm::Error::TextTooShort { .. } => {
+        llm::Error::PromptTooLong { .. }
+        | llm::Error::PromptFarTooLong { .. }
+        | llm::Error::TextTooShort { .. } => {
             anyhow!("{error} (--ctx)")
         }
+        llm::Error::DoesNotFit { .. } => anyhow!(
+            "{error}; --quantize or a lower --ctx takes less, and --memory or ulimit may limit it"
+        ),
         error => error.into(),
     }
 }

@@ -1,6 +1,7 @@
 //! A file that appears whole or not at all.
 
 mod draft;
+mod guard;
 mod results;
 
 use std::fs::{self, File};
@@ -11,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 
 use self::draft::Draft;
 pub use self::draft::remove_drafts;
+pub use self::guard::keep_apart;
 pub use self::results::Results;
 
 /// A path that has been found writable.
@@ -21,12 +23,9 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub fn check<'i>(
-        path: &'a Path,
-        inputs: impl IntoIterator<Item = &'i PathBuf>,
-    ) -> Result<Self> {
+    pub fn check(path: &'a Path) -> Result<Self> {
         let output = Self { given: path, real: real_path(path) };
-        output.try_out(inputs).with_context(|| output.cannot_write())?;
+        output.try_out().with_context(|| output.cannot_write())?;
         Ok(output)
     }
 
@@ -74,17 +73,12 @@ impl<'a> Output<'a> {
         Ok(self)
     }
 
-    fn try_out<'i>(&self, inputs: impl IntoIterator<Item = &'i PathBuf>) -> Result<()> {
+    fn try_out(&self) -> Result<()> {
         let ends_as_folder = self.given.to_string_lossy().ends_with(std::path::is_separator);
         ensure!(!self.real.is_dir() && !ends_as_folder, "this is a folder: name a file in it");
         if self.is_stream() {
             return Ok(());
         }
-        let is_this = |input: &PathBuf| input.canonicalize().is_ok_and(|input| input == self.real);
-        ensure!(
-            !self.real.exists() || !inputs.into_iter().any(is_this),
-            "it is one of the input files"
-        );
         match File::options().append(true).open(&self.real) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
             _ => Ok(Draft::beside(&self.real).map(drop)?),

@@ -30,11 +30,19 @@ pub fn eval(args: &EvalArgs, rank: &RankContext) -> Result<()> {
     for (path, set) in args.files.iter().zip(&sets) {
         let (path, skipped_lines) = (path.to_string_lossy(), set.skipped_lines().len());
         if let Some(first) = set.skipped_lines().first() {
-            rank.note(format_args!(
-                "warning: {path}: skipped {skipped_lines} line(s) of another form, from line {first}"
+            rank.warn(format_args!(
+                "{path}: skipped {skipped_lines} line(s) of another form, from line {first}"
             ));
         }
         let row = Row { path, score: evaluator.score(set, &mut pool)?, skipped_lines };
+        if let Score::Analogies(AnalogyScore { scored: 0, .. })
+        | Score::Pairs(PairScore { scored: 0, .. }) = row.score
+        {
+            rank.warn(format_args!(
+                "{}: every item has an unknown word, so nothing is scored",
+                row.path
+            ));
+        }
         match &row.score {
             Score::Analogies(score) if !rank.flags.json => print_analogies(&row.path, score)?,
             Score::Pairs(score) if !rank.flags.json => print_pairs(&row.path, score)?,

@@ -22,20 +22,15 @@ pub struct Saver<'a> {
 }
 
 impl<'a> Saver<'a> {
-    /// On every rank, because a launcher passes the signal to all, and it would end those that do
-    /// not expect it. Only rank 0 gets a saver.
+    /// Only rank 0 gets one.
     pub fn new(args: &'a TrainArgs, rank: &'a RankContext) -> Result<Option<Self>> {
-        let Some(path) = &args.checkpoint else { return Ok(None) };
+        let Some(path) = args.checkpoint.as_ref().filter(|_| rank.is_root()) else {
+            return Ok(None);
+        };
         let is_signalled = Arc::default();
         signal_hook::flag::register(SIGUSR1, Arc::clone(&is_signalled))
             .context("cannot listen for SIGUSR1")?;
-        Ok(rank.is_root().then(|| Self {
-            args,
-            rank,
-            path,
-            is_signalled,
-            last_saved: Instant::now(),
-        }))
+        Ok(Some(Self { args, rank, path, is_signalled, last_saved: Instant::now() }))
     }
 
     /// The checkpoint to go on from, if the user asked for that.
@@ -43,9 +38,7 @@ impl<'a> Saver<'a> {
         let name = self.path.display();
         if !self.args.resume {
             if self.path.is_file() {
-                self.rank.note(format_args!(
-                    "warning: {name} will be replaced; --resume goes on from it"
-                ));
+                self.rank.warn(format_args!("{name} will be replaced; --resume goes on from it"));
             }
             return Ok(None);
         }
@@ -62,8 +55,8 @@ impl<'a> Saver<'a> {
     /// The earlier file stays until the new one is whole and on disk.
     pub fn save(&mut self, checkpoint: &Checkpoint) -> Result<(), Error> {
         self.is_signalled.store(false, Relaxed);
-        let written = Output::check(self.path, [])
-            .and_then(|output| output.write(|file| checkpoint.write(file)));
+        let written =
+            Output::check(self.path).and_then(|output| output.write(|file| checkpoint.write(file)));
         written.map_err(|error| Error::File {
             path: self.path.into(),
             cause: format!(

@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use w2v_pipeline::{
-    Checkpoint, Error, Event, Format, Layout, Observer, Plan, Role, Summary, Trained, train_from,
+    Caveat, CaveatKind, Checkpoint, Error, Event, Layout, Observer, Plan, Role, Summary, Trained,
+    train_from,
 };
+use walk::Walker;
 
 use super::progress::{rate, show};
 use super::saving::Saver;
+use super::vector_file::{VectorFile, words_path};
 use crate::cli::TrainArgs;
 use crate::console;
 use crate::launch::RankContext;
@@ -19,7 +22,8 @@ use crate::progress::Meter;
 
 pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     let saver = Saver::new(args, rank)?;
-    let outputs = rank.is_root().then(|| check_outputs(args)).transpose()?;
+    let words = words_path(args);
+    let outputs = rank.is_root().then(|| check_outputs(args, words.as_ref(), rank)).transpose()?;
     let checkpoint = saver.as_ref().map_or(Ok(None), Saver::resume)?;
     let (options, mut pool) = (args.options(), rank.pool()?);
     let mut watcher =
@@ -31,11 +35,11 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     else {
         return Ok(());
     };
-    output.write(|file| vectors.write(file, Format::for_path(&args.output), &mut pool))?;
+    output.write(&vectors, &mut pool)?;
     report.map(|report| report.write(|file| file.write_all(page.html().as_bytes()))).transpose()?;
     if summary.windows == 0 {
-        rank.note(
-            "warning: no line kept two words, so the vectors are untrained; \
+        rank.warn(
+            "no line kept two words, so the vectors are untrained; \
              see --min-count and --sample",
         );
     }
@@ -44,14 +48,23 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     }
     print(&summary, options.target_loss)?;
     let (words, dim) = (HumanCount(summary.vocabulary as u64), vectors.dim());
-    console::print(format_args!("vectors   {words} × {dim}, in {}\n", args.output.display()))
+    let list = words_path(args)
+        .map_or(String::new(), |path| format!("; the words are in {}", path.display()));
+    console::print(format_args!("vectors   {words} × {dim}, in {}{list}\n", args.output.display()))
 }
 
 /// For the vectors, and for any report.
-fn check_outputs<'a>(args: &'a TrainArgs) -> Result<(Output<'a>, Option<Output<'a>>)> {
+fn check_outputs<'a>(
+    args: &'a TrainArgs,
+    words: Option<&'a PathBuf>,
+    rank: &RankContext,
+) -> Result<(VectorFile<'a>, Option<Output<'a>>)> {
+    // A link in a folder may lead anywhere.
+    let (mut walker, folders) = (Walker::default(), args.files.iter().filter(|path| path.is_dir()));
+    rank.will_read(folders.flat_map(|folder| walker.files_in(folder)).map(|(path, _)| path))?;
     let mut earlier = Vec::new();
     let mut check = |path: &'a PathBuf| {
-        let output = Output::check(path, &args.files)?;
+        let output = Output::check(path)?;
         ensure!(
             !args.files.iter().any(|file| output.is_within(file)),
             "{}: it is in an input folder, and would be read as text",
@@ -62,7 +75,9 @@ fn check_outputs<'a>(args: &'a TrainArgs) -> Result<(Output<'a>, Option<Output<'
         output
     };
     args.checkpoint.as_ref().map(&mut check).transpose()?;
-    Ok((check(&args.output)?, args.report.as_ref().map(check).transpose()?))
+    let vectors =
+        VectorFile::new(check(&args.output)?, words.map(&mut check).transpose()?, args, rank)?;
+    Ok((vectors, args.report.as_ref().map(check).transpose()?))
 }
 
 struct Watcher<'a> {
@@ -76,6 +91,7 @@ struct Watcher<'a> {
 impl Observer for Watcher<'_> {
     fn on_event(&mut self, event: Event) {
         match event {
+            Event::Caveat(caveat) => self.rank.warn(explain(caveat)),
             Event::Planned(plan) => announce(plan, self.layout, self.args, self.rank),
             Event::Round(progress) => show(&mut self.meter, progress),
             // Even a quiet run says so, because the port may not be known otherwise.
@@ -86,6 +102,10 @@ impl Observer for Watcher<'_> {
             }
             _ => {}
         }
+    }
+
+    fn saves_checkpoints(&self) -> bool {
+        self.saver.is_some()
     }
 
     fn wants_checkpoint(&mut self, may_be_last: bool) -> bool {
@@ -110,8 +130,32 @@ fn name_the_flag(error: Error, args: &TrainArgs) -> anyhow::Error {
         Error::EmptyVocabulary { .. } => anyhow!("{error}; lower --min-count"),
         Error::Diverged { .. } => anyhow!("{error}; lower --lr"),
         Error::OutOfMemory { .. } => anyhow!("{error}; lower --dim, or raise --min-count"),
+        Error::DoesNotFit { .. } => {
+            anyhow!("{error}; lower --dim, raise --min-count, or run fewer ranks on a host")
+        }
         Error::TooFewRanks { .. } => anyhow!("--layout: {error}"),
         error => error.into(),
+    }
+}
+
+fn explain(caveat: &Caveat) -> String {
+    let paths = console::some_paths(&caveat.path, caveat.count);
+    match caveat.kind {
+        CaveatKind::Binary => format!("skipped as binary: {paths}"),
+        CaveatKind::Hidden => format!("skipped as hidden: {paths}"),
+        CaveatKind::Repeated => {
+            format!("skipped as a folder that is listed by another path: {paths}")
+        }
+        CaveatKind::Table => format!(
+            "{paths}: this looks like a table, and all its columns are read as prose; --text-field NAME picks one"
+        ),
+        CaveatKind::Json => format!(
+            "{paths}: this looks like JSON, and its keys and escapes are read as prose; --text-field NAME picks a field"
+        ),
+        CaveatKind::SpacedWords => format!(
+            "{paths}: its words have spaces between them, but will fall into single characters; --tokenizer whitespace keeps them"
+        ),
+        other => format!("{paths}: {other:?}"),
     }
 }
 
@@ -138,14 +182,12 @@ fn announce(plan: &Plan, layout: Layout, args: &TrainArgs, rank: &RankContext) {
     ));
     if plan.words_not_utf8 > 0 {
         let words = HumanCount(plan.words_not_utf8);
-        rank.note(format_args!(
-            "warning: {words} word(s) are not UTF-8, and are read as Windows-1252"
-        ));
+        rank.warn(format_args!("{words} word(s) are not UTF-8, and are read as Windows-1252"));
     }
     if plan.skipped_lines > 0 {
         let lines = HumanCount(plan.skipped_lines);
-        rank.note(format_args!(
-            "warning: {lines} line(s) are no JSON or have no text in --text-field, and are skipped"
+        rank.warn(format_args!(
+            "{lines} line(s) are damaged or have no text in --text-field, and are skipped"
         ));
     }
     if !plan.validation_is_held_out && plan.validation_windows > 0 {
