@@ -119,6 +119,7 @@ fn a_failed_write_leaves_the_earlier_checkpoint() {
     assert!(fs::read(folder.path().join("saved")).unwrap() == earlier);
     assert_eq!(listing(folder.path()), ["saved", "text", "vectors.bin"]);
 
+    fs::create_dir(folder.path().join("more")).unwrap();
     for (flags, code, expected) in [
         (
             "--checkpoint saved --resume",
@@ -127,7 +128,8 @@ fn a_failed_write_leaves_the_earlier_checkpoint() {
         ),
         ("--checkpoint absent --resume", 1, "cannot resume: absent: No such file"),
         ("--checkpoint ./vectors.bin", 1, "two flags name this file"),
-        (". --report page.html", 1, "it is in an input folder"),
+        (".", 1, "vectors.bin: it is one of the input files"),
+        ("more --report more/page.html", 1, "it is in an input folder"),
         ("--resume", 2, "--checkpoint"),
     ] {
         assert_fails(&run_in(folder.path(), PLAIN, &format!("{TRAIN} {flags}")), code, expected);

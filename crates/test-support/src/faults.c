@@ -1,6 +1,6 @@
 // Faults for a program that this is preloaded into.
 //
-// - After SIGUSR2, the program's next look at the clock fails. Rust's standard library panics then.
+// - After SIGURG, the program's next look at the clock fails. Rust's standard library panics then.
 // - Files in the folder FAULTS_FULL_FOLDER take 64 bytes, and then the disk is full.
 // - With FAULTS_NAMED_DRAFTS, /proc/self/fd seems empty, so drafts need names, as on NFS.
 
@@ -24,7 +24,7 @@ static atomic_int is_armed;
 
 static void arm(int signal) { is_armed = signal; }
 
-__attribute__((constructor)) static void listen_for_the_signal(void) { signal(SIGUSR2, arm); }
+__attribute__((constructor)) static void listen_for_the_signal(void) { signal(SIGURG, arm); }
 
 // And not MPI's, which would ignore the failure.
 static int is_in_the_program(void *code) {

@@ -24,6 +24,7 @@ const OF_A_NAS: [&str; 3] = ["@eaDir", "#recycle", "#snapshot"];
 pub struct Walker {
     /// Each one's device and inode.
     visited: HashSet<(u64, u64)>,
+    asked_for: HashSet<PathBuf>,
     hidden: Vec<PathBuf>,
     repeated: Vec<PathBuf>,
 }
@@ -31,7 +32,12 @@ pub struct Walker {
 impl Walker {
     /// All below `folder` that is no folder, ordered by path, with its type behind any link. A
     /// folder that cannot be read is listed with its error, and so is a link that leads nowhere.
+    ///
+    /// Giving the very same path twice is no accident, so that lists its files again.
     pub fn files_in(&mut self, folder: &Path) -> Vec<(PathBuf, io::Result<FileType>)> {
+        if !self.asked_for.insert(folder.to_owned()) {
+            return Self::default().files_in(folder);
+        }
         // Links wait for all real folders, so that a file is listed by its real path.
         let (mut waiting, mut files) = (BTreeSet::from([(false, folder.to_owned())]), Vec::new());
         while let Some((_, folder)) = waiting.pop_first() {
@@ -113,5 +119,7 @@ mod tests {
         let expected = [("dead", false), ("same", true), ("v1/a", true), ("z", true)];
         assert_eq!(files, expected.map(|(name, is_readable)| (path(name), is_readable)));
         assert_eq!((walker.hidden().len(), walker.repeated().len()), (3, 2 + 29));
+        assert!(walker.files_in(&path("latest")).is_empty());
+        assert_eq!(walker.files_in(root.path()).len(), expected.len());
     }
 }

@@ -16,8 +16,8 @@ pub fn stopping(job: &Job) {
         running.signal_rank(rank, signal);
         running.ending()
     };
-    after("", 2, Signal::USR2).assert_says("error: rank 2: panicked");
-    after("", 0, Signal::USR2).assert_says("error: rank 0: panicked");
+    after("", 2, Signal::URG).assert_says("error: rank 2: panicked");
+    after("", 0, Signal::URG).assert_says("error: rank 0: panicked");
     after(" --timeout 2", 1, Signal::STOP).assert_says("error: rank 1: no answer for 2 s");
 
     // Only the launcher can tell of a killed rank. Hydra does so on standard output, and kills the

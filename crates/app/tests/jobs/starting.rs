@@ -69,10 +69,11 @@ fn a_rank_that_hangs_on_a_file_is_named() {
 #[test]
 fn a_trace_replaces_no_other_file_of_the_job() {
     let job = Job::w2v();
-    for path in ["text", "./out/result"] {
+    for (path, message) in [("text", "one of the input files"), ("./out/result", "two flags name")]
+    {
         let mut command = Command::new(CONVOY);
         command.args(job.short.split(' ')).args(["--output", "out/result", "--trace", path]);
-        assert_fails(&command.current_dir(job.folder()).output().unwrap(), 1, "two flags name");
+        assert_fails(&command.current_dir(job.folder()).output().unwrap(), 1, message);
     }
     job.assert_output_is_untouched();
 }
