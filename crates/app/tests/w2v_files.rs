@@ -209,5 +209,10 @@ fn pairs_may_be_numbered_or_have_tags() {
         .0,
         expected
     );
+    // An empty score is not made up for by the next column, but doubled tabs may align a line.
+    let gaps = eval("lid\tfast\tN\t\t7\n", |at, a, b, score| {
+        format!("{a}{}{b}\tN\t{score}\t{at}", "\t".repeat(1 + at % 2))
+    });
+    assert!(gaps.0 == expected && gaps.1.contains("skipped 1 line(s)"));
     assert!(eval("", |_, a, b, _| format!("{a} {b} no such")).1.contains("nothing is scored"));
 }

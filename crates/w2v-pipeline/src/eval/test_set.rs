@@ -38,8 +38,14 @@ pub(super) struct Pair {
     pub similarity: f64,
 }
 
-/// A line's number from 1, and its fields, which are not none.
-struct Line<'a>(usize, Vec<&'a str>);
+struct Line<'a> {
+    /// Counted from 1.
+    position: usize,
+    /// Those that are not empty, of which there is one at least.
+    fields: Vec<&'a str>,
+    /// How many of the last fields follow an empty one, and so may have moved a column left.
+    after_gap: usize,
+}
 
 impl TestSet {
     /// The file is of whichever kind most of its lines are.
@@ -48,11 +54,15 @@ impl TestSet {
         let mut lines = Vec::from_iter((1..).zip(text.lines()).filter_map(Line::split));
         // Words may be numbers too, so the plainest reading goes first.
         let is_plain = most_are(&lines, |line| line.number(2).is_some());
-        let is_numbered = |line: &Line| line.1.len() > 3 && line.1[0].parse::<u64>().is_ok();
+        let is_numbered =
+            |line: &Line| line.fields.len() > 3 && line.fields[0].parse::<u64>().is_ok();
         if !is_plain && most_are(&lines, is_numbered) {
-            lines.iter_mut().filter(|line| is_numbered(line)).for_each(|line| _ = line.1.remove(0));
+            lines
+                .iter_mut()
+                .filter(|line| is_numbered(line))
+                .for_each(|line| _ = line.fields.remove(0));
         }
-        let widest = lines.iter().map(|line| line.1.len()).max().unwrap_or(0);
+        let widest = lines.iter().map(|line| line.fields.len()).max().unwrap_or(0);
         let has_words = |line: &Line| line.number(0).or(line.number(1)).is_none();
         let scores = (2..widest.min(MOST_COLUMNS)).find(|&column| {
             most_are(&lines, |line| {
@@ -61,9 +71,16 @@ impl TestSet {
         });
         let mut skipped_lines = Vec::new();
         let items = if let Some(column) = scores {
-            let unscored = lines.iter().filter(|line| line.number(column).is_none());
-            skipped_lines.extend(unscored.map(|line| line.0));
-            Items::Pairs(lines.iter().filter_map(|line| line.pair(column)).collect())
+            let is_usual = |&width: &usize| most_are(&lines, |line| line.fields.len() >= width);
+            let width = (0..=widest.min(4 * MOST_COLUMNS)).rfind(is_usual).unwrap_or(0);
+            let mut pairs = Vec::new();
+            for line in &lines {
+                match line.pair(column, width) {
+                    Some(pair) => pairs.push(pair),
+                    None => skipped_lines.push(line.position),
+                }
+            }
+            Items::Pairs(pairs)
         } else if most_are(&lines, |line| line.analogy().is_some()) {
             let mut sections = Vec::new();
             for line in &lines {
@@ -73,7 +90,7 @@ impl TestSet {
                     (_, Some(words), None) => {
                         sections.push(Questions { section: String::new(), questions: vec![words] });
                     }
-                    (_, None, _) => skipped_lines.push(line.0),
+                    (_, None, _) => skipped_lines.push(line.position),
                 }
             }
             Items::Analogies(sections)
@@ -97,28 +114,38 @@ fn most_are(lines: &[Line], test: impl Fn(&Line) -> bool) -> bool {
 
 impl<'a> Line<'a> {
     /// `None` for a comment or an empty row.
-    fn split((number, line): (usize, &'a str)) -> Option<Self> {
+    fn split((position, line): (usize, &'a str)) -> Option<Self> {
         let separator = ['\t', ';', ','].into_iter().find(|&separator| line.contains(separator));
         let fields = line.split(|c: char| separator.map_or(c.is_whitespace(), |it| it == c));
         let fields = fields.map(|field| field.trim().trim_matches('"').trim());
-        let fields = Vec::from_iter(fields.filter(|field| !field.is_empty()));
-        (!fields.first()?.starts_with('#')).then_some(Self(number, fields))
+        let mut fields = Vec::from_iter(fields.skip_while(|field| field.is_empty()));
+        let before_gap = fields.iter().take_while(|field| !field.is_empty()).count();
+        fields.retain(|field| !field.is_empty());
+        let after_gap = separator.map_or(0, |_| fields.len() - before_gap);
+        (!fields.first()?.starts_with('#')).then_some(Self { position, fields, after_gap })
     }
 
     fn section(&self) -> Option<String> {
-        Some(self.1.join(" ").strip_prefix(':')?.trim_start().to_owned())
+        Some(self.fields.join(" ").strip_prefix(':')?.trim_start().to_owned())
     }
 
     fn analogy(&self) -> Option<[String; 4]> {
-        Some(<[&str; 4]>::try_from(self.1.as_slice()).ok()?.map(String::from))
+        Some(<[&str; 4]>::try_from(self.fields.as_slice()).ok()?.map(String::from))
     }
 
     fn number(&self, column: usize) -> Option<f64> {
-        self.1.get(column)?.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
+        self.fields
+            .get(column)?
+            .replace(',', ".")
+            .parse()
+            .ok()
+            .filter(|number: &f64| number.is_finite())
     }
 
-    fn pair(&self, column: usize) -> Option<Pair> {
-        let similarity = self.number(column)?;
-        Some(Pair { words: self.1.first_chunk()?.map(String::from), similarity })
+    /// In a line with less than the usual `width`, a gap is a missing value, and not alignment.
+    fn pair(&self, column: usize, width: usize) -> Option<Pair> {
+        let has_moved = self.fields.len() < width && column + self.after_gap >= self.fields.len();
+        let similarity = self.number(column).filter(|_| !has_moved)?;
+        Some(Pair { words: self.fields.first_chunk()?.map(String::from), similarity })
     }
 }
