@@ -11,7 +11,8 @@ use crate::launch::RankContext;
 
 /// The CPU's plans take up to so many times a model's filters, most of it for Winograd's method, and at
 /// least once. A GPU's pass through the host's memory a layer at a time.
-const PLANS: [u64; 2] = [7, 1];
+const LARGEST_PLANS: u64 = 7;
+const SMALLEST_PLANS: u64 = 1;
 
 /// Whether all ranks have the memory for a `batch`, with `plans` times the filters. Collective.
 fn fits(
@@ -34,7 +35,7 @@ fn fits(
 /// Collective.
 pub fn must_fit(model: &Model, devices: &[Opened], batch: usize, rank: &RankContext) -> Result<()> {
     let advice = if batch > 1 { "lower --batch" } else { "run fewer ranks on a host" };
-    fits(model, devices, batch, PLANS[1], rank)?
+    fits(model, devices, batch, SMALLEST_PLANS, rank)?
         .with_context(|| format!("a batch of {batch} does not fit; {advice}"))
 }
 
@@ -46,7 +47,7 @@ pub fn that_fits(
     rank: &RankContext,
 ) -> Result<NonZeroUsize> {
     let mut batch = wanted;
-    while batch > 1 && fits(model, devices, batch, PLANS[0], rank)?.is_err() {
+    while batch > 1 && fits(model, devices, batch, LARGEST_PLANS, rank)?.is_err() {
         batch /= 2;
     }
     must_fit(model, devices, batch, rank)?;

@@ -26,11 +26,13 @@ pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
     }
     let images = find(args, rank)?;
     rank.will_read(images.paths())?;
-    let check = |path| Output::check(path);
     let features =
-        args.features.as_deref().map(|path| check(path)?.must_be_seekable()).transpose()?;
-    let output =
-        args.output.as_deref().map(|path| check(path)?.apart_from(&args.features)).transpose()?;
+        args.features.as_deref().map(|path| Output::check(path)?.must_be_seekable()).transpose()?;
+    let output = args
+        .output
+        .as_deref()
+        .map(|path| Output::check(path)?.apart_from(&args.features))
+        .transpose()?;
     let mut model = open(&args.network, rank)?;
     match &args.labels {
         Some(path) => model.read_labels(path)?,
