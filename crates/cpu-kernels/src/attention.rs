@@ -2,7 +2,8 @@
 //!
 //! The cache is laid out as panels of weights, so both of attention's products run on the tiles of
 //! the matrix product. A panel of keys has 32 positions for its rows; a panel of values has 32
-//! dimensions for its rows, and the positions for its columns.
+//! dimensions for its rows, and the positions for its columns. So 32 positions make a *page*: whole
+//! blocks of both, which a sequence can take from anywhere in the cache.
 
 use std::io;
 
@@ -10,17 +11,25 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
 
 use crate::Isa;
-use crate::arena::{Pages, Region};
+use crate::arena::{self, Region};
 use crate::blocks::{
     BLOCK_COLUMNS, BlockRow, F16Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, WeightBlock,
     for_each_block, pack_inputs,
 };
-use crate::product::PanelProduct;
+use crate::prefetch::{Elsewhere, NextPanel, Prefetch};
+use crate::product::{Accumulate, Panel, PanelProduct};
 use crate::simd::{Kernel, LANES, Simd};
 
 type Block = FloatBlock<F16Column>;
 
-/// The keys and values of one head, for one sequence. Memory is taken as positions are stored.
+/// The positions in one page of a [`HeadCache`].
+pub const PAGE_POSITIONS: usize = PANEL_ROWS;
+
+/// How many pages ahead of the one in use are fetched.
+const PAGES_AHEAD: usize = 2;
+
+/// The keys and values of one head: of one sequence, or in pages of many. Memory is taken as
+/// positions are stored.
 #[derive(Debug)]
 pub struct HeadCache {
     head_dim: usize,
@@ -41,7 +50,8 @@ impl HeadCache {
         let dim_blocks = head_dim.div_ceil(BLOCK_COLUMNS);
         let position_blocks = positions.div_ceil(PANEL_ROWS);
         let bytes = Self::bytes(head_dim, positions) / 2;
-        let (keys, values) = (Region::map(bytes, Pages::Small)?, Region::map(bytes, Pages::Small)?);
+        let map = || Region::map(bytes, arena::Pages::Small);
+        let (keys, values) = (map()?, map()?);
         Ok(Self { head_dim, dim_blocks, position_blocks, keys, values })
     }
 
@@ -73,9 +83,30 @@ impl HeadCache {
         });
     }
 
+    /// Overwrites the page `to` with the page `from`.
+    ///
+    /// # Panics
+    ///
+    /// If either is past the end.
+    pub fn copy_page(&mut self, from: usize, to: usize) {
+        let Self { dim_blocks, position_blocks, .. } = *self;
+        assert!(from.max(to) < position_blocks, "a page is past the cache's end");
+        let keys: &mut [Block] = cast_slice_mut(self.keys.bytes_mut());
+        keys.copy_within(from * dim_blocks..(from + 1) * dim_blocks, to * dim_blocks);
+        for panel in cast_slice_mut::<_, Block>(self.values.bytes_mut()).chunks_mut(position_blocks)
+        {
+            panel.copy_within(from..=from, to);
+        }
+    }
+
     /// The length of the scratch that [`HeadCache::attend`] needs.
     pub fn scratch_len(&self) -> usize {
-        (self.dim_blocks + self.position_blocks) * GROUP_ROWS * BLOCK_COLUMNS
+        self.paged_scratch_len(self.position_blocks)
+    }
+
+    /// Likewise for [`HeadCache::attend_paged`], with a table of so many `pages`.
+    pub fn paged_scratch_len(&self, pages: usize) -> usize {
+        (self.dim_blocks + pages) * GROUP_ROWS * BLOCK_COLUMNS
     }
 
     /// Replaces each query in `rows` with `softmax(query · keys / √head_dim) · values`, over
@@ -86,13 +117,84 @@ impl HeadCache {
     /// If `rows` is not one query for each of `visible`, a count is zero or past the end, or
     /// `scratch` is too short.
     pub fn attend(&self, isa: Isa, rows: &mut [f32], visible: &[u32], scratch: &mut [f32]) {
+        self.attend_to(isa, None, rows, visible, scratch);
+    }
+
+    /// Like [`HeadCache::attend`], for a sequence whose positions fill these `pages` in order. The
+    /// result does not depend on where they lie.
+    pub fn attend_paged(
+        &self,
+        isa: Isa,
+        pages: &[u32],
+        rows: &mut [f32],
+        visible: &[u32],
+        scratch: &mut [f32],
+    ) {
+        self.attend_to(isa, Some(pages), rows, visible, scratch);
+    }
+
+    fn attend_to(
+        &self,
+        isa: Isa,
+        table: Option<&[u32]>,
+        rows: &mut [f32],
+        visible: &[u32],
+        scratch: &mut [f32],
+    ) {
         assert_eq!(rows.len(), visible.len() * self.head_dim);
-        let positions = 1..=self.position_blocks * PANEL_ROWS;
-        assert!(visible.iter().all(|&count| positions.contains(&(count as usize))));
-        let scratch = scratch[..self.scratch_len()].as_chunks_mut().0;
+        let pages = table.map_or(self.position_blocks, <[u32]>::len);
+        assert!(
+            visible.iter().all(|&count| (1..=pages * PAGE_POSITIONS).contains(&(count as usize)))
+        );
+        let scratch = scratch[..self.paged_scratch_len(pages)].as_chunks_mut().0;
         let groups = rows.chunks_mut(GROUP_ROWS * self.head_dim).zip(visible.chunks(GROUP_ROWS));
         for (rows, visible) in groups {
-            isa.run(Attend { cache: self, rows, visible, scratch });
+            isa.run(Attend { cache: self, table, rows, visible, scratch });
+        }
+    }
+}
+
+/// Consecutive pages of a sequence, as one panel.
+#[derive(Clone, Copy)]
+struct Pages<'a> {
+    /// Those of all pages of the cache.
+    blocks: &'a [Block],
+    blocks_per_page: usize,
+    /// Without one, the sequence's pages are the cache's.
+    table: Option<&'a [u32]>,
+    /// The panel's place among the sequence's pages, and their number.
+    first: usize,
+    len: usize,
+    total: usize,
+}
+
+impl Pages<'_> {
+    #[inline(always)]
+    fn first_block(self, page: usize) -> usize {
+        self.table.map_or(page, |table| table[page] as usize) * self.blocks_per_page
+    }
+}
+
+impl Panel<Block> for Pages<'_> {
+    #[inline(always)]
+    fn block_count(self) -> usize {
+        self.len * self.blocks_per_page
+    }
+
+    #[inline(always)]
+    fn next_panel(self, passes: usize) -> NextPanel {
+        NextPanel::new(self.blocks, passes)
+    }
+
+    #[inline(always)]
+    fn add_to(self, tile: &mut impl Accumulate<Block>, _: &mut impl Prefetch) {
+        for page in self.first..self.first + self.len {
+            let here = self.first_block(page);
+            let ahead = self.first_block((page + PAGES_AHEAD).min(self.total - 1));
+            let distance = (ahead as isize - here as isize) * size_of::<Block>() as isize;
+            for block in &self.blocks[here..][..self.blocks_per_page] {
+                tile.add(block, &mut Elsewhere(distance));
+            }
         }
     }
 }
@@ -112,6 +214,7 @@ fn finite(values: &BlockRow) -> BlockRow {
 /// One group of queries.
 struct Attend<'a> {
     cache: &'a HeadCache,
+    table: Option<&'a [u32]>,
     rows: &'a mut [f32],
     visible: &'a [u32],
     scratch: &'a mut [BlockRow],
@@ -120,17 +223,18 @@ struct Attend<'a> {
 impl Kernel for Attend<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { cache, rows, visible, scratch } = self;
+        let Self { cache, table, rows, visible, scratch } = self;
         let count = visible.len();
-        let blocks = visible.iter().max().map_or(0, |&most| (most as usize).div_ceil(PANEL_ROWS));
+        let total = visible.iter().max().map_or(0, |&most| (most as usize).div_ceil(PANEL_ROWS));
         let (queries, rest) = scratch.split_at_mut(cache.dim_blocks * count);
         // Block by block with the rows side by side, which makes them the second product's inputs.
-        let scores = &mut rest[..blocks * count];
+        let scores = &mut rest[..total * count];
 
         pack_inputs::<Block>(rows, cache.head_dim, queries);
-        let keys = cast_slice::<_, Block>(cache.keys.bytes()).chunks(cache.dim_blocks);
-        for (panel, sums) in keys.zip(scores.chunks_mut(count)) {
-            simd.enter(PanelProduct { panel, inputs: queries, sums });
+        let (blocks, blocks_per_page) = (cast_slice(cache.keys.bytes()), cache.dim_blocks);
+        for (first, sums) in scores.chunks_mut(count).enumerate() {
+            let panel = Pages { blocks, blocks_per_page, table, first, len: 1, total };
+            simd.enter(PanelProduct::<Block, _> { panel, inputs: queries, sums });
         }
 
         let scale = 1.0 / (cache.head_dim as f32).sqrt();
@@ -140,9 +244,10 @@ impl Kernel for Attend<'_> {
         }
 
         let values = cast_slice::<_, Block>(cache.values.bytes()).chunks(cache.position_blocks);
-        for (dims, panel) in values.enumerate() {
+        for (dims, blocks) in values.enumerate() {
+            let panel = Pages { blocks, blocks_per_page: 1, table, first: 0, len: total, total };
             let sums = &mut queries[..count];
-            simd.enter(PanelProduct { panel: &panel[..blocks], inputs: scores, sums });
+            simd.enter(PanelProduct::<Block, _> { panel, inputs: scores, sums });
             for ((row, sums), total) in rows.chunks_mut(cache.head_dim).zip(sums).zip(totals) {
                 let share = 1.0 / total;
                 for (output, sum) in row[dims * PANEL_ROWS..].iter_mut().zip(sums) {

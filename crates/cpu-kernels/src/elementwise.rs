@@ -63,15 +63,15 @@ impl Kernel for SwiGlu<'_> {
     }
 }
 
-/// The rotary position embedding: turns each pair `(head[i], head[i + half])` by the angle whose
-/// cosine and sine are `turns[i]` and `turns[i + half]`.
+/// The rotary position embedding (RoPE): rotates each pair `(head[i], head[i + half])` by the angle whose
+/// cosine and sine are `angles[i]` and `angles[i + half]`.
 ///
 /// # Panics
 ///
 /// If the two slices differ in length, or the length is odd.
-pub fn rotate_halves(head: &mut [f32], turns: &[f32]) {
-    assert!(head.len() == turns.len() && head.len().is_multiple_of(2));
-    let (cosines, sines) = turns.split_at(turns.len() / 2);
+pub fn rotate_halves(head: &mut [f32], angles: &[f32]) {
+    assert!(head.len() == angles.len() && head.len().is_multiple_of(2));
+    let (cosines, sines) = angles.split_at(angles.len() / 2);
     let (xs, ys) = head.split_at_mut(cosines.len());
     for ((x, y), (cos, sin)) in xs.iter_mut().zip(ys).zip(cosines.iter().zip(sines)) {
         (*x, *y) = (*x * cos - *y * sin, *y * cos + *x * sin);

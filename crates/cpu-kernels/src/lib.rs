@@ -38,7 +38,7 @@ mod weights;
 mod word2vec;
 
 pub use arena::{Arena, Floats};
-pub use attention::HeadCache;
+pub use attention::{HeadCache, PAGE_POSITIONS};
 pub use blocks::{GROUP_ROWS, PANEL_ROWS};
 pub use elementwise::{rms_norm, rotate_halves, swiglu};
 pub use format::WeightFormat;

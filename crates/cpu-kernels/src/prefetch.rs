@@ -58,3 +58,15 @@ impl Prefetch for NextPanel {
         self.next = self.next.wrapping_add(self.stride);
     }
 }
+
+/// For the pages of a KV cache: fetches the same piece of a block that lies so many bytes away.
+pub(crate) struct Elsewhere(pub isize);
+
+impl Prefetch for Elsewhere {
+    #[inline(always)]
+    fn step<S: Simd, T>(&mut self, simd: S, reading: &T) {
+        let there = std::ptr::from_ref(reading).cast::<u8>().wrapping_offset(self.0);
+        simd.prefetch_to_l1(there);
+        simd.prefetch_to_l1(there.wrapping_add(LINE));
+    }
+}

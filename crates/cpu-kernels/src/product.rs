@@ -4,29 +4,64 @@ use crate::blocks::{GROUP_ROWS, PANEL_ROWS, Sums, WeightBlock};
 use crate::prefetch::{JustAhead, NextPanel, Prefetch};
 use crate::simd::{Kernel, LANES, Simd};
 
+/// A panel's blocks in the order of their columns, wherever they lie.
+pub(crate) trait Panel<B: WeightBlock>: Copy {
+    fn block_count(self) -> usize;
+
+    /// For a product that makes so many `passes` over it.
+    fn next_panel(self, passes: usize) -> NextPanel;
+
+    /// Calls [`Accumulate::add`] on each block, with `usual` or with a prefetcher that knows better.
+    fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch);
+}
+
+/// A register tile's sums, while they are taken.
+pub(crate) trait Accumulate<B> {
+    fn add(&mut self, block: &B, prefetch: &mut impl Prefetch);
+}
+
+impl<B: WeightBlock> Panel<B> for &[B] {
+    #[inline(always)]
+    fn block_count(self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn next_panel(self, passes: usize) -> NextPanel {
+        NextPanel::new(self, passes)
+    }
+
+    #[inline(always)]
+    fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch) {
+        for block in self {
+            tile.add(block, usual);
+        }
+    }
+}
+
 /// Sets `sums[row]` to the panel's product with that row of `inputs`.
-pub(crate) struct PanelProduct<'a, B: WeightBlock> {
-    pub panel: &'a [B],
+pub(crate) struct PanelProduct<'a, B: WeightBlock, P = &'a [B]> {
+    pub panel: P,
     pub inputs: &'a [B::Input],
     pub sums: &'a mut [[f32; PANEL_ROWS]],
 }
 
-impl<B: WeightBlock> Kernel for PanelProduct<'_, B> {
+impl<B: WeightBlock, P: Panel<B>> Kernel for PanelProduct<'_, B, P> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { panel, mut inputs, sums } = self;
-        let slabs = panel.len() * B::SLABS;
+        let slabs = panel.block_count() * B::SLABS;
         assert_eq!(inputs.len(), sums.len() * slabs, "the inputs do not fit the weights");
         let rows = most_rows::<S, B>();
         let passes = sums.len() / rows * if spans_panel::<S>(rows) { 1 } else { 2 };
-        let mut next_panel = NextPanel::new(panel, passes);
+        let mut next_panel = panel.next_panel(passes);
 
         for sums in sums.chunks_mut(GROUP_ROWS) {
             let group;
             (group, inputs) = inputs.split_at(sums.len() * slabs);
             let mut first_row = 0;
             while first_row < sums.len() {
-                let tile = Tile { panel, group, first_row, sums: &mut *sums };
+                let tile = Tile::<B, P> { panel, group, first_row, sums: &mut *sums };
                 // The constants keep the sizes that never run from being compiled.
                 let (left, ahead) = (tile.sums.len() - first_row, &mut next_panel);
                 first_row += if const { most_rows::<S, B>() >= 12 } && left >= 12 {
@@ -62,17 +97,17 @@ const fn spans_panel<S: Simd>(rows: usize) -> bool {
 }
 
 /// Some rows of one group.
-struct Tile<'a, B: WeightBlock> {
-    panel: &'a [B],
+struct Tile<'a, B: WeightBlock, P> {
+    panel: P,
     group: &'a [B::Input],
     first_row: usize,
     sums: &'a mut [[f32; PANEL_ROWS]],
 }
 
 /// Each size is a function of its own, so that it has the registers to itself.
-struct SizedTile<'a, B: WeightBlock, const ROWS: usize>(Tile<'a, B>, &'a mut NextPanel);
+struct SizedTile<'a, B: WeightBlock, P, const ROWS: usize>(Tile<'a, B, P>, &'a mut NextPanel);
 
-impl<B: WeightBlock, const ROWS: usize> Kernel for SizedTile<'_, B, ROWS> {
+impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B, P, ROWS> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(mut tile, next_panel) = self;
@@ -87,10 +122,10 @@ impl<B: WeightBlock, const ROWS: usize> Kernel for SizedTile<'_, B, ROWS> {
     }
 }
 
-impl<B: WeightBlock> Tile<'_, B> {
+impl<B: WeightBlock, P: Panel<B>> Tile<'_, B, P> {
     #[inline(always)]
     fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, next_panel: &mut NextPanel) -> usize {
-        simd.enter(SizedTile::<B, ROWS>(self, next_panel));
+        simd.enter(SizedTile::<B, P, ROWS>(self, next_panel));
         ROWS
     }
 
@@ -111,22 +146,47 @@ impl<B: WeightBlock> Tile<'_, B> {
         first_vector: usize,
         prefetch: &mut impl Prefetch,
     ) {
-        let mut sums: Sums<S, VECTORS, ROWS> = [[simd.splat(0.0); VECTORS]; ROWS];
-        let mut rest = self.group;
-        for block in self.panel {
-            for slab in 0..B::SLABS {
-                let inputs;
-                (inputs, rest) = rest.split_at(self.sums.len());
-                let inputs =
-                    inputs[self.first_row..].first_chunk().expect("the tile is in the group");
-                block.accumulate(simd, (slab, first_vector), inputs, &mut sums, prefetch);
-            }
-        }
-        let out: &mut [_; ROWS] = self.sums[self.first_row..].first_chunk_mut().expect("as above");
-        for (out, sums) in out.iter_mut().zip(sums) {
+        let mut pass = Pass::<S, B, VECTORS, ROWS> {
+            simd,
+            sums: [[simd.splat(0.0); VECTORS]; ROWS],
+            inputs: self.group,
+            group_rows: self.sums.len(),
+            first_row: self.first_row,
+            first_vector,
+        };
+        self.panel.add_to(&mut pass, prefetch);
+        let out: &mut [_; ROWS] =
+            self.sums[self.first_row..].first_chunk_mut().expect("it is in the group");
+        for (out, sums) in out.iter_mut().zip(pass.sums) {
             for (out, sum) in out.as_chunks_mut::<LANES>().0[first_vector..].iter_mut().zip(sums) {
                 *out = simd.to_array(sum);
             }
+        }
+    }
+}
+
+/// One pass of a tile over its panel.
+struct Pass<'a, S: Simd, B: WeightBlock, const VECTORS: usize, const ROWS: usize> {
+    simd: S,
+    sums: Sums<S, VECTORS, ROWS>,
+    /// From the next slab on.
+    inputs: &'a [B::Input],
+    group_rows: usize,
+    first_row: usize,
+    first_vector: usize,
+}
+
+impl<S: Simd, B: WeightBlock, const VECTORS: usize, const ROWS: usize> Accumulate<B>
+    for Pass<'_, S, B, VECTORS, ROWS>
+{
+    #[inline(always)]
+    fn add(&mut self, block: &B, prefetch: &mut impl Prefetch) {
+        for slab in 0..B::SLABS {
+            let inputs;
+            (inputs, self.inputs) = self.inputs.split_at(self.group_rows);
+            let inputs = inputs[self.first_row..].first_chunk().expect("the tile is in the group");
+            let place = (slab, self.first_vector);
+            block.accumulate(self.simd, place, inputs, &mut self.sums, prefetch);
         }
     }
 }

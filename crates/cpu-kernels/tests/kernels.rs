@@ -215,6 +215,29 @@ proptest! {
     }
 
     #[test]
+    fn attention_is_blind_to_where_its_pages_lie(
+        dim in 1..100usize,
+        visible in prop::collection::vec(1..=128u32, 1..30),
+        pages in Just(Vec::from_iter(0..7u32)).prop_shuffle(),
+        seed: u64,
+    ) {
+        let (mut whole, mut paged) = (HeadCache::new(dim, 128).unwrap(), HeadCache::new(dim, 224).unwrap());
+        for (position, both) in random(seed, 256 * dim).chunks(2 * dim).enumerate() {
+            whole.store(position, &both[..dim], &both[dim..]);
+            paged.store(pages[position / 32] as usize * 32 + position % 32, &both[..dim], &both[dim..]);
+        }
+        paged.copy_page(pages[1] as usize, pages[6] as usize);
+        let table = [pages[0], pages[6], pages[2], pages[3]];
+        let mut scratch = vec![f32::NAN; paged.paged_scratch_len(4)];
+        for isa in Isa::available() {
+            let [mut expected, mut actual] = [(); 2].map(|()| random(!seed, visible.len() * dim));
+            whole.attend(isa, &mut expected, &visible, &mut scratch);
+            paged.attend_paged(isa, &table, &mut actual, &visible, &mut scratch);
+            prop_assert_eq!(bits(&actual), bits(&expected));
+        }
+    }
+
+    #[test]
     fn rms_norm_is_right(len in 1..200usize, seed: u64) {
         let (input, gains) = (random(seed, len), random(!seed, len));
         let rms = (dot(&input, &input) / len as f64 + 0.01).sqrt();
