@@ -29,6 +29,7 @@ mod backoff;
 mod collective;
 mod cores;
 mod devices;
+mod dispatcher;
 mod error;
 mod launcher;
 mod mailbox;
@@ -36,6 +37,7 @@ mod memory;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 mod parts;
+mod pending;
 mod point_to_point;
 mod reduction;
 pub mod threads;
@@ -47,10 +49,12 @@ use std::fmt;
 
 pub use address::{Envelope, Rank, Source, Tag};
 pub use cores::CoreShare;
+pub use dispatcher::Dispatcher;
 pub use error::{Error, Failure};
 pub use launcher::{Launch, Launcher};
 pub use memory::{Room, Shortfall};
 pub use parts::Parts;
+pub use pending::{Outbox, Pending};
 pub use point_to_point::Request;
 pub use reduction::{Reducible, Reduction};
 pub use trace::{Activity, Span, Trace, Tracer};

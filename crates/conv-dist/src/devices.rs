@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use comm::Comm;
-use conv::{Backend, Layer, Shape};
+use conv::{AnyBackend, Backend, Erased, Layer, Shape};
 use sched::Pool;
 
 use crate::Error;
@@ -25,37 +25,18 @@ pub fn share_of_devices(comm: &Comm, count: usize) -> Range<usize> {
 }
 
 /// A backend of any kind.
-pub struct Device(Box<dyn Planner>);
-
-/// What a backend is needed for here, without its types. Plans go by their number.
-trait Planner: Send {
-    fn name(&self) -> String;
-    fn add_plan(&mut self, layer: &Layer) -> Result<String, conv::Error>;
-    fn run(&mut self, plan: usize, input: &[f32], output: &mut [f32]) -> Result<(), conv::Error>;
-}
-
-impl<B: Backend> Planner for (Vec<B::Plan>, B) {
-    fn name(&self) -> String {
-        self.1.name()
-    }
-
-    fn add_plan(&mut self, layer: &Layer) -> Result<String, conv::Error> {
-        let (plans, backend) = self;
-        let plan = backend.plan(layer)?;
-        let description = backend.describe(&plan);
-        plans.push(plan);
-        Ok(description)
-    }
-
-    fn run(&mut self, plan: usize, input: &[f32], output: &mut [f32]) -> Result<(), conv::Error> {
-        self.1.convolve_host(&self.0[plan], input, output)
-    }
-}
+pub struct Device(AnyBackend);
 
 impl Device {
     /// Takes `backend` over.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        Self(Box::new((Vec::new(), backend)))
+        Self(conv::erase(backend))
+    }
+}
+
+impl From<AnyBackend> for Device {
+    fn from(backend: AnyBackend) -> Self {
+        Self(backend)
     }
 }
 
@@ -85,6 +66,7 @@ struct Share {
 
 #[derive(Debug)]
 struct Piece {
+    plan: Erased,
     /// The values of an image that it reads, and that it writes.
     reads: Range<usize>,
     writes: Range<usize>,
@@ -116,7 +98,7 @@ impl Devices {
     pub fn run(&mut self, input: &[f32], output: &mut [f32]) -> Result<(), Error> {
         let batch = self.shape.batch_of(input.len(), output.len())?;
         if let [only] = &mut self.shares[..] {
-            return Ok(only.device.0.run(0, input, output)?);
+            return Ok(only.device.0.convolve_host(&only.pieces[0].plan, input, output)?);
         }
         let image_len = self.shape.input().image_values();
         self.pool.for_each_chunk(&mut self.shares, 1, |_, shares| {
@@ -126,9 +108,10 @@ impl Devices {
             std::mem::replace(&mut share.outcome, Ok(()))?;
         }
         self.pool.for_each_chunk(output, self.shape.output().image_values(), {
-            let pieces = Vec::from_iter(self.shares.iter().flat_map(|share| &share.pieces));
+            let pieces = self.shares.iter().flat_map(|share| &share.pieces);
+            let parts = Vec::from_iter(pieces.map(|piece| (&piece.writes, &piece.output)));
             move |index, image| {
-                for Piece { writes, output, .. } in &pieces {
+                for &(writes, output) in &parts {
                     image[writes.clone()]
                         .copy_from_slice(&output[index * writes.len()..][..writes.len()]);
                 }
@@ -158,8 +141,10 @@ impl Share {
             let shape = Shape::new(input, [filters.len(), channels, rows, columns], geometry)?;
             let weights = &layer.filters()[scaled(&filters, whole.depth())];
             let part = Layer::new(shape, weights)?.with_bias(&bias[filters.clone()])?;
-            algorithm = device.0.add_plan(&part.with_activation(layer.activation()))?;
+            let plan = device.0.plan(&part.with_activation(layer.activation()))?;
+            algorithm = device.0.describe(&plan);
             pieces.push(Piece {
+                plan,
                 reads: scaled(&groups, channels * input.height * input.width),
                 writes: scaled(&filters, shape.output().height * shape.output().width),
                 input: Vec::new(),
@@ -171,9 +156,7 @@ impl Share {
     }
 
     fn run(&mut self, input: &[f32], image_len: usize, batch: usize) -> Result<(), conv::Error> {
-        for (plan, Piece { reads, writes, input: copy, output }) in
-            self.pieces.iter_mut().enumerate()
-        {
+        for Piece { plan, reads, writes, input: copy, output } in &mut self.pieces {
             let mut channels = input;
             if reads.len() < image_len {
                 let copy = at_least(copy, batch * reads.len())?;
@@ -182,7 +165,7 @@ impl Share {
                 }
                 channels = copy;
             }
-            self.device.0.run(plan, channels, at_least(output, batch * writes.len())?)?;
+            self.device.0.convolve_host(plan, channels, at_least(output, batch * writes.len())?)?;
         }
         Ok(())
     }

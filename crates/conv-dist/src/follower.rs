@@ -1,10 +1,10 @@
 //! A rank that convolves whatever it is sent.
 
-use comm::{Activity, Comm, Rank};
+use comm::{Activity, Comm, Pending, Rank};
 use sched::Stages;
 
 use crate::chunks::Buffers;
-use crate::polling::{next_event, reap};
+use crate::polling::next_event;
 use crate::protocol::{IN_HAND, INPUT, OUTPUT, plan_everywhere};
 use crate::{Device, Devices, Error};
 
@@ -39,9 +39,9 @@ impl<'c> Follower<'c> {
                     devices.run(&input, &mut output).map(|()| (input, output))
                 })
                 .map_err(Error::Thread)?;
-            let (mut computing, mut sends) = (0, Vec::new());
+            let (mut computing, mut sends) = (0, Pending::default());
             loop {
-                reap(&mut sends, |(), output| outputs.give_back(output))?;
+                sends.reap(|(), output| outputs.give_back(output))?;
                 let waiting = match computing + sends.len() {
                     0 => Some(comm.probe(Rank::ROOT, INPUT)?),
                     IN_HAND => None,
@@ -61,14 +61,11 @@ impl<'c> Follower<'c> {
                 } else if let Some((input, output)) = next_event(comm, &stages, !sends.is_empty())?
                 {
                     inputs.give_back(input);
-                    sends.push(((), comm.start_send(Rank::ROOT, OUTPUT, output)?));
+                    sends.push((), comm.start_send(Rank::ROOT, OUTPUT, output)?);
                     computing -= 1;
                 }
             }
-            for ((), send) in sends {
-                outputs.give_back(send.wait()?.1);
-            }
-            Ok(())
+            Ok(sends.finish(|(), output| outputs.give_back(output))?)
         })
     }
 }

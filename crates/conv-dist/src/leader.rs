@@ -7,8 +7,8 @@ use conv::Layer;
 use sched::Stages;
 
 use crate::chunks::{Buffers, Chunks};
-use crate::dispatcher::{Dispatcher, Event, Workers};
 use crate::protocol::{buffer_count, plan_everywhere};
+use crate::routing::{Event, Workers, route};
 use crate::{BoxedError, Device, Devices, Error};
 
 /// Rank 0. After an error on any rank, the job is over.
@@ -75,15 +75,14 @@ impl<'c> Leader<'c> {
                 })
                 .map_err(Error::Thread)?;
             let writer = stages
-                .start(|(chunk, output): (usize, Vec<f32>)| {
+                .start(|(images, output): (Range<usize>, Vec<f32>)| {
                     let _span = tracer.span(Activity::Writing);
-                    write(chunks.images(chunk), &output).map_err(Error::Stream)?;
+                    write(images, &output).map_err(Error::Stream)?;
                     Ok(Event::Written { output })
                 })
                 .map_err(Error::Thread)?;
             let workers = Workers { stages, reader, computer, writer };
-            let images = Dispatcher::new(comm, chunks, workers, inputs, outputs).run()?;
-            Ok(Report { images })
+            Ok(Report { images: route(comm, chunks, workers, [inputs, outputs])? })
         })
     }
 

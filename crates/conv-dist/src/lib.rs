@@ -30,12 +30,12 @@
 
 mod chunks;
 mod devices;
-mod dispatcher;
 mod error;
 mod follower;
 mod leader;
 mod polling;
 mod protocol;
+mod routing;
 
 pub use devices::{Device, Devices, share_of_devices};
 pub use error::{BoxedError, Error};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use comm::{Activity, Comm, Request};
+use comm::{Activity, Comm};
 use sched::Stages;
 
 use crate::Error;
@@ -19,18 +19,4 @@ pub(crate) fn next_event<'scope, Event: Send + 'scope>(
 ) -> Result<Option<Event>, Error> {
     let _span = comm.tracer().span(Activity::Waiting);
     stages.next(if messages_are_moving { POLL_WHILE_MOVING } else { POLL_WHILE_IDLE })
-}
-
-/// Takes the requests that are done out of `pending`, and passes on their labels and buffers.
-pub(crate) fn reap<Label>(
-    pending: &mut Vec<(Label, Request<f32>)>,
-    mut done: impl FnMut(Label, Vec<f32>),
-) -> Result<(), Error> {
-    for index in (0..pending.len()).rev() {
-        if pending[index].1.test()? {
-            let (label, request) = pending.swap_remove(index);
-            done(label, request.wait()?.1);
-        }
-    }
-    Ok(())
 }

@@ -22,13 +22,15 @@
 mod backend;
 pub mod conformance;
 mod cpu;
+mod erased;
 mod error;
 mod layer;
 pub mod reference;
 mod shape;
 
 pub use backend::Backend;
-pub use cpu::{Algorithm, Cpu, CpuPlan, CpuTensor};
+pub use cpu::{Algorithm, Cpu, CpuKernels, CpuPlan, CpuTensor};
+pub use erased::{AnyBackend, Erased, erase};
 pub use error::Error;
 pub use layer::{Activation, Layer};
 pub use shape::{Axis, Geometry, Pooling, Shape, TensorShape};

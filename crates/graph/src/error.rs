@@ -2,6 +2,9 @@
 
 use comm::Rank;
 
+/// An error of a [`Storage`](crate::Storage).
+pub type BoxedError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a graph cannot be built or run.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -29,23 +32,19 @@ pub enum Error {
     /// The system refused so many bytes for the tensors.
     #[error("out of memory: the graph's tensors take {0} bytes")]
     OutOfMemory(usize),
+    /// The system refused memory for the weights or a KV cache.
+    #[error("not enough memory for {0}")]
+    NoRoomFor(&'static str),
+    /// The system refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    /// Weights could not be read. Their storage's own error is inside.
+    #[error(transparent)]
+    Parameter(BoxedError),
+    /// A convolution or a pooling does not fit its input, or its device failed.
+    #[error(transparent)]
+    Conv(#[from] conv::Error),
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),
-}
-
-/// Fails with [`Error::Shape`] unless the two counts of `what` are equal.
-pub(crate) fn expect_count(
-    operation: &'static str,
-    what: &str,
-    actual: usize,
-    expected: usize,
-) -> Result<(), Error> {
-    if actual == expected {
-        return Ok(());
-    }
-    Err(Error::Shape {
-        operation,
-        problem: format!("{actual} {what}, where {expected} are needed"),
-    })
 }

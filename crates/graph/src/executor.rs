@@ -1,30 +1,30 @@
-//! Running a graph.
+//! A graph that runs on many ranks.
 
-use bytemuck::{cast_slice, cast_slice_mut};
-use comm::Comm;
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use comm::{Comm, Outbox};
 use sched::Pool;
 
-use crate::graph::{Action, Channel};
-use crate::memory::Memory;
-use crate::outbox::Outbox;
-use crate::{Element, Error, Graph, Rows, Tensor, links, plan};
+use crate::op::{Channel, Op};
+use crate::program::Messages;
+use crate::{Device, Element, Error, Graph, Program, Rows, Tensor, links, passes};
 
-/// A graph that has been checked and planned, to be run many times.
+/// How many runs a rank may get ahead of its receiver.
+const DEPTH: usize = 2;
+
+/// One rank's [`Program`], with its sends and receives, which have been checked against the others'.
 ///
 /// Sends may still be under way when a run returns: call [`Executor::flush`] before dropping it.
 pub struct Executor<'c> {
-    comm: &'c Comm,
-    memory: Memory,
-    steps: Vec<Step>,
-    outboxes: Vec<Outbox<'c>>,
-    subsets: Vec<(Rows, Rows)>,
+    program: Program,
+    post: Post<'c>,
 }
 
-/// Messages are passed by the calling thread alone, so they divide the pool's jobs.
-enum Step {
-    Compute(Vec<usize>),
-    Send { node: usize, outbox: usize },
-    Receive { node: usize, channel: Channel },
+/// It sends copies, so that a tensor's buffer can be reused at once.
+struct Post<'c> {
+    comm: &'c Comm,
+    outboxes: Vec<Outbox<'c, u32>>,
 }
 
 impl<'c> Executor<'c> {
@@ -32,36 +32,32 @@ impl<'c> Executor<'c> {
     ///
     /// Fails on every rank if a send and its receive differ in shape or type, if one has no
     /// partner, or if the ranks would wait for each other.
-    pub fn new(mut graph: Graph, comm: &'c Comm, pool: &Pool) -> Result<Self, Error> {
-        let order = plan::order(&graph.nodes);
-        links::check(&graph, &order, comm)?;
-        let subsets = std::mem::take(&mut graph.subsets);
-        let memory = Memory::new(graph, &order, pool)?;
+    pub fn new(graph: Graph, comm: &'c Comm, pool: &Pool) -> Result<Self, Error> {
+        let threads = NonZeroUsize::new(pool.threads()).unwrap_or(NonZeroUsize::MIN);
+        Self::on_devices(graph, comm, Vec::new(), &mut Pool::new(threads).map_err(Error::Thread)?)
+    }
 
-        let (mut steps, mut outboxes) = (Vec::new(), Vec::new());
-        for node in order {
-            match (&memory.node(node).action, steps.last_mut()) {
-                (Action::Input, _) => {}
-                (Action::Compute { .. }, Some(Step::Compute(nodes))) => nodes.push(node),
-                (Action::Compute { .. }, _) => steps.push(Step::Compute(vec![node])),
-                (&Action::Receive(channel), _) => steps.push(Step::Receive { node, channel }),
-                (&Action::Send(channel), _) => {
-                    let node = memory.node(node).reads[0];
-                    steps.push(Step::Send { node, outbox: outboxes.len() });
-                    outboxes.push(Outbox::new(channel, memory.words(node).len()));
-                }
-            }
-        }
-        Ok(Self { comm, memory, steps, outboxes, subsets })
+    /// Like [`Executor::new`], with `devices` as [`Program::new`] takes them. Collective.
+    pub fn on_devices(
+        mut graph: Graph,
+        comm: &'c Comm,
+        devices: Vec<Box<dyn Device>>,
+        pool: &mut Pool,
+    ) -> Result<Self, Error> {
+        let program = Program::of(&mut graph, devices, pool)?;
+        let order = passes::order(&graph);
+        links::check(&graph, &order, comm)?;
+        let outboxes = order.iter().map(|&id| &graph.nodes[id]).filter_map(|node| {
+            let Op::Send(Channel { peer, tag }) = node.op else { return None };
+            Some(Outbox::new(comm, peer, tag, DEPTH, graph.nodes[node.inputs[0]].shape.values()))
+        });
+        Ok(Self { program, post: Post { comm, outboxes: outboxes.collect() } })
     }
 
     /// Sets what `rows` stands for from now on. Both ends of a message must set the same count:
     /// with zero, nothing is sent or awaited.
     pub fn set_rows(&mut self, rows: Rows, count: usize) -> Result<(), Error> {
-        self.memory.set_count(rows, count).map_err(|capacity| Error::Shape {
-            operation: "set_rows",
-            problem: format!("{count} rows exceed the capacity of {capacity}"),
-        })
+        self.program.set_rows(rows, count)
     }
 
     /// The current rows of an input or a kept tensor, end to end.
@@ -70,52 +66,41 @@ impl<'c> Executor<'c> {
     ///
     /// If `tensor` is neither.
     pub fn values<T: Element>(&self, tensor: Tensor<T>) -> &[T] {
-        cast_slice(self.memory.words(self.kept(tensor)))
+        self.program.values(tensor)
     }
 
     /// Like [`Executor::values`], for filling an input.
     pub fn values_mut<T: Element>(&mut self, tensor: Tensor<T>) -> &mut [T] {
-        cast_slice_mut(self.memory.words_mut(self.kept(tensor)))
+        self.program.values_mut(tensor)
     }
 
     /// Runs every node once.
     pub fn run(&mut self, pool: &mut Pool) -> Result<(), Error> {
-        let Self { comm, memory, steps, outboxes, subsets } = self;
-        for (part, whole) in subsets.iter().map(|&(a, b)| (memory.count(a), memory.count(b))) {
-            if part > whole {
-                let problem = format!("{part} rows are taken of {whole}");
-                return Err(Error::Shape { operation: "last_rows", problem });
-            }
-        }
-        for step in steps {
-            match *step {
-                Step::Compute(ref nodes) => {
-                    let mut sending = Ok(());
-                    memory.compute(nodes, pool, || {
-                        if sending.is_ok() {
-                            sending = outboxes.iter_mut().try_for_each(Outbox::advance);
-                        }
-                    });
-                    sending?;
-                }
-                Step::Send { node, .. } | Step::Receive { node, .. }
-                    if memory.words(node).is_empty() => {}
-                Step::Send { node, outbox } => outboxes[outbox].send(comm, memory.words(node))?,
-                Step::Receive { node, channel } => {
-                    comm.receive_into(channel.peer, channel.tag, memory.words_mut(node))?;
-                }
-            }
-        }
-        Ok(())
+        self.program.run_with(pool, &mut self.post)
     }
 
     /// Waits until all that has been sent has left.
     pub fn flush(&mut self) -> Result<(), Error> {
-        Ok(self.outboxes.iter_mut().try_for_each(Outbox::flush)?)
+        Ok(self.post.outboxes.iter_mut().try_for_each(Outbox::flush)?)
+    }
+}
+
+impl fmt::Display for Executor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.program.fmt(f)
+    }
+}
+
+impl Messages for Post<'_> {
+    fn send(&mut self, number: usize, words: &[u32]) -> Result<(), Error> {
+        Ok(self.outboxes[number].send(words)?)
     }
 
-    fn kept<T: Element>(&self, tensor: Tensor<T>) -> usize {
-        assert!(self.memory.node(tensor.node).kept, "the tensor's buffer is reused: `keep` it");
-        tensor.node
+    fn receive(&mut self, channel: Channel, words: &mut [u32]) -> Result<(), Error> {
+        Ok(self.comm.receive_into(channel.peer, channel.tag, words).map(drop)?)
+    }
+
+    fn advance(&mut self) -> Result<(), Error> {
+        Ok(self.outboxes.iter_mut().try_for_each(Outbox::advance)?)
     }
 }

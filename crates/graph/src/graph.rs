@@ -1,95 +1,33 @@
-//! Building a graph.
+//! A graph, and the nodes that only move tensors. The operations are in `layers/`.
 
 use comm::{Rank, Tag};
 use cpu_kernels::Isa;
 
-use crate::{Element, Inputs, Rows, Tensor, Tile};
+use crate::host::Kernel;
+use crate::node::{HOST, flat};
+use crate::op::{Channel, Closure, Op};
+use crate::{Element, Inputs, Node, NodeId, Operation, Rows, Tensor, Tile};
 
-/// One rank's part of a computation, ready to be given to an [`Executor`](crate::Executor).
+/// A computation, ready to be given to an [`Executor`](crate::Executor) or a
+/// [`Program`](crate::Program). It prints as a listing of its nodes.
+///
+/// Its methods panic if they are given a handle of another graph.
+#[derive(Clone, Debug)]
 pub struct Graph {
     isa: Isa,
+    /// Those that no root depends on are dead, and only keep their places.
     pub(crate) nodes: Vec<Node>,
     /// The most rows that each [`Rows`] can stand for.
     pub(crate) capacities: Vec<usize>,
     /// Pairs of which the first may never exceed the second.
     pub(crate) subsets: Vec<(Rows, Rows)>,
-    pub(crate) scratch_len: usize,
-}
-
-/// A node, and the tensor that it makes.
-pub(crate) struct Node {
-    pub action: Action,
-    pub reads: Vec<usize>,
-    pub rows: Rows,
-    pub columns: usize,
-    /// Whether the buffer is the tensor's alone, so that the caller can use it between runs.
-    pub kept: bool,
-}
-
-pub(crate) enum Action {
-    Input,
-    Compute { tile_rows: usize, tile_columns: usize, kernel: Box<Kernel> },
-    Send(Channel),
-    Receive(Channel),
-}
-
-pub(crate) type Kernel = dyn Fn(&Inputs, Tile<u32>, &mut [f32]) + Send + Sync;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Channel {
-    pub peer: Rank,
-    pub tag: Tag<u32>,
-    pub element: [u8; 3],
-}
-
-impl Channel {
-    fn new<T: Element>(peer: Rank, tag: Tag<T>) -> Self {
-        Self { peer, tag: Tag::new(tag.id()), element: T::NAME }
-    }
-}
-
-/// Describes a node for [`Graph::compute`]: its output, what it reads, and how it is cut up.
-#[derive(Clone, Debug)]
-pub struct Operation {
-    rows: Rows,
-    columns: usize,
-    reads: Vec<usize>,
-    tile: (usize, usize),
-    scratch_len: usize,
-}
-
-impl Operation {
-    /// An operation with an output of this shape, computed one row at a time.
-    pub fn new(rows: Rows, columns: usize) -> Self {
-        Self { rows, columns, reads: Vec::new(), tile: (1, usize::MAX), scratch_len: 0 }
-    }
-
-    /// Lets the kernel read `tensor`, and so orders the node after it.
-    pub fn reading<T: Element>(mut self, tensor: Tensor<T>) -> Self {
-        self.reads.push(tensor.node);
-        self
-    }
-
-    /// Cuts the output into tiles of at most this size, which threads share out.
-    ///
-    /// # Panics
-    ///
-    /// If either number is zero.
-    pub fn in_tiles(self, rows: usize, columns: usize) -> Self {
-        assert!(rows > 0 && columns > 0, "a tile cannot be empty");
-        Self { tile: (rows, columns), ..self }
-    }
-
-    /// Gives the kernel at least `len` floats of scratch, whose contents are arbitrary.
-    pub fn with_scratch(self, len: usize) -> Self {
-        Self { scratch_len: len, ..self }
-    }
+    stage: Option<usize>,
 }
 
 impl Graph {
-    /// An empty graph, whose layers will run on `isa`.
+    /// An empty graph, whose layers will run on `isa` where they run on the CPU.
     pub fn new(isa: Isa) -> Self {
-        Self { isa, nodes: Vec::new(), capacities: Vec::new(), subsets: Vec::new(), scratch_len: 0 }
+        Self { isa, nodes: Vec::new(), capacities: Vec::new(), subsets: Vec::new(), stage: None }
     }
 
     /// The instruction set that the layers run on.
@@ -105,21 +43,30 @@ impl Graph {
         Rows(self.capacities.len() - 1)
     }
 
-    /// A tensor that the caller fills before a run. It holds its values from run to run.
-    pub fn input<T: Element>(&mut self, rows: Rows, columns: usize) -> Tensor<T> {
-        let tensor = self.push(Action::Input, Vec::new(), rows, columns);
-        self.keep(tensor)
+    /// Puts the nodes that follow into a *stage*: the unit that [`Graph::split_over_ranks`] places.
+    /// With `None`, as at first, a node joins the last stage that it reads from, or else is
+    /// computed on every rank that needs it.
+    pub fn set_stage(&mut self, stage: Option<usize>) {
+        self.stage = stage;
     }
 
-    /// Keeps `tensor` for the caller to read after a run. Other tensors' buffers are reused.
+    /// A tensor that the caller fills before a run. It holds its values from run to run.
+    pub fn input<T: Element>(&mut self, rows: Rows, columns: usize) -> Tensor<T> {
+        self.input_of(rows, flat(columns))
+    }
+
+    /// Keeps `tensor` for the caller to read after a run. Other tensors' buffers are reused, and
+    /// what nothing depends on is not computed.
     pub fn keep<T: Element>(&mut self, tensor: Tensor<T>) -> Tensor<T> {
         self.nodes[tensor.node].kept = true;
-        tensor
+        self.root(tensor)
     }
 
     /// Sends `tensor` as soon as it is ready. A tag serves one tensor between two ranks.
     pub fn send<T: Element>(&mut self, tensor: Tensor<T>, to: Rank, tag: Tag<T>) {
-        self.push::<T>(Action::Send(Channel::new(to, tag)), vec![tensor.node], tensor.rows(), 0);
+        let op = Op::Send(Channel { peer: to, tag: Tag::new(tag.id()) });
+        let send = self.push::<T>(op, vec![tensor.node], tensor.rows(), flat(0));
+        self.root(send);
     }
 
     /// Receives a tensor, once there is nothing left to compute without one. Receives are waited
@@ -131,33 +78,77 @@ impl Graph {
         rows: Rows,
         columns: usize,
     ) -> Tensor<T> {
-        self.push(Action::Receive(Channel::new(from, tag)), Vec::new(), rows, columns)
+        let op = Op::Receive(Channel { peer: from, tag: Tag::new(tag.id()) });
+        let received = self.push(op, Vec::new(), rows, flat(columns));
+        self.root(received)
     }
 
-    /// Adds a node of the caller's own. `kernel(inputs, tile, scratch)` must fill the whole tile.
+    /// Adds a node of the caller's own, which runs on the host. `kernel(inputs, tile, scratch)`
+    /// must fill the whole tile.
     pub fn compute<T: Element>(
         &mut self,
         operation: Operation,
         kernel: impl Fn(&Inputs, Tile<T>, &mut [f32]) + Send + Sync + 'static,
     ) -> Tensor<T> {
-        let Operation { rows, columns, reads, tile: (tile_rows, tile_columns), scratch_len } =
-            operation;
-        self.scratch_len = self.scratch_len.max(scratch_len);
-        let kernel: Box<Kernel> =
-            Box::new(move |inputs, tile, scratch| kernel(inputs, tile.cast(), scratch));
-        self.push(Action::Compute { tile_rows, tile_columns, kernel }, reads, rows, columns)
+        let Operation { rows, columns, reads, tiling } = operation;
+        let op = Op::Host(Closure(Kernel::new(tiling, kernel)));
+        let output = self.push(op, reads, rows, flat(columns));
+        self.root(output)
     }
 
-    fn push<T: Element>(
+    pub(crate) fn input_of<T: Element>(&mut self, rows: Rows, row: [usize; 3]) -> Tensor<T> {
+        let tensor = self.push(Op::Input, Vec::new(), rows, row);
+        self.nodes[tensor.node].stage = None;
+        self.keep(tensor)
+    }
+
+    pub(crate) fn push<T: Element>(
         &mut self,
-        action: Action,
-        reads: Vec<usize>,
+        op: Op,
+        inputs: Vec<NodeId>,
         rows: Rows,
-        columns: usize,
+        [channels, height, width]: [usize; 3],
     ) -> Tensor<T> {
-        let known = rows.0 < self.capacities.len() && reads.iter().all(|&n| n < self.nodes.len());
+        let known = rows.0 < self.capacities.len() && inputs.iter().all(|&n| n < self.nodes.len());
         assert!(known, "a handle of another graph was used");
-        self.nodes.push(Node { action, reads, rows, columns, kept: false });
-        Tensor::new(self.nodes.len() - 1, rows, columns)
+        let node = Node {
+            op,
+            stage: self.stage.or(inputs.iter().filter_map(|&input| self.nodes[input].stage).max()),
+            inputs,
+            rows,
+            shape: [self.capacities[rows.0], channels, height, width].into(),
+            buffer: 0,
+            element: T::NAME,
+            kept: false,
+            is_root: false,
+            device: HOST,
+        };
+        let columns = node.columns();
+        Tensor::new(self.append(node), rows, columns)
+    }
+
+    /// A node whose tensor has the shape of `like`.
+    pub(crate) fn push_like(
+        &mut self,
+        op: Op,
+        inputs: Vec<NodeId>,
+        like: Tensor<f32>,
+    ) -> Tensor<f32> {
+        self.push(op, inputs, like.rows(), self.row_shape(like))
+    }
+
+    pub(crate) fn row_shape<T>(&self, tensor: Tensor<T>) -> [usize; 3] {
+        let [_, row @ ..]: [usize; 4] = self.nodes[tensor.node].shape.into();
+        row
+    }
+
+    pub(crate) fn append(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    fn root<T: Element>(&mut self, tensor: Tensor<T>) -> Tensor<T> {
+        self.nodes[tensor.node].is_root = true;
+        tensor
     }
 }

@@ -1,9 +1,11 @@
-//! A compute graph of typed tensors, in which send and receive are nodes.
+//! A compute graph whose operations are data, for any device and any number of ranks.
 //!
-//! Each rank builds its own part of a [`Graph`]. [`Executor::new`] orders the nodes by their
-//! dependencies, checks the ranks' sends against their receives, and plans the buffers. After
-//! that a run allocates nothing, and its sends go on while the rank computes. The number of rows
-//! may change from run to run; a node with none is skipped.
+//! A [`Graph`] holds [operations](op) with handles on their [weights](Parameter), and prints
+//! itself. Passes fuse its nodes, [split](Graph::split_over_ranks) it over ranks, place it on
+//! [devices](Device) and plan its memory. A [`Program`] runs the result in one process, and an
+//! [`Executor`] adds the messages between ranks. After that a run on the CPU allocates nothing, and
+//! its sends go on while the rank computes. The number of rows may change from run to run; a node
+//! with none is skipped.
 //!
 //! ```
 //! use convoy_graph::comm::{Rank, Tag, threads};
@@ -34,21 +36,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod conformance;
+mod conv_device;
+mod cpu;
+mod device;
 mod error;
 mod executor;
 mod graph;
+mod host;
 mod layers;
 mod links;
-mod memory;
-mod outbox;
-mod plan;
+mod listing;
+mod node;
+pub mod op;
+mod parameter;
+mod passes;
+mod program;
 mod tensor;
 
-pub use error::Error;
+pub use conv_device::ConvDevice;
+pub use cpu::{Cpu, Inputs, Tile, View};
+pub use device::Device;
+pub use error::{BoxedError, Error};
 pub use executor::Executor;
-pub use graph::{Graph, Operation};
-pub use memory::{Inputs, Tile, View};
+pub use graph::Graph;
+pub use host::Operation;
+pub use layers::Paging;
+pub use node::{Node, NodeId};
+pub use parameter::{Parameter, Storage};
+pub use program::Program;
 pub use tensor::{Element, Rows, Tensor};
 
 // Their types are part of this crate's interface.
-pub use {comm, cpu_kernels, sched};
+pub use {comm, conv, cpu_kernels, sched};

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytemuck::{Pod, Zeroable};
 use comm::{Comm, Parts, Rank};
 
-use crate::graph::Action;
+use crate::op::Op;
 use crate::{Error, Graph};
 
 /// A send or receive node, as it is shown to the other ranks.
@@ -42,19 +42,19 @@ pub(crate) fn check(graph: &Graph, order: &[usize], comm: &Comm) -> Result<(), E
     let me = comm.rank();
     let ends = order.iter().filter_map(|&index| {
         let node = &graph.nodes[index];
-        let (channel, tensor, from, to) = match node.action {
-            Action::Send(channel) => (channel, &graph.nodes[node.reads[0]], me, channel.peer),
-            Action::Receive(channel) => (channel, node, channel.peer, me),
+        let (channel, tensor, from, to) = match node.op {
+            Op::Send(channel) => (channel, &graph.nodes[node.inputs[0]], me, channel.peer),
+            Op::Receive(channel) => (channel, node, channel.peer, me),
             _ => return None,
         };
         Some(End {
             from: from.0,
             to: to.0,
-            capacity: graph.capacities[tensor.rows.0],
-            columns: tensor.columns,
+            capacity: tensor.shape.batch,
+            columns: tensor.columns(),
             tag: channel.tag.id(),
-            element: channel.element,
-            sends: matches!(node.action, Action::Send(_)).into(),
+            element: tensor.element,
+            sends: matches!(node.op, Op::Send(_)).into(),
             padding: 0,
         })
     });

@@ -29,6 +29,13 @@ mod sealed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rows(pub(crate) usize);
 
+impl Rows {
+    /// For devices: its place among the graph's.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
 /// A matrix of `T`, stored row by row: the output of one node.
 #[derive(Clone, Copy, Debug)]
 pub struct Tensor<T> {

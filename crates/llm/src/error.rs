@@ -122,7 +122,7 @@ pub enum Error {
     Isa(#[from] cpu_kernels::IsaError),
     /// The graph could not be built or run.
     #[error(transparent)]
-    Graph(#[from] graph::Error),
+    Graph(graph::Error),
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),
@@ -140,6 +140,20 @@ fn advice(ranks: Option<usize>, memory: u64) -> String {
         Some(ranks) => format!("{ranks} ranks would do, each with {} of its own", size(memory)),
         None => {
             "no number of such ranks would do: rank 0 needs room for the output and a layer".into()
+        }
+    }
+}
+
+/// A failure to read or hold the weights is the model's, wherever it shows.
+impl From<graph::Error> for Error {
+    fn from(error: graph::Error) -> Self {
+        match error {
+            graph::Error::Parameter(cause) => match cause.downcast() {
+                Ok(own) => *own,
+                Err(cause) => Self::Graph(graph::Error::Parameter(cause)),
+            },
+            graph::Error::NoRoomFor(what) => Self::OutOfMemory(what),
+            other => Self::Graph(other),
         }
     }
 }

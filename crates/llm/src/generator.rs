@@ -1,62 +1,10 @@
-//! From a prompt to streamed text.
+//! The usual ways to use an engine: one prompt, a list of them, and a chat.
 
-mod answer;
-
-use serde::Serialize;
-
-use self::answer::{Answer, Request};
+use crate::engine::InOrder;
 use crate::sampler::Sampler;
-use crate::text::TextStream;
-use crate::{Error, Message, Session, Tokenizer};
-
-/// How much text to generate, and how to sample it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GenerateOptions {
-    /// The most new tokens. 512 by default.
-    pub max_tokens: usize,
-    /// Divides the logits; 0 always takes the likeliest token. 0.7 by default.
-    pub temperature: f32,
-    /// Keeps only this many of the likeliest tokens; 0 keeps all. 40 by default.
-    pub top_k: usize,
-    /// Of those, keeps the fewest that hold this share of the probability. 0.95 by default.
-    pub top_p: f32,
-    /// Makes sampling repeatable. By default each generator draws its own.
-    pub seed: Option<u64>,
-}
-
-impl Default for GenerateOptions {
-    fn default() -> Self {
-        Self { max_tokens: 512, temperature: 0.7, top_k: 40, top_p: 0.95, seed: None }
-    }
-}
-
-/// What was generated for one prompt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Completion {
-    /// The new text, without special tokens.
-    pub text: String,
-    /// The new tokens, without the one that stopped them.
-    pub tokens: Vec<u32>,
-    /// The length of the prompt.
-    pub prompt_tokens: usize,
-    /// How many of the prompt's tokens were in the cache already.
-    pub cached_tokens: usize,
-    /// Why the text ends.
-    pub finish_reason: FinishReason,
-}
-
-/// Why a [`Completion`] ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum FinishReason {
-    /// The model ended it.
-    Stop,
-    /// It reached `max_tokens`, or filled the context.
-    Length,
-}
+use crate::{
+    Completion, Engine, Error, Event, GenerateOptions, Message, Request, Session, Tokenizer,
+};
 
 /// Samples and decodes text, on rank 0.
 pub struct Generator<'a> {
@@ -79,26 +27,22 @@ impl<'a> Generator<'a> {
         prompt: &[u32],
         mut on_text: impl FnMut(&str) -> Result<(), E>,
     ) -> Result<Completion, E> {
-        let mut answer = Answer::new(session.plan(), prompt.to_vec(), self.options.max_tokens)?;
-        let cached_tokens = session.reusable(prompt);
-        let mut stream = TextStream::after(self.tokenizer, prompt);
-        let mut text = String::new();
-        let mut emit = |piece: String| {
-            text += &piece;
-            if piece.is_empty() { Ok(()) } else { on_text(&piece) }
-        };
-        while answer.ending.is_none() {
-            let token = self.sampler.sample(session.logits(&answer.sequence)?)?;
-            if answer.push(token, self.tokenizer) {
-                emit(stream.push(token)?)?;
+        let mut engine = Engine::new(session, self.tokenizer);
+        let request = Request::new(prompt.to_vec(), &self.options).streaming();
+        engine.submit_with(request, Box::new(&mut self.sampler))?;
+        loop {
+            for (_, event) in engine.step()? {
+                match event {
+                    Event::Token(_) => {}
+                    Event::Text(text) => on_text(&text)?,
+                    Event::Finished(outcome) => return Ok(outcome?),
+                }
             }
         }
-        emit(stream.finish()?)?;
-        Ok(Completion { cached_tokens, ..answer.into_completion(text) })
     }
 
-    /// Continues many prompts, [`Plan::sequences`](crate::Plan::sequences) at once. Each comes with
-    /// a tag of the caller's, and `done` gets that with its completion or its own error, in the
+    /// Continues many prompts, [`Plan::concurrency`](crate::Plan::concurrency) at once. Each comes
+    /// with a tag of the caller's, and `done` gets that with its completion or its own error, in the
     /// order of the prompts.
     ///
     /// Each gets what a new generator's [`Generator::complete`] would give it: sampling starts from
@@ -109,18 +53,33 @@ impl<'a> Generator<'a> {
         prompts: impl IntoIterator<Item = Result<(T, Vec<u32>), E>>,
         mut done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (plan, tokenizer) = (session.plan().clone(), self.tokenizer);
-        let requests = prompts.into_iter().map(|prompt| {
-            let (tag, prompt) = prompt?;
-            let answer = Answer::new(&plan, prompt, self.options.max_tokens);
-            Ok(Request { tag, tokenizer, sampler: Some(Sampler::new(&self.options)?), answer })
-        });
-        session.run_all(requests, |Request { tag, answer, .. }| {
-            done(tag, answer.and_then(|answer| answer.decode(tokenizer)))
-        })
+        let (mut prompts, mut outcomes) =
+            (prompts.into_iter().fuse(), InOrder::new(session.plan()));
+        let mut engine = Engine::new(session, self.tokenizer).for_one_pass();
+        loop {
+            while engine.has_room()
+                && outcomes.has_room()
+                && let Some(prompt) = prompts.next()
+            {
+                let (tag, prompt) = prompt?;
+                match engine.submit(Request::new(prompt, &self.options)) {
+                    Ok(id) => outcomes.expect(id, tag),
+                    Err(error) => outcomes.push(tag, Err(error)),
+                }
+            }
+            if outcomes.is_empty() {
+                return Ok(());
+            }
+            for (id, event) in engine.step()? {
+                if let Event::Finished(outcome) = event {
+                    outcomes.finish(id, outcome);
+                }
+            }
+            outcomes.ready().try_for_each(|(tag, outcome)| done(tag, outcome))?;
+        }
     }
 
-    /// Answers the user's `text`, and adds both to `history`. The cache is kept from turn to turn.
+    /// Answers the user's `text`, and adds both to `history`. The KV cache is kept from turn to turn.
     ///
     /// When the context runs short, the oldest exchanges are removed from `history`; a system
     /// message stays. After an error, `history` is as it was.

@@ -1,9 +1,10 @@
 //! Language models split by layers over ranks.
 //!
 //! Every rank opens the same [`Checkpoint`], agrees on a [`Plan`] and loads its own layers. Rank 0
-//! then drives the [`Model`] through a [`Session`], while the others serve it. On one instruction
-//! set the logits are the same, bit for bit, for any number of ranks and threads, and whatever
-//! shares a batch.
+//! then drives the [`Model`] through a [`Session`], while the others serve it. An [`Engine`] on that
+//! generates for many requests at once, and a [`Generator`] is a shorter way to use one. On one
+//! instruction set the logits are the same, bit for bit, for any number of ranks and threads,
+//! whatever shares a batch, and whatever is in the KV cache.
 //!
 //! ```no_run
 //! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan, comm, hub, sched};
@@ -26,20 +27,28 @@
 //! ```
 
 mod checkpoint;
+mod engine;
 mod error;
+mod files;
 mod generator;
-mod llama;
+mod kv_cache;
+mod models;
 mod perplexity;
 mod pipeline;
 mod sampler;
+mod session;
 mod text;
 
 pub use self::text::{Message, Prompt, PromptLine, Prompts, Tokenizer};
 pub use checkpoint::Checkpoint;
+pub use engine::{
+    Completion, Engine, Event, FinishReason, GenerateOptions, Request, RequestId, Sequence,
+};
 pub use error::Error;
-pub use generator::{Completion, FinishReason, GenerateOptions, Generator};
+pub use generator::Generator;
 pub use perplexity::Perplexity;
-pub use pipeline::{LoadOptions, Model, Plan, Sequence, Session};
+pub use pipeline::{LoadOptions, Model, Plan};
+pub use session::Session;
 
 // Their types are part of this crate's interface.
 pub use {comm, cpu_kernels, hub, sched};

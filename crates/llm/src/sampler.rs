@@ -1,4 +1,4 @@
-//! Picks the next token from the logits.
+//! Draws the next token, after a chain of filters on the candidates.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -10,14 +10,51 @@ use crate::{Error, GenerateOptions};
 /// A token less likely than the best by a factor of e³⁰ is left out before sorting.
 const NEGLIGIBLE: f32 = 30.0;
 
+/// A token's id, and its logit. From [`Step::Softmax`] on, its weight.
+type Candidate = (u32, f32);
+
+/// Each leaves at least one candidate.
+#[derive(Clone, Copy)]
+enum Step {
+    /// Keeps the likeliest, and of equals the first.
+    TopK(usize),
+    /// Sorts them, likeliest first, and turns their logits into weights at this temperature.
+    Softmax(f32),
+    /// Keeps the fewest that hold this share of the weight.
+    TopP(f32),
+}
+
+impl Step {
+    fn apply(self, candidates: &mut Vec<Candidate>) {
+        let likelier = |a: &Candidate, b: &Candidate| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+        match self {
+            Self::TopK(count) if count < candidates.len() => {
+                candidates.select_nth_unstable_by(count, likelier);
+                candidates.truncate(count);
+            }
+            Self::TopK(_) => {}
+            Self::Softmax(temperature) => {
+                candidates.sort_unstable_by(likelier);
+                let best = candidates[0].1;
+                for (_, logit) in candidates {
+                    *logit = ((*logit - best) / temperature).exp();
+                }
+            }
+            Self::TopP(share) => {
+                candidates.truncate(reach(candidates, f64::from(share) * total(candidates)) + 1);
+            }
+        }
+    }
+}
+
 /// Applies the temperature, then top-k, then top-p, as transformers does.
 pub(crate) struct Sampler {
-    temperature: f32,
-    top_k: usize,
-    top_p: f32,
+    /// How far below the best logit a candidate may be.
+    margin: f32,
+    /// Empty for greedy sampling, which takes the first candidate.
+    steps: Vec<Step>,
     rng: Xoshiro256PlusPlus,
-    /// Each token's id, and its logit or later its weight.
-    candidates: Vec<(u32, f32)>,
+    candidates: Vec<Candidate>,
 }
 
 impl Sampler {
@@ -28,40 +65,36 @@ impl Sampler {
         } else if !(0.0..=1.0).contains(&top_p) {
             return Err(Error::option("top_p", format!("{top_p} is not between 0 and 1")));
         }
+        let mut steps = Vec::new();
+        if temperature > 0.0 {
+            steps.extend((top_k > 0).then_some(Step::TopK(top_k)));
+            steps.extend([Step::Softmax(temperature), Step::TopP(top_p)]);
+        }
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-        Ok(Self { temperature, top_k, top_p, rng, candidates: Vec::new() })
+        Ok(Self { margin: NEGLIGIBLE * temperature, steps, rng, candidates: Vec::new() })
     }
 
     pub(crate) fn sample(&mut self, logits: &[f32]) -> Result<u32, Error> {
-        let best = largest(logits).ok_or(Error::NotFinite)?;
-        let least = best - NEGLIGIBLE * self.temperature;
+        let least = largest(logits).ok_or(Error::NotFinite)? - self.margin;
         let candidates = &mut self.candidates;
         candidates.clear();
         candidates.reserve(logits.len());
         candidates.extend((0..).zip(logits.iter().copied()).filter(|&(_, logit)| logit >= least));
-        if self.temperature == 0.0 {
+        if self.steps.is_empty() {
             return Ok(candidates[0].0);
         }
-
-        let likelier = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
-        if (1..candidates.len()).contains(&self.top_k) {
-            candidates.select_nth_unstable_by(self.top_k, likelier);
-            candidates.truncate(self.top_k);
-        }
-        candidates.sort_unstable_by(likelier);
-        for (_, logit) in candidates.iter_mut() {
-            *logit = ((*logit - best) / self.temperature).exp();
-        }
-        let total =
-            |some: &[(u32, f32)]| some.iter().map(|&(_, weight)| f64::from(weight)).sum::<f64>();
-        candidates.truncate(reach(candidates, f64::from(self.top_p) * total(candidates)) + 1);
+        self.steps.iter().for_each(|step| step.apply(candidates));
         Ok(candidates[reach(candidates, self.rng.random::<f64>() * total(candidates))].0)
     }
 }
 
+fn total(candidates: &[Candidate]) -> f64 {
+    candidates.iter().map(|&(_, weight)| f64::from(weight)).sum()
+}
+
 /// The index at which the weights first add up to `goal`.
-fn reach(candidates: &[(u32, f32)], goal: f64) -> usize {
+fn reach(candidates: &[Candidate], goal: f64) -> usize {
     let mut sum = 0.0;
     let reached = candidates.iter().position(|&(_, weight)| {
         sum += f64::from(weight);

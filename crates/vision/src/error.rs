@@ -48,9 +48,21 @@ pub enum Error {
     /// A device failed.
     #[error(transparent)]
     Conv(#[from] conv::Error),
+    /// The model's graph could not be built or run.
+    #[error(transparent)]
+    Graph(graph::Error),
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),
+}
+
+impl From<graph::Error> for Error {
+    fn from(error: graph::Error) -> Self {
+        match error {
+            graph::Error::Conv(error) => Self::Conv(error),
+            other => Self::Graph(other),
+        }
+    }
 }
 
 impl From<hub::Error> for Error {

@@ -1,7 +1,7 @@
 //! Classifies images with ResNets, on any [`conv::Backend`] and any number of ranks.
 //!
 //! A [`Model`] is read from safetensors, in the naming of transformers or of timm. A [`Network`]
-//! runs it on one device. [`Images`] lists the files under some paths. [`Classifier::lead`] hands
+//! runs its graph on one device. [`Images`] lists the files under some paths. [`Classifier::lead`] hands
 //! them out in chunks, and passes on each one's [`Outcome`] in the order of the list.
 //!
 //! ```no_run
@@ -21,7 +21,6 @@
 mod error;
 mod images;
 mod job;
-mod layout;
 mod model;
 mod network;
 mod prediction;
@@ -34,4 +33,4 @@ pub use network::{Network, Outputs};
 pub use prediction::{Class, Prediction, Scoring, top_classes};
 
 // Their types are part of this crate's interface.
-pub use {comm, conv, hub, pretrained, sched};
+pub use {comm, conv, graph, hub, pretrained, sched};

@@ -1,15 +1,33 @@
-//! A model on one device, written once against the backend trait.
+//! A model's graph, on one device.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 
-use conv::{Backend, TensorShape};
+use conv::Backend;
+use graph::cpu_kernels::Isa;
+use graph::{ConvDevice, Device, Graph, Program, Tensor};
+use sched::Pool;
 
-use crate::layout::{Layout, Operation, Slot, Step};
-use crate::model::Unit;
 use crate::{Error, Model};
 
 /// A model's layers, planned on a device. Its tensors stay there from the first layer to the last.
-pub struct Network(Box<dyn Run>);
+pub struct Network {
+    program: Program,
+    /// For what the device lacks, which of a ResNet is nothing.
+    pool: Pool,
+    ends: Ends,
+    /// The most images in one run.
+    batch: usize,
+    /// The last images, if they took several runs.
+    overflow: Vec<f32>,
+}
+
+#[derive(Clone, Copy)]
+struct Ends {
+    images: Tensor<f32>,
+    features: Tensor<f32>,
+    logits: Tensor<f32>,
+}
 
 /// What a [`Network`] gives for a batch, image after image.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,61 +40,78 @@ pub struct Outputs {
 }
 
 impl Network {
-    /// The network runs a batch of any size, and is tuned for `batch`.
+    /// The network is tuned for `batch` images, and runs more than that in several turns.
     pub fn new(
         model: &Model,
-        mut backend: impl Backend + 'static,
+        backend: impl Backend + 'static,
         batch: usize,
     ) -> Result<Self, Error> {
-        let Layout { steps, slots, input, features, logits } = Layout::of(model)?;
-        let plan = |Step { operation, input, output }: Step<&Unit>| {
-            let operation = match operation {
-                Operation::Convolve { plan: unit, residual } => {
-                    Operation::Convolve { plan: backend.plan(&unit.layer(batch)?)?, residual }
-                }
-                Operation::MaxPool(pooling) => Operation::MaxPool(pooling),
-                Operation::AveragePool => Operation::AveragePool,
-            };
-            Ok(Step { operation, input, output })
-        };
-        let steps = steps.into_iter().map(plan).collect::<Result<_, Error>>()?;
-        let (shapes, tensors, batch) = (slots.shapes, Vec::new(), 0);
-        Ok(Self(Box::new(Program {
-            backend,
-            steps,
-            shapes,
-            tensors,
-            batch,
-            input,
-            features,
-            logits,
-        })))
+        Self::on_device(model, Box::new(ConvDevice::new(conv::erase(backend))), batch)
     }
 
-    /// The memory that the tensors take on a device, for each image of a batch.
+    /// Like [`Network::new`], on any device of a graph.
+    pub fn on_device(model: &Model, device: Box<dyn Device>, batch: usize) -> Result<Self, Error> {
+        let (batch, mut pool) =
+            (batch.max(1), Pool::new(NonZeroUsize::MIN).map_err(Error::Thread)?);
+        let (graph, ends) = graph_of(model, batch)?;
+        let mut program = Program::new(graph, vec![device], &mut pool)?;
+        program.set_rows(ends.images.rows(), 0)?;
+        Ok(Self { program, pool, ends, batch, overflow: Vec::new() })
+    }
+
+    /// The memory that the tensors take on a device and beside it, for each image of a batch.
     pub fn bytes_for_an_image(model: &Model) -> Result<u64, Error> {
-        let shapes = Layout::of(model)?.slots.shapes;
-        Ok(shapes.iter().map(|shape| (shape.values() * size_of::<f32>()) as u64).sum())
+        Ok(ConvDevice::tensor_bytes(graph_of(model, 1)?.0))
     }
 
     /// The device's name, for people.
     pub fn device(&self) -> String {
-        self.0.device()
+        self.program.devices()[0].name()
     }
 
     /// `images` are preprocessed, and follow each other.
     pub fn run(&mut self, images: &[f32]) -> Result<Outputs, Error> {
+        let (input, mut outputs) = (self.ends.images, Outputs::default());
         if images.is_empty() {
-            return Ok(Outputs::default());
+            return Ok(outputs);
         }
-        self.0.upload(images)?;
-        self.run_again()
+        let count = images.len().div_ceil(input.columns());
+        conv::TensorShape::from([count, input.columns(), 1, 1]).check_len(images.len())?;
+        self.overflow = if count > self.batch { images.to_vec() } else { Vec::new() };
+        for images in images.chunks(self.batch * input.columns()) {
+            self.program.set_rows(input.rows(), images.len() / input.columns())?;
+            self.program.values_mut(input).copy_from_slice(images);
+            self.run_into(&mut outputs)?;
+        }
+        Ok(outputs)
     }
 
-    /// On the last images, which are still on the device. Before the first, the outputs are empty.
+    /// On the last images, which are still on the device if they took one turn. Before the first,
+    /// the outputs are empty.
     pub fn run_again(&mut self) -> Result<Outputs, Error> {
-        Ok(self.0.run()?)
+        if !self.overflow.is_empty() {
+            let images = std::mem::take(&mut self.overflow);
+            return self.run(&images);
+        }
+        let mut outputs = Outputs::default();
+        self.run_into(&mut outputs).map(|()| outputs)
     }
+
+    fn run_into(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
+        self.program.run(&mut self.pool)?;
+        outputs.logits.extend_from_slice(self.program.values(self.ends.logits));
+        outputs.features.extend_from_slice(self.program.values(self.ends.features));
+        Ok(())
+    }
+}
+
+fn graph_of(model: &Model, batch: usize) -> Result<(Graph, Ends), Error> {
+    let mut graph = Graph::new(Isa::available().last().expect("there is always the scalar one"));
+    let (rows, input) = (graph.rows(batch), model.input());
+    let images = graph.input_images(rows, [input.channels, input.height, input.width]);
+    let [features, logits] =
+        model.layers.forward(&mut graph, images)?.map(|output| graph.keep(output));
+    Ok((graph, Ends { images, features, logits }))
 }
 
 impl fmt::Debug for Network {
@@ -85,70 +120,9 @@ impl fmt::Debug for Network {
     }
 }
 
-/// Hides the backend's type.
-trait Run: Send {
-    fn device(&self) -> String;
-    fn upload(&mut self, images: &[f32]) -> Result<(), conv::Error>;
-    fn run(&mut self) -> Result<Outputs, conv::Error>;
-}
-
-struct Program<B: Backend> {
-    backend: B,
-    steps: Vec<Step<B::Plan>>,
-    shapes: Vec<TensorShape>,
-    /// One for each shape, with room for `batch` images.
-    tensors: Vec<B::Tensor>,
-    batch: usize,
-    input: Slot,
-    features: Slot,
-    logits: Slot,
-}
-
-impl<B: Backend> Program<B> {
-    fn make_room(&mut self, batch: usize) -> Result<(), conv::Error> {
-        if batch != self.batch {
-            (self.tensors, self.batch) = (Vec::new(), 0);
-            let tensors =
-                self.shapes.iter().map(|shape| self.backend.allocate(shape.with_batch(batch)));
-            (self.tensors, self.batch) = (tensors.collect::<Result<_, _>>()?, batch);
-        }
-        Ok(())
-    }
-
-    fn download(&mut self, slot: Slot) -> Result<Vec<f32>, conv::Error> {
-        let mut values = vec![0.0; self.shapes[slot].with_batch(self.batch).values()];
-        self.backend.download(&self.tensors[slot], &mut values).map(|()| values)
-    }
-}
-
-impl<B: Backend> Run for Program<B> {
-    fn device(&self) -> String {
-        self.backend.name()
-    }
-
-    fn upload(&mut self, images: &[f32]) -> Result<(), conv::Error> {
-        self.make_room(images.len().div_ceil(self.shapes[self.input].values()))?;
-        self.backend.upload(images, &mut self.tensors[self.input])
-    }
-
-    fn run(&mut self) -> Result<Outputs, conv::Error> {
-        if self.batch == 0 {
-            return Ok(Outputs::default());
-        }
-        for step in &self.steps {
-            let (before, rest) = self.tensors.split_at_mut(step.output);
-            let (output, after) = rest.split_first_mut().expect("each slot has a tensor");
-            let tensor =
-                |slot: Slot| before.get(slot).unwrap_or_else(|| &after[slot - before.len() - 1]);
-            let input = tensor(step.input);
-            match &step.operation {
-                Operation::Convolve { plan, residual } => {
-                    self.backend.convolve(plan, input, residual.map(tensor), output)?;
-                }
-                Operation::MaxPool(pooling) => self.backend.max_pool(pooling, input, output)?,
-                Operation::AveragePool => self.backend.global_average_pool(input, output)?,
-            }
-        }
-        Ok(Outputs { logits: self.download(self.logits)?, features: self.download(self.features)? })
+/// The listing of its graph.
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.program.fmt(f)
     }
 }

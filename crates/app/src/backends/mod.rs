@@ -4,7 +4,7 @@ mod gpu;
 mod visibility;
 
 use anyhow::{Context, Result, bail, ensure};
-use conv::{Algorithm, Cpu};
+use conv::{Algorithm, AnyBackend, Cpu};
 use conv_cuda::{CudaBackend, Precision};
 use conv_dist::Device;
 use conv_vulkan::VulkanBackend;
@@ -21,25 +21,15 @@ pub enum Opened {
     Vulkan(Box<VulkanBackend>),
 }
 
-/// Evaluates `body` with `backend` bound to whichever kind was opened.
-macro_rules! with_backend {
-    ($opened:expr, |$backend:ident| $body:expr) => {
-        match $opened {
-            $crate::backends::Opened::Cpu($backend) => $body,
-            $crate::backends::Opened::Cuda(boxed) => {
-                let $backend = *boxed;
-                $body
-            }
-            $crate::backends::Opened::Vulkan(boxed) => {
-                let $backend = *boxed;
-                $body
-            }
-        }
-    };
-}
-pub(crate) use with_backend;
-
 impl Opened {
+    pub fn into_backend(self) -> AnyBackend {
+        match self {
+            Self::Cpu(backend) => conv::erase(backend),
+            Self::Cuda(backend) => conv::erase(*backend),
+            Self::Vulkan(backend) => conv::erase(*backend),
+        }
+    }
+
     /// Whether its tensors lie in the host's memory.
     pub fn uses_host_memory(&self) -> bool {
         match self {
@@ -78,8 +68,7 @@ impl Opened {
 
 /// Collective.
 pub fn devices(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<Device>> {
-    let device = |opened| with_backend!(opened, |backend| Device::new(backend));
-    Ok(open(flags, rank)?.into_iter().map(device).collect())
+    Ok(open(flags, rank)?.into_iter().map(|opened| opened.into_backend().into()).collect())
 }
 
 /// At least one. Collective, whichever backend each rank was given.

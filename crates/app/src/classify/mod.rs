@@ -11,7 +11,7 @@ use comm::Rank;
 use vision::{Classifier, Images, Model, Network, Options, Outcome};
 
 use self::rows::Rows;
-use crate::backends::{self, Opened, with_backend};
+use crate::backends::{self, Opened};
 use crate::cli::{ClassifyArgs, NetworkArgs};
 use crate::console::{ClosedPipe, some_paths};
 use crate::downloads;
@@ -68,7 +68,11 @@ pub fn first_network(model: &Model, args: &NetworkArgs, rank: &RankContext) -> R
 }
 
 fn network(model: &Model, device: Opened, batch: usize) -> Result<Network> {
-    Ok(with_backend!(device, |backend| Network::new(model, backend, batch))?)
+    Ok(Network::on_device(
+        model,
+        Box::new(vision::graph::ConvDevice::new(device.into_backend())),
+        batch,
+    )?)
 }
 
 /// Only rank 0 knows the number of `images`. Collective.

@@ -2,11 +2,10 @@
 
 use anyhow::{Result, ensure};
 use conv::conformance::{self, Case, Failure};
-use conv::{Backend, Geometry, Shape};
-use conv_dist::Device;
+use conv::{AnyBackend, Geometry, Shape};
 use serde::{Deserialize, Serialize};
 
-use crate::backends::{Opened, with_backend};
+use crate::backends::Opened;
 use crate::bench::time_on_devices;
 use crate::cli::{DevicesArgs, Part};
 
@@ -46,20 +45,15 @@ impl Check {
             if let (true, Opened::Vulkan(backend)) = (is_timed, &opened) {
                 check.peak_gflops = Some(backend.measure_peak_gflops()?);
             }
-            with_backend!(opened, |backend| check.run(backend, &cases, is_timed))
+            check.run(opened.into_backend(), &cases, is_timed)
         });
         check.failures.extend(outcome.err().map(|error| format!("{error:#}")));
         check
     }
 
-    fn run(
-        &mut self,
-        mut backend: impl Backend + 'static,
-        cases: &[Case],
-        is_timed: bool,
-    ) -> Result<()> {
+    fn run(&mut self, mut backend: AnyBackend, cases: &[Case], is_timed: bool) -> Result<()> {
         for case in cases {
-            match case.check(&mut backend) {
+            match case.check(&mut *backend) {
                 Ok(error) => {
                     self.passed += 1;
                     self.largest_error = self.largest_error.max(error);
@@ -70,8 +64,7 @@ impl Check {
         }
         ensure!(self.cases > 0, "--algorithm applies to none of the cases in this --part");
         if is_timed {
-            let timing =
-                time_on_devices(timed_shape(), vec![Device::new(backend)], TIMING_SECONDS)?;
+            let timing = time_on_devices(timed_shape(), vec![backend.into()], TIMING_SECONDS)?;
             self.gflops = Some(timing.gflops);
         }
         Ok(())

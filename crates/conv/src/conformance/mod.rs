@@ -100,7 +100,7 @@ impl Case {
     }
 
     /// Runs the case, and returns the largest relative error if that is within the tolerance.
-    pub fn check<B: Backend>(&self, backend: &mut B) -> Result<f64, Failure> {
+    pub fn check<B: Backend + ?Sized>(&self, backend: &mut B) -> Result<f64, Failure> {
         let error = match self.operation {
             Operation::Convolution { shape, fused } => self.convolve(backend, shape, fused)?,
             Operation::MaxPool(pooling, shape) => {
@@ -124,7 +124,7 @@ impl Case {
         if error <= self.tolerance { Ok(error) } else { Err(Failure::Differs(error)) }
     }
 
-    fn convolve<B: Backend>(
+    fn convolve<B: Backend + ?Sized>(
         &self,
         backend: &mut B,
         shape: Shape,
@@ -180,7 +180,7 @@ impl Case {
     }
 }
 
-fn uploaded<B: Backend>(
+fn uploaded<B: Backend + ?Sized>(
     backend: &mut B,
     shape: TensorShape,
     values: &[f32],
@@ -191,7 +191,7 @@ fn uploaded<B: Backend>(
 }
 
 /// What `operation` writes into a poisoned tensor, after it has refused one that is too wide.
-fn result<B: Backend>(
+fn result<B: Backend + ?Sized>(
     backend: &mut B,
     shape: TensorShape,
     operation: impl Fn(&mut B, &mut B::Tensor) -> Result<(), Error>,

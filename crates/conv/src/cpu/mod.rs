@@ -9,6 +9,7 @@ mod choice;
 mod cost;
 mod depthwise;
 mod direct;
+mod kernels;
 mod method;
 mod output;
 mod pooling;
@@ -20,8 +21,8 @@ use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use self::cost::Machine;
-use self::method::{Prepared, Workers};
-use self::output::Output;
+pub use self::kernels::CpuKernels;
+use self::method::Prepared;
 use crate::{Activation, Backend, Error, Layer, Pooling, Shape, TensorShape};
 
 /// A way in which [`Cpu`] convolves.
@@ -60,9 +61,7 @@ impl fmt::Display for Algorithm {
 #[derive(Debug)]
 pub struct Cpu {
     pool: Pool,
-    machine: Machine,
-    workers: Workers,
-    algorithm: Option<Algorithm>,
+    kernels: CpuKernels,
 }
 
 /// A tensor of [`Cpu`].
@@ -93,40 +92,13 @@ impl CpuPlan {
 impl Cpu {
     /// A backend that picks each layer's algorithm by an estimate of its time.
     pub fn new(pool: Pool, isa: Isa) -> Self {
-        let (machine, workers) = (Machine::new(isa, pool.threads()), Workers::new(&pool));
-        Self { pool, machine, workers, algorithm: None }
+        Self { kernels: CpuKernels::new(&pool, isa), pool }
     }
 
     /// Plans every layer with this algorithm, and fails on those that it does not apply to.
-    pub fn with_algorithm(self, algorithm: Algorithm) -> Self {
-        Self { algorithm: Some(algorithm), ..self }
-    }
-
-    fn prepare(&mut self, layer: &Layer, only: Option<Algorithm>) -> Result<Prepared, Error> {
-        choice::fastest(layer.shape(), &self.machine, only)?.prepare(
-            layer,
-            &self.machine,
-            &mut self.pool,
-        )
-    }
-
-    fn run(
-        &mut self,
-        plan: &CpuPlan,
-        input: &[f32],
-        residual: Option<&[f32]>,
-        values: &mut [f32],
-    ) -> Result<(), Error> {
-        let batch = plan.shape.batch_of(input.len(), values.len())?;
-        let mut run = |prepared: &Prepared| {
-            let output = Output::new(values, &plan.bias, residual, plan.activation);
-            self.workers.run(&mut self.pool, self.machine.isa, prepared, (input, batch), output)
-        };
-        let all_finite = run(&plan.fastest)?;
-        if let Some(direct) = plan.direct.as_ref().filter(|_| !all_finite) {
-            run(direct)?;
-        }
-        Ok(())
+    pub fn with_algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.kernels.algorithm = Some(algorithm);
+        self
     }
 }
 
@@ -139,7 +111,7 @@ impl Backend for Cpu {
     type Plan = CpuPlan;
 
     fn name(&self) -> String {
-        let Machine { isa, threads, .. } = self.machine;
+        let Machine { isa, threads, .. } = self.kernels.machine;
         format!("CPU ({isa}, {threads} thread{})", if threads == 1 { "" } else { "s" })
     }
 
@@ -157,12 +129,7 @@ impl Backend for Cpu {
     }
 
     fn plan(&mut self, layer: &Layer) -> Result<CpuPlan, Error> {
-        let fastest = self.prepare(layer, self.algorithm)?;
-        let transforms = matches!(fastest.algorithm, Algorithm::Winograd | Algorithm::Fourier);
-        let direct =
-            transforms.then(|| self.prepare(layer, Some(Algorithm::Direct))).transpose()?;
-        let (shape, bias, activation) = (*layer.shape(), layer.bias(), layer.activation());
-        Ok(CpuPlan { shape, bias, activation, fastest, direct })
+        self.kernels.plan(&mut self.pool, layer)
     }
 
     fn describe(&self, plan: &CpuPlan) -> String {
@@ -177,7 +144,8 @@ impl Backend for Cpu {
         output: &mut CpuTensor,
     ) -> Result<(), Error> {
         plan.shape.check_tensors(input.shape, residual.map(|tensor| tensor.shape), output.shape)?;
-        self.run(plan, &input.values, residual.map(|tensor| &*tensor.values), &mut output.values)
+        let residual = residual.map(|tensor| &*tensor.values);
+        self.kernels.convolve(&mut self.pool, plan, &input.values, residual, &mut output.values)
     }
 
     fn convolve_host(
@@ -186,7 +154,7 @@ impl Backend for Cpu {
         input: &[f32],
         output: &mut [f32],
     ) -> Result<(), Error> {
-        self.run(plan, input, None, output)
+        self.kernels.convolve(&mut self.pool, plan, input, None, output)
     }
 
     fn max_pool(
@@ -195,9 +163,14 @@ impl Backend for Cpu {
         input: &CpuTensor,
         output: &mut CpuTensor,
     ) -> Result<(), Error> {
-        let axes = pooling.check_tensors(input.shape, output.shape)?;
-        pooling::max(&mut self.pool, axes, &input.values, &mut output.values);
-        Ok(())
+        pooling.check_tensors(input.shape, output.shape)?;
+        self.kernels.max_pool(
+            &mut self.pool,
+            pooling,
+            input.shape,
+            &input.values,
+            &mut output.values,
+        )
     }
 
     fn global_average_pool(
@@ -206,8 +179,11 @@ impl Backend for Cpu {
         output: &mut CpuTensor,
     ) -> Result<(), Error> {
         input.shape.check_global_pooling(output.shape)?;
-        let plane_len = input.shape.height * input.shape.width;
-        pooling::average(&mut self.pool, plane_len, &input.values, &mut output.values);
-        Ok(())
+        self.kernels.global_average_pool(
+            &mut self.pool,
+            input.shape,
+            &input.values,
+            &mut output.values,
+        )
     }
 }

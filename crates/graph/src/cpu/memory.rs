@@ -9,108 +9,162 @@ use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, zeroed_vec};
 use cpu_kernels::Floats;
 use sched::{Pool, Scratch};
 
-use crate::graph::{Action, Node};
-use crate::plan::{self, LINE_WORDS};
-use crate::{Element, Error, Rows, Tensor};
+use crate::host::{Kernel, Tiling};
+use crate::{Element, Error, Node, NodeId, Rows, Tensor};
+
+/// Buffers start on a cache line.
+const LINE_WORDS: usize = 16;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([u32; LINE_WORDS]);
 
-/// A graph's nodes with their tensors.
-pub(crate) struct Memory {
-    nodes: Vec<Node>,
-    capacities: Vec<usize>,
-    counts: Vec<usize>,
-    offsets: Vec<usize>,
+/// A tensor's shape, and its place.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub rows: Rows,
+    pub capacity: usize,
+    pub columns: usize,
+    pub buffer: usize,
+}
+
+impl Slot {
+    pub fn of(node: &Node) -> Self {
+        Self {
+            rows: node.rows,
+            capacity: node.shape.batch,
+            columns: node.columns(),
+            buffer: node.buffer,
+        }
+    }
+}
+
+/// A kernel, with the tensors that it reads and the one that it fills.
+pub(super) struct TileTask {
+    pub kernel: Kernel,
+    pub reads: Vec<NodeId>,
+    pub output: NodeId,
+}
+
+/// The tensors of the CPU's nodes.
+pub(super) struct Memory {
+    layout: Layout,
     /// Its pages are only taken as runs reach them, however large the capacities.
     tensors: Floats,
     scratch: Scratch<Vec<Line>>,
-    /// The nodes of the job under way, and their numbers of tiles. Only their room is kept.
+    /// The tasks of the job under way, and their numbers of tiles. Only their room is kept.
     job: (Vec<usize>, Vec<usize>),
 }
 
+struct Layout {
+    /// For each node that is here, and then for the tensors between a node's tasks.
+    slots: Vec<Option<Slot>>,
+    /// For each buffer. It has room for the capacity of all its slots.
+    offsets: Vec<usize>,
+    counts: Vec<usize>,
+}
+
+impl Layout {
+    fn slot(&self, tensor: NodeId) -> Slot {
+        self.slots[tensor].expect("the tensor is on this device")
+    }
+
+    fn rows(&self, slot: Slot) -> usize {
+        self.counts[slot.rows.0].min(slot.capacity)
+    }
+
+    fn range(&self, tensor: NodeId) -> Range<usize> {
+        let slot = self.slot(tensor);
+        self.offsets[slot.buffer]..self.offsets[slot.buffer] + self.rows(slot) * slot.columns
+    }
+}
+
 impl Memory {
-    pub(crate) fn new(graph: crate::Graph, order: &[usize], pool: &Pool) -> Result<Self, Error> {
-        let buffers = plan::buffers(&graph.nodes, order, &graph.capacities);
-        let words = buffers.iter().map(|buffer| buffer.end).max().unwrap_or(0);
+    pub fn new(slots: Vec<Option<Slot>>, tasks: &[TileTask], pool: &Pool) -> Result<Self, Error> {
+        let buffers = slots.iter().flatten().map(|slot| slot.buffer + 1).max().unwrap_or(0);
+        let mut lines = vec![0; buffers];
+        for &Slot { capacity, columns, buffer, .. } in slots.iter().flatten() {
+            lines[buffer] =
+                capacity.saturating_mul(columns).div_ceil(LINE_WORDS).max(lines[buffer]);
+        }
+        let (mut offsets, mut words) = (Vec::new(), 0usize);
+        for lines in lines {
+            offsets.push(words);
+            words = words.saturating_add(lines.saturating_mul(LINE_WORDS));
+        }
+        let scratch_len =
+            tasks.iter().map(|task| task.kernel.tiling.scratch_len).max().unwrap_or(0);
         Ok(Self {
-            counts: graph.capacities.clone(),
-            offsets: buffers.iter().map(|buffer| buffer.start).collect(),
+            layout: Layout { slots, offsets, counts: Vec::new() },
             tensors: Floats::zeroed(words)
                 .map_err(|_| Error::OutOfMemory(words.saturating_mul(4)))?,
-            scratch: pool.scratch(|| zeroed_vec(graph.scratch_len.div_ceil(LINE_WORDS))),
-            job: (Vec::with_capacity(order.len()), Vec::with_capacity(order.len())),
-            nodes: graph.nodes,
-            capacities: graph.capacities,
+            scratch: pool.scratch(|| zeroed_vec(scratch_len.div_ceil(LINE_WORDS))),
+            job: (Vec::with_capacity(tasks.len()), Vec::with_capacity(tasks.len())),
         })
     }
 
-    pub(crate) fn node(&self, node: usize) -> &Node {
-        &self.nodes[node]
+    pub fn set_counts(&mut self, counts: &[usize]) {
+        counts.clone_into(&mut self.layout.counts);
     }
 
-    pub(crate) fn count(&self, rows: Rows) -> usize {
-        self.counts[rows.0]
+    pub fn words(&self, tensor: NodeId) -> &[u32] {
+        &cast_slice(&self.tensors)[self.layout.range(tensor)]
     }
 
-    /// Fails with the capacity, if `count` exceeds it.
-    pub(crate) fn set_count(&mut self, rows: Rows, count: usize) -> Result<(), usize> {
-        if count > self.capacities[rows.0] {
-            return Err(self.capacities[rows.0]);
-        }
-        self.counts[rows.0] = count;
-        Ok(())
+    pub fn words_mut(&mut self, tensor: NodeId) -> &mut [u32] {
+        &mut cast_slice_mut(&mut self.tensors)[self.layout.range(tensor)]
     }
 
-    pub(crate) fn words(&self, node: usize) -> &[u32] {
-        &cast_slice(&self.tensors)[self.range(node)]
-    }
-
-    pub(crate) fn words_mut(&mut self, node: usize) -> &mut [u32] {
-        let range = self.range(node);
-        &mut cast_slice_mut(&mut self.tensors)[range]
-    }
-
-    fn range(&self, index: usize) -> Range<usize> {
-        let node = &self.nodes[index];
-        self.offsets[index]..self.offsets[index] + self.count(node.rows) * node.columns
-    }
-
-    /// Runs the compute nodes among `indices`, as one job.
-    pub(crate) fn compute(&mut self, indices: &[usize], pool: &mut Pool, between: impl FnMut()) {
-        let (active, tiles) = &mut self.job;
+    /// Runs those of `tasks` that `indices` names, as one job.
+    pub fn fill_tiles(
+        &mut self,
+        tasks: &[TileTask],
+        indices: impl Iterator<Item = usize>,
+        pool: &mut Pool,
+        between: impl FnMut(),
+    ) {
+        let (layout, (active, tiles)) = (&self.layout, &mut self.job);
         active.clear();
         tiles.clear();
-        for &index in indices {
-            let node = &self.nodes[index];
-            if let Action::Compute { tile_rows, tile_columns, .. } = node.action
-                && self.counts[node.rows.0] > 0
-            {
+        for index in indices {
+            let (slot, tiling) = (layout.slot(tasks[index].output), tasks[index].kernel.tiling);
+            if layout.rows(slot) > 0 {
                 active.push(index);
-                let down = self.counts[node.rows.0].div_ceil(tile_rows);
-                tiles.push(down * node.columns.div_ceil(tile_columns));
+                tiles.push(
+                    layout.rows(slot).div_ceil(tiling.rows) * slot.columns.div_ceil(tiling.columns),
+                );
             }
         }
         if active.is_empty() {
             return;
         }
-        let words = self.tensors.as_mut_ptr().cast();
-        let shared =
-            Shared { nodes: &self.nodes, counts: &self.counts, offsets: &self.offsets, words };
+        let shared = Shared { layout, words: self.tensors.as_mut_ptr().cast() };
         let work = |scratch: &mut Vec<Line>, position: usize, tiles| {
-            // SAFETY: the pool runs one node at a time, and hands out each of its tiles once.
-            unsafe { shared.run_tiles(active[position], tiles, cast_slice_mut(scratch)) }
+            // SAFETY: the pool runs one task at a time, and hands out each of its tiles once.
+            unsafe { shared.run_tiles(&tasks[active[position]], tiles, cast_slice_mut(scratch)) }
         };
         pool.run_nodes(&mut self.scratch, tiles, work, between);
+    }
+
+    /// Lends `fill` all of `output`, and the tensors that it `reads`.
+    pub fn fill_whole<R>(
+        &mut self,
+        output: NodeId,
+        reads: &[NodeId],
+        fill: impl FnOnce(&Inputs, &mut [f32]) -> R,
+    ) -> R {
+        let shared = Shared { layout: &self.layout, words: self.tensors.as_mut_ptr().cast() };
+        let (inputs, range) = (shared.inputs(reads, output), self.layout.range(output));
+        // SAFETY: the range lies in the memory, and `inputs` reaches only other buffers.
+        let output =
+            unsafe { slice::from_raw_parts_mut(shared.words.add(range.start).cast(), range.len()) };
+        fill(&inputs, output)
     }
 }
 
 /// The memory while a job has it.
 struct Shared<'a> {
-    nodes: &'a [Node],
-    counts: &'a [usize],
-    offsets: &'a [usize],
+    layout: &'a Layout,
     words: *mut u32,
 }
 
@@ -118,25 +172,29 @@ struct Shared<'a> {
 unsafe impl Sync for Shared<'_> {}
 
 impl Shared<'_> {
+    fn inputs<'a>(&'a self, reads: &'a [NodeId], output: NodeId) -> Inputs<'a> {
+        Inputs { shared: self, reads, written: self.layout.slot(output).buffer }
+    }
+
     /// # Safety
     ///
-    /// No other node is running, and no other thread has any of these tiles.
-    unsafe fn run_tiles(&self, index: usize, tiles: Range<usize>, scratch: &mut [f32]) {
-        let node = &self.nodes[index];
-        let Action::Compute { tile_rows, tile_columns, ref kernel } = node.action else { return };
-        let across = node.columns.div_ceil(tile_columns);
+    /// No other task is running, and no other thread has any of these tiles.
+    unsafe fn run_tiles(&self, task: &TileTask, tiles: Range<usize>, scratch: &mut [f32]) {
+        let (slot, Tiling { rows, columns, .. }) =
+            (self.layout.slot(task.output), task.kernel.tiling);
+        let across = slot.columns.div_ceil(columns);
         let span =
             |at: usize, step: usize, end: usize| at * step..at * step + step.min(end - at * step);
-        let inputs = Inputs { shared: self, reads: &node.reads };
+        let inputs = self.inputs(&task.reads, task.output);
         for tile in tiles {
             let tile = Tile {
-                tensor: self.words.wrapping_add(self.offsets[index]),
-                stride: node.columns,
-                rows: span(tile / across, tile_rows, self.counts[node.rows.0]),
-                columns: span(tile % across, tile_columns, node.columns),
+                tensor: self.words.wrapping_add(self.layout.offsets[slot.buffer]),
+                stride: slot.columns,
+                rows: span(tile / across, rows, self.layout.rows(slot)),
+                columns: span(tile % across, columns, slot.columns),
                 borrow: PhantomData,
             };
-            kernel(&inputs, tile, scratch);
+            (task.kernel.fill)(&inputs, tile, scratch);
         }
     }
 }
@@ -144,7 +202,9 @@ impl Shared<'_> {
 /// The tensors that a kernel may read.
 pub struct Inputs<'a> {
     shared: &'a Shared<'a>,
-    reads: &'a [usize],
+    reads: &'a [NodeId],
+    /// The buffer of the kernel's output.
+    written: usize,
 }
 
 impl Inputs<'_> {
@@ -152,18 +212,22 @@ impl Inputs<'_> {
     ///
     /// If the operation was not declared as [`reading`](crate::Operation::reading) `tensor`.
     pub fn get<T: Element>(&self, tensor: Tensor<T>) -> View<'_, T> {
-        assert!(self.reads.contains(&tensor.node), "the operation does not declare this input");
-        let Node { rows, columns, .. } = self.shared.nodes[tensor.node];
-        let start = self.shared.words.wrapping_add(self.shared.offsets[tensor.node]);
-        // SAFETY: the plan gives the tensor room for its capacity, apart from the running node's
-        // output, which is all that is being written.
-        let words = unsafe { slice::from_raw_parts(start, self.count(rows) * columns) };
-        View { values: cast_slice(words), columns }
+        self.of(tensor.node)
+    }
+
+    pub(super) fn of<T: Element>(&self, tensor: NodeId) -> View<'_, T> {
+        assert!(self.reads.contains(&tensor), "the operation does not declare this input");
+        let (slot, range) = (self.shared.layout.slot(tensor), self.shared.layout.range(tensor));
+        assert!(slot.buffer != self.written, "an input shares its buffer with the output");
+        // SAFETY: the range lies in its buffer, and only another buffer is being written.
+        let words =
+            unsafe { slice::from_raw_parts(self.shared.words.add(range.start), range.len()) };
+        View { values: cast_slice(words), columns: slot.columns }
     }
 
     /// What `rows` stands for in this run.
     pub fn count(&self, rows: Rows) -> usize {
-        self.shared.counts[rows.0]
+        self.shared.layout.counts[rows.0]
     }
 }
 

@@ -1,125 +1,37 @@
-//! The built-in operations.
+//! Products, norms, elementwise operations, and choosing rows.
 
 use std::sync::Arc;
 
-use cpu_kernels::{GROUP_ROWS, PANEL_ROWS, Weights};
+use cpu_kernels::{PANEL_ROWS, Weights};
 
-use crate::error::expect_count;
-use crate::{Error, Graph, Inputs, Operation, Rows, Tensor, Tile};
-
-/// A product's tile reads no more packed input than this, so that it stays in the L2 cache.
-const TILE_INPUT_BYTES: usize = 512 << 10;
-/// Between these bounds: fewer rows would read the weights too often, and more gain nothing.
-const TILE_GROUPS: (usize, usize) = (4, 16);
-
-type PanelSums = [[f32; PANEL_ROWS]];
+use super::{expect, expect_count, expect_heads, expect_same_rows};
+use crate::node::flat;
+use crate::op::{Epilogue, MatMul, Matrix, Norm, Op};
+use crate::{Element, Error, Graph, Parameter, Rows, Tensor};
 
 impl Graph {
     /// The rows of `table` that the one column of `ids` names. A run panics on an id past its end.
+    pub fn look_up(&mut self, ids: Tensor<u32>, table: Parameter) -> Result<Tensor<f32>, Error> {
+        self.embed_from(ids, Matrix::Stacked(vec![table]))
+    }
+
+    /// Like [`Graph::look_up`], in a table that is packed already.
     pub fn embed(&mut self, ids: Tensor<u32>, table: Arc<Weights>) -> Result<Tensor<f32>, Error> {
-        expect_count("embed", "columns of ids", ids.columns(), 1)?;
-        let operation = Operation::new(ids.rows(), table.columns()).reading(ids);
-        Ok(self.compute(operation, move |inputs, mut tile, _| {
-            for (row, output) in tile.rows_mut() {
-                table.copy_row(inputs.get(ids).row(row)[0] as usize, output);
-            }
-        }))
-    }
-
-    /// Each row divided by its root mean square, and multiplied by `gains`.
-    pub fn rms_norm(
-        &mut self,
-        input: Tensor<f32>,
-        gains: Vec<f32>,
-        epsilon: f32,
-    ) -> Result<Tensor<f32>, Error> {
-        expect_count("rms_norm", "gains", gains.len(), input.columns())?;
-        let isa = self.isa();
-        let operation = Operation::new(input.rows(), input.columns()).reading(input);
-        Ok(self.compute(operation, move |inputs, mut tile, _| {
-            for (row, output) in tile.rows_mut() {
-                cpu_kernels::rms_norm(isa, inputs.get(input).row(row), &gains, epsilon, output);
-            }
-        }))
-    }
-
-    /// The last `rows` rows of `input`. A run fails if it has fewer.
-    pub fn last_rows<T: crate::Element>(&mut self, input: Tensor<T>, rows: Rows) -> Tensor<T> {
-        if rows == input.rows() {
-            return input;
-        }
-        self.subsets.push((rows, input.rows()));
-        let operation = Operation::new(rows, input.columns()).reading(input);
-        self.compute(operation, move |inputs, mut tile, _| {
-            let skipped = inputs.count(input.rows()) - inputs.count(rows);
-            for (row, output) in tile.rows_mut() {
-                output.copy_from_slice(inputs.get(input).row(skipped + row));
-            }
-        })
-    }
-
-    /// The rows of `input` that the one column of `picks` names. A run panics on one past its end.
-    pub fn pick_rows<T: crate::Element>(
-        &mut self,
-        input: Tensor<T>,
-        picks: Tensor<u32>,
-    ) -> Result<Tensor<T>, Error> {
-        expect_count("pick_rows", "columns of picks", picks.columns(), 1)?;
-        let operation = Operation::new(picks.rows(), input.columns()).reading(input).reading(picks);
-        Ok(self.compute(operation, move |inputs, mut tile, _| {
-            for (row, output) in tile.rows_mut() {
-                output
-                    .copy_from_slice(inputs.get(input).row(inputs.get(picks).row(row)[0] as usize));
-            }
-        }))
-    }
-
-    /// `silu(gates) * values`. Where both come from one input, [`Graph::gated_linear`] is faster.
-    pub fn swiglu(
-        &mut self,
-        gates: Tensor<f32>,
-        values: Tensor<f32>,
-    ) -> Result<Tensor<f32>, Error> {
-        const HALF: usize = PANEL_ROWS / 2;
-        expect_count("swiglu", "columns of values", values.columns(), gates.columns())?;
-        if values.rows() != gates.rows() {
-            let problem = "the values have other rows than the gates".to_owned();
-            return Err(Error::Shape { operation: "swiglu", problem });
-        }
-        let (isa, panels) = (self.isa(), gates.columns().div_ceil(HALF));
-        let operation =
-            Operation::new(gates.rows(), gates.columns()).reading(gates).reading(values);
-        Ok(self.compute(
-            operation.with_scratch(panels * PANEL_ROWS),
-            move |inputs, mut tile, scratch| {
-                let pairs = &mut scratch.as_chunks_mut::<PANEL_ROWS>().0[..panels];
-                for (row, output) in tile.rows_mut() {
-                    for (first, tensor) in [(0, gates), (HALF, values)] {
-                        for (pair, part) in
-                            pairs.iter_mut().zip(inputs.get(tensor).row(row).chunks(HALF))
-                        {
-                            pair[first..][..part.len()].copy_from_slice(part);
-                        }
-                    }
-                    cpu_kernels::swiglu(isa, pairs);
-                    for (part, pair) in output.chunks_mut(HALF).zip(&*pairs) {
-                        part.copy_from_slice(&pair[..part.len()]);
-                    }
-                }
-            },
-        ))
+        self.embed_from(ids, Matrix::Packed(table))
     }
 
     /// `input · weightsᵀ`.
+    pub fn matmul(&mut self, input: Tensor<f32>, weights: Parameter) -> Result<Tensor<f32>, Error> {
+        self.product(input, Matrix::Stacked(vec![weights]), None)
+    }
+
+    /// Like [`Graph::matmul`], with weights that are packed already.
     pub fn linear(
         &mut self,
         input: Tensor<f32>,
         weights: Arc<Weights>,
     ) -> Result<Tensor<f32>, Error> {
-        let operation = Operation::new(input.rows(), weights.rows());
-        self.product(operation, input, weights, PANEL_ROWS, |_, sums, tile| {
-            store::<PANEL_ROWS>(sums, tile);
-        })
+        self.product(input, Matrix::Packed(weights), None)
     }
 
     /// `residual + input · weightsᵀ`.
@@ -130,18 +42,10 @@ impl Graph {
         residual: Tensor<f32>,
     ) -> Result<Tensor<f32>, Error> {
         expect_count("linear_add", "columns of residual", residual.columns(), weights.rows())?;
-        if residual.rows() != input.rows() {
-            let problem = "the residual has other rows than the input".to_owned();
-            return Err(Error::Shape { operation: "linear_add", problem });
-        }
-        let operation = Operation::new(input.rows(), weights.rows()).reading(residual);
-        self.product(operation, input, weights, PANEL_ROWS, move |inputs, sums, mut tile| {
-            let (residual, columns) = (inputs.get(residual), tile.columns());
-            for ((row, outputs), sums) in tile.rows_mut().zip(sums) {
-                let terms = sums.iter().zip(&residual.row(row)[columns.clone()]);
-                outputs.iter_mut().zip(terms).for_each(|(output, (a, b))| *output = a + b);
-            }
-        })
+        let problem = "the residual has other rows than the input";
+        expect_same_rows("linear_add", problem, (residual, input))?;
+        let product = self.linear(input, weights)?;
+        Ok(self.push_like(Op::Add, vec![product.node, residual.node], product))
     }
 
     /// `silu(input · gatesᵀ) * (input · valuesᵀ)`, with `outputs` columns.
@@ -156,55 +60,104 @@ impl Graph {
     ) -> Result<Tensor<f32>, Error> {
         let needed = (2 * outputs).next_multiple_of(PANEL_ROWS);
         expect_count("gated_linear", "rows of weights", weights.rows(), needed)?;
-        let isa = self.isa();
-        let operation = Operation::new(input.rows(), outputs);
-        self.product(operation, input, weights, PANEL_ROWS / 2, move |_, sums, tile| {
-            cpu_kernels::swiglu(isa, sums);
-            store::<{ PANEL_ROWS / 2 }>(sums, tile);
-        })
+        self.product(input, Matrix::Packed(weights), Some(outputs))
     }
 
-    /// Two nodes: one packs the input, and one multiplies it with a panel for each tile. `finish`
-    /// turns the sums, while they are in the L1 cache, into the tile's `panel_outputs` columns.
+    /// Each row divided by its root mean square, and multiplied by `gains`.
+    pub fn rms_norm(
+        &mut self,
+        input: Tensor<f32>,
+        gains: Vec<f32>,
+        epsilon: f32,
+    ) -> Result<Tensor<f32>, Error> {
+        expect_count("rms_norm", "gains", gains.len(), input.columns())?;
+        let norm = Norm { gains: Parameter::vector("gains", gains), epsilon };
+        Ok(self.push_like(Op::RmsNorm(norm), vec![input.node], input))
+    }
+
+    /// Like [`Graph::rms_norm`], for each run of as many columns as there are `gains`: the whole
+    /// row, or each of its heads.
+    pub fn rms_norm_by(
+        &mut self,
+        input: Tensor<f32>,
+        gains: Parameter,
+        epsilon: f32,
+    ) -> Result<Tensor<f32>, Error> {
+        expect_count("rms_norm", "rows of gains", gains.rows(), 1)?;
+        expect_heads("rms_norm", input.columns(), gains.columns())?;
+        Ok(self.push_like(Op::RmsNorm(Norm { gains, epsilon }), vec![input.node], input))
+    }
+
+    /// `a + b`.
+    pub fn add(&mut self, a: Tensor<f32>, b: Tensor<f32>) -> Result<Tensor<f32>, Error> {
+        let shapes = [a, b].map(|tensor| self.row_shape(tensor));
+        expect("add", shapes[0] == shapes[1], || format!("the shapes {shapes:?} differ"))?;
+        expect_same_rows("add", "the two have different rows", (a, b))?;
+        Ok(self.push_like(Op::Add, vec![a.node, b.node], a))
+    }
+
+    /// Adds one number to each column of a matrix, or to each channel of images.
+    pub fn add_bias(&mut self, input: Tensor<f32>, bias: Parameter) -> Result<Tensor<f32>, Error> {
+        expect_count("add_bias", "rows of bias", bias.rows(), 1)?;
+        expect_count("add_bias", "numbers", bias.columns(), self.row_shape(input)[0])?;
+        Ok(self.push_like(Op::Bias(bias), vec![input.node], input))
+    }
+
+    /// Negative values become zero. A NaN stays.
+    pub fn relu(&mut self, input: Tensor<f32>) -> Tensor<f32> {
+        self.push_like(Op::Relu, vec![input.node], input)
+    }
+
+    /// `silu(gates) * values`.
+    pub fn swiglu(
+        &mut self,
+        gates: Tensor<f32>,
+        values: Tensor<f32>,
+    ) -> Result<Tensor<f32>, Error> {
+        expect_count("swiglu", "columns of values", values.columns(), gates.columns())?;
+        expect_same_rows("swiglu", "the values have other rows than the gates", (values, gates))?;
+        Ok(self.push_like(Op::SwiGlu, vec![gates.node, values.node], gates))
+    }
+
+    /// The last `rows` rows of `input`. A run fails if it has fewer.
+    pub fn last_rows<T: Element>(&mut self, input: Tensor<T>, rows: Rows) -> Tensor<T> {
+        if rows == input.rows() {
+            return input;
+        }
+        self.subsets.push((rows, input.rows()));
+        self.push(Op::LastRows, vec![input.node], rows, self.row_shape(input))
+    }
+
+    /// A gather: the rows of `input` that the one column of `picks` names. A run panics on one past
+    /// its end.
+    pub fn pick_rows<T: Element>(
+        &mut self,
+        input: Tensor<T>,
+        picks: Tensor<u32>,
+    ) -> Result<Tensor<T>, Error> {
+        expect_count("pick_rows", "columns of picks", picks.columns(), 1)?;
+        Ok(self.push(Op::Gather, vec![input.node, picks.node], picks.rows(), self.row_shape(input)))
+    }
+
+    fn embed_from(&mut self, ids: Tensor<u32>, table: Matrix) -> Result<Tensor<f32>, Error> {
+        expect_count("embed", "columns of ids", ids.columns(), 1)?;
+        let [_, width] = table.shape();
+        expect("embed", width > 0, || "the table has no columns".into())?;
+        Ok(self.push(Op::Embed(table), vec![ids.node], ids.rows(), flat(width)))
+    }
+
     fn product(
         &mut self,
-        operation: Operation,
         input: Tensor<f32>,
-        weights: Arc<Weights>,
-        panel_outputs: usize,
-        finish: impl Fn(&Inputs, &mut PanelSums, Tile<f32>) + Send + Sync + 'static,
+        weights: Matrix,
+        gated_outputs: Option<usize>,
     ) -> Result<Tensor<f32>, Error> {
-        expect_count("linear", "columns of input", input.columns(), weights.columns())?;
-        let (isa, format) = (self.isa(), weights.format());
-        let words = format.packed_input_len(input.columns());
-        let packing =
-            Operation::new(input.rows(), words).reading(input).in_tiles(GROUP_ROWS, words);
-        let packed = self.compute(packing, move |inputs, tile, _| {
-            let rows = inputs.get(input).rows(tile.rows());
-            format.pack_inputs(isa, rows, input.columns(), tile.into_whole_rows());
-        });
-
-        let groups = TILE_INPUT_BYTES / (GROUP_ROWS * words * size_of::<u32>());
-        let tile_rows = groups.clamp(TILE_GROUPS.0, TILE_GROUPS.1) * GROUP_ROWS;
-        let operation = operation
-            .reading(packed)
-            .in_tiles(tile_rows, panel_outputs)
-            .with_scratch(tile_rows * PANEL_ROWS);
-        Ok(self.compute(operation, move |inputs, tile, scratch| {
-            let sums = &mut scratch.as_chunks_mut().0[..tile.rows().len()];
-            let panel = tile.columns().start / panel_outputs;
-            weights.multiply_panel(isa, panel, inputs.get(packed).rows(tile.rows()), sums);
-            finish(inputs, sums, tile);
-        }))
-    }
-}
-
-fn store<const COLUMNS: usize>(sums: &PanelSums, mut tile: Tile<f32>) {
-    for ((_, outputs), sums) in tile.rows_mut().zip(sums) {
-        // A copy of known length is a few moves in place of a call.
-        match outputs.first_chunk_mut::<COLUMNS>() {
-            Some(whole) => whole.copy_from_slice(&sums[..COLUMNS]),
-            None => outputs.copy_from_slice(&sums[..outputs.len()]),
-        }
+        let [outputs, columns] = weights.shape();
+        expect_count("linear", "columns of input", input.columns(), columns)?;
+        expect("linear", columns > 0, || "the weights have no columns".into())?;
+        let matmul =
+            MatMul { weights, gated: gated_outputs.is_some(), epilogue: Epilogue::default() };
+        let outputs = gated_outputs.unwrap_or(outputs);
+        Ok(self.push(Op::MatMul(matmul), vec![input.node], input.rows(), flat(outputs)))
     }
 }

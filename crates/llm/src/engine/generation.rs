@@ -1,88 +1,111 @@
-//! A prompt while it is being continued.
+//! A request while it is being continued.
 
-use super::{Completion, FinishReason};
+use std::borrow::BorrowMut;
+
+use super::transcript::Transcript;
+use super::{Completion, Event, FinishReason, Request, Sequence};
 use crate::sampler::Sampler;
-use crate::text::TextStream;
-use crate::{Error, Plan, Sequence, Tokenizer};
+use crate::{Error, Plan, Tokenizer};
 
-pub(super) struct Answer {
+/// A request's own, or one whose random numbers go on from request to request.
+pub(crate) type AnySampler<'t> = Box<dyn BorrowMut<Sampler> + Send + 't>;
+
+pub(super) struct Generation<'t> {
+    tokenizer: &'t Tokenizer,
+    sampler: AnySampler<'t>,
     /// The prompt, and the new tokens.
-    pub sequence: Vec<u32>,
+    tokens: Vec<u32>,
     prompt_len: usize,
     longest: usize,
-    pub ending: Option<FinishReason>,
+    stop_tokens: Vec<u32>,
+    ending: Option<Result<FinishReason, Error>>,
+    /// How many tokens have had their events, and how many are in the transcript.
+    reported: usize,
+    decoded: usize,
+    transcript: Transcript<'t>,
+    is_streaming: bool,
 }
 
-impl Answer {
-    pub fn new(plan: &Plan, prompt: Vec<u32>, max_tokens: usize) -> Result<Self, Error> {
-        plan.check_prompt(&prompt)?;
+impl<'t> Generation<'t> {
+    pub fn new(
+        Request { prompt: mut tokens, options, stop_tokens, stop_texts, is_streaming }: Request,
+        plan: &Plan,
+        tokenizer: &'t Tokenizer,
+        sampler: AnySampler<'t>,
+    ) -> Result<Self, Error> {
+        plan.check_prompt(&tokens)?;
+        let (prompt_len, transcript) =
+            (tokens.len(), Transcript::after(tokenizer, &tokens, stop_texts)?);
         // The last new token is never fed back, so it needs no place in the context.
-        let longest = prompt.len().saturating_add(max_tokens).min(plan.context() + 1);
-        let ending = (max_tokens == 0).then_some(FinishReason::Length);
-        Ok(Self { prompt_len: prompt.len(), sequence: prompt, longest, ending })
+        let longest = prompt_len.saturating_add(options.max_tokens).min(plan.context() + 1);
+        tokens.reserve_exact(longest - prompt_len);
+        Ok(Self {
+            tokenizer,
+            sampler,
+            tokens,
+            prompt_len,
+            longest,
+            stop_tokens,
+            ending: (longest == prompt_len).then_some(Ok(FinishReason::Length)),
+            reported: prompt_len,
+            decoded: prompt_len,
+            transcript,
+            is_streaming,
+        })
     }
 
-    /// Returns false for a stop token, which is not kept.
-    pub fn push(&mut self, token: u32, tokenizer: &Tokenizer) -> bool {
-        if tokenizer.is_stop(token) {
-            self.ending = Some(FinishReason::Stop);
-            return false;
+    /// Emits what is new since the last call. A stop text ends the request here.
+    pub fn report(&mut self, mut emit: impl FnMut(Event)) {
+        self.tokens[self.reported..].iter().for_each(|&token| emit(Event::Token(token)));
+        self.reported = self.tokens.len();
+        if !(self.is_streaming || self.transcript.has_stop_texts() || self.ending.is_some()) {
+            return;
         }
-        self.sequence.push(token);
-        self.ending = (self.sequence.len() == self.longest).then_some(FinishReason::Length);
-        true
+        let new = &self.tokens[std::mem::replace(&mut self.decoded, self.tokens.len())..];
+        match self.transcript.extend(new, self.ending.is_some()) {
+            _ if matches!(self.ending, Some(Err(_))) => {}
+            Err(error) => self.ending = Some(Err(error)),
+            Ok((text, has_stopped)) => {
+                if self.is_streaming && !text.is_empty() {
+                    emit(Event::Text(text.into()));
+                }
+                if has_stopped {
+                    self.ending = Some(Ok(FinishReason::Stop));
+                }
+            }
+        }
     }
 
-    /// Token by token, so that the text is the one that streaming gives.
-    pub fn decode(self, tokenizer: &Tokenizer) -> Result<Completion, Error> {
-        let (prompt, new) = self.sequence.split_at(self.prompt_len);
-        let mut stream = TextStream::after(tokenizer, prompt);
-        let text = new.iter().map(|&token| stream.push(token)).collect::<Result<String, _>>()?;
-        let text = text + &stream.finish()?;
-        Ok(self.into_completion(text))
-    }
-
-    pub fn into_completion(mut self, text: String) -> Completion {
-        Completion {
-            text,
-            tokens: self.sequence.split_off(self.prompt_len),
+    pub fn into_completion(mut self, cached_tokens: usize) -> Result<Completion, Error> {
+        Ok(Completion {
+            finish_reason: self.ending.expect("it has run to its end")?,
+            text: self.transcript.into_text(),
+            tokens: self.tokens.split_off(self.prompt_len),
             prompt_tokens: self.prompt_len,
-            cached_tokens: 0,
-            finish_reason: self.ending.unwrap_or(FinishReason::Length),
-        }
+            cached_tokens,
+        })
     }
 }
 
-/// One prompt of many.
-pub(super) struct Request<'a, T> {
-    pub tag: T,
-    pub tokenizer: &'a Tokenizer,
-    /// Its buffer is as long as the vocabulary, so it goes when the answer ends.
-    pub sampler: Option<Sampler>,
-    pub answer: Result<Answer, Error>,
-}
-
-impl<T: Send> Sequence for Request<'_, T> {
+impl Sequence for Generation<'_> {
     fn tokens(&self) -> &[u32] {
-        match &self.answer {
-            Ok(Answer { sequence, ending: None, .. }) => sequence,
-            _ => &[],
-        }
+        if self.ending.is_none() { &self.tokens } else { &[] }
     }
 
     fn first_scored(&self) -> usize {
-        self.answer.as_ref().map_or(0, |answer| answer.prompt_len - 1)
+        self.prompt_len - 1
     }
 
     fn take_logits(&mut self, logits: &[f32]) {
-        if let (Ok(answer), Some(sampler)) = (&mut self.answer, &mut self.sampler) {
-            match sampler.sample(logits) {
-                Ok(token) => _ = answer.push(token, self.tokenizer),
-                Err(error) => self.answer = Err(error),
+        self.ending = match (*self.sampler).borrow_mut().sample(logits) {
+            Err(error) => Some(Err(error)),
+            Ok(token) if self.tokenizer.is_stop(token) || self.stop_tokens.contains(&token) => {
+                Some(Ok(FinishReason::Stop))
             }
-        }
-        if self.tokens().is_empty() {
-            self.sampler = None;
-        }
+            Ok(token) => {
+                self.tokens.push(token);
+                (self.tokens.len() == self.longest).then_some(Ok(FinishReason::Length))
+            }
+        };
     }
 }

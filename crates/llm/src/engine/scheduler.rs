@@ -1,175 +1,273 @@
-//! Runs many sequences at once: each takes a slot as soon as one is free, and several batches are
-//! in flight, so that every rank has one.
+//! Continuous batching: decides which tokens make each step, and keeps a step in flight for each
+//! rank. It knows token budgets and pages, and nothing of models or sampling.
+//!
+//! When the KV cache is full, an older sequence takes the pages of the youngest, which waits and is
+//! later computed again as far as they were reused. The cache holds a whole context, so the oldest
+//! can always go on.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::session::Finished;
-use crate::{Error, Session};
+use cpu_kernels::PAGE_POSITIONS;
+use graph::Paging;
 
-/// Finished sequences wait for earlier ones, so only this many for each slot may begin after the
-/// oldest.
-const LEAD: usize = 64;
+use super::Sequence;
+use crate::kv_cache::{Full, KvPages, PageTable};
+use crate::pipeline::{Piece, Step};
+use crate::{Error, Model};
 
-/// Tokens that [`Session::run_all`] computes, and that may grow as their logits come.
-pub trait Sequence: Send {
-    /// The tokens so far, of which those given earlier stay as they were. The sequence has ended
-    /// once no new ones come with the last logits. It may then also give none at all.
-    fn tokens(&self) -> &[u32];
-
-    /// The index of the first token whose logits are wanted. Those of all later ones are too.
-    fn first_scored(&self) -> usize;
-
-    /// The logits after each of those tokens, in order.
-    fn take_logits(&mut self, logits: &[f32]);
+/// The sequences themselves stay with the caller, each at the index of its slot.
+pub(crate) struct Scheduler<'a> {
+    pub model: Model<'a>,
+    pub pages: KvPages,
+    slots: Vec<Slot>,
+    admitted: u64,
+    /// The step that is being put together, and its tokens.
+    step: Step,
+    tokens: Vec<u32>,
+    /// The slots that have work, as they take their turn. Only its room is kept.
+    ready: Vec<usize>,
+    /// The pieces of the steps in flight, and how many each step has.
+    flying: VecDeque<Flying>,
+    flying_steps: VecDeque<usize>,
 }
 
-struct Running<S> {
-    sequence: S,
-    /// In the order of the input.
-    number: usize,
+struct Slot {
+    table: PageTable,
+    progress: Option<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// In the order of admission.
+    number: u64,
+    /// The tokens that had to be computed when it came.
+    prefill: Range<usize>,
+    /// How many tokens have been found valid.
+    checked: usize,
+    /// How many have been in a step, or needed none. Its table is shorter if it lost its pages.
+    scheduled: usize,
+    /// How many needed none.
+    cached: usize,
+    /// Whether it has been in a step since it came, or lost its pages.
+    is_running: bool,
+    is_in_next_step: bool,
     /// How many rows of logits are on their way.
     awaited: usize,
     /// Its rows among the logits at hand.
     arrived: Range<usize>,
 }
 
-struct Batcher<'s, 'a, S> {
-    session: &'s mut Session<'a>,
-    slots: Vec<Option<Running<S>>>,
-    /// From the oldest that has not been passed on. One that is running is `None`.
-    results: VecDeque<Option<S>>,
-    passed_on: usize,
+struct Flying {
+    slot: usize,
+    /// Another, if the sequence has been cancelled since.
+    number: u64,
+    piece: Piece,
 }
 
-impl Session<'_> {
-    /// Runs up to [`Plan::sequences`](crate::Plan::sequences) at once, and passes each to `done`,
-    /// in the order in which they came. A sequence's logits do not depend on the others.
-    pub fn run_all<S: Sequence, E: From<Error>>(
-        &mut self,
-        sequences: impl IntoIterator<Item = Result<S, E>>,
-        mut done: impl FnMut(S) -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.settle()?;
-        let (mut sequences, ranks) = (sequences.into_iter().fuse(), self.plan().comm.size());
-        let slots = self.cached.iter().map(|_| None).collect();
-        let mut batcher = Batcher { session: self, slots, results: VecDeque::new(), passed_on: 0 };
-        loop {
-            while batcher.has_room()
-                && let Some(sequence) = sequences.next()
-            {
-                batcher.admit(sequence?);
-            }
-            if batcher.results.is_empty() {
-                return Ok(());
-            }
-            while batcher.session.in_flight.len() < ranks && batcher.start_step(ranks)? {}
-            if !batcher.session.in_flight.is_empty() {
-                batcher.finish_step()?;
-            }
-            batcher.retire(&mut done)?;
+impl<'a> Scheduler<'a> {
+    pub fn new(model: Model<'a>) -> Self {
+        let (plan, ranks) = (&model.plan, model.plan.comm.size());
+        let slot =
+            |_| Slot { table: PageTable::with_capacity(plan.pages_of_sequence()), progress: None };
+        Self {
+            pages: KvPages::new(plan.pages()),
+            slots: (0..plan.concurrency()).map(slot).collect(),
+            admitted: 0,
+            step: Step::new(plan),
+            tokens: Vec::with_capacity(plan.largest_step()),
+            ready: Vec::with_capacity(plan.concurrency()),
+            flying: VecDeque::with_capacity(ranks * plan.concurrency()),
+            flying_steps: VecDeque::with_capacity(ranks),
+            model,
         }
     }
-}
 
-impl<S: Sequence> Batcher<'_, '_, S> {
-    fn has_room(&self) -> bool {
-        self.results.len() < LEAD * self.slots.len() && self.slots.iter().any(Option::is_none)
+    /// Puts `sequence` into a free slot. It holds on to what the cache has of it already.
+    pub fn admit(&mut self, slot: usize, sequence: &impl Sequence) {
+        let (Slot { table, progress }, tokens) = (&mut self.slots[slot], sequence.tokens());
+        self.pages.reuse(table, &tokens[..sequence.first_scored().min(tokens.len())]);
+        let (number, prefill) = (self.admitted, table.len()..tokens.len());
+        *progress = Some(Progress { number, prefill, checked: table.len(), ..Progress::default() });
+        self.admitted += 1;
     }
 
-    /// Into the free slot that has most of its start already, such as a system prompt.
-    fn admit(&mut self, sequence: S) {
-        let (tokens, number) = (sequence.tokens(), self.passed_on + self.results.len());
-        if tokens.is_empty() {
-            return self.results.push_back(Some(sequence));
+    /// Whether a slot's sequence has had all its logits, and has no new tokens.
+    pub fn has_finished(&self, slot: usize, sequence: &impl Sequence) -> bool {
+        let is_done = |it: &Progress| it.awaited == 0 && it.scheduled >= sequence.tokens().len();
+        self.slots[slot].progress.as_ref().is_none_or(is_done)
+    }
+
+    /// Frees a slot, at any time. Returns how many of its tokens came from the cache.
+    pub fn release(&mut self, slot: usize) -> usize {
+        self.pages.release(&mut self.slots[slot].table);
+        self.slots[slot].progress.take().map_or(0, |progress| progress.cached)
+    }
+
+    /// Frees all slots for a new caller. The cache is kept, and may fill all its memory.
+    pub fn restart(&mut self) {
+        (0..self.slots.len()).for_each(|slot| _ = self.release(slot));
+        self.pages.idle_limit = usize::MAX;
+    }
+
+    /// Starts steps until each rank has one, and gives the sequences the logits of the oldest.
+    pub fn advance<S: Sequence>(&mut self, sequences: &mut [Option<S>]) -> Result<(), Error> {
+        while self.flying_steps.len() < self.model.plan.comm.size() && self.start_step(sequences)? {
         }
-        let unscored = &tokens[..sequence.first_scored().min(tokens.len())];
-        let free = (0..self.slots.len()).rev().filter(|&slot| self.slots[slot].is_none());
-        let shared = free.map(|slot| (slot, self.session.shared_with(slot, unscored)));
-        let (slot, kept) = shared.max_by_key(|&(_, kept)| kept).expect("there is room");
-        self.session.cached[slot].truncate(kept);
-        self.slots[slot] = Some(Running { sequence, number, awaited: 0, arrived: 0..0 });
-        self.results.push_back(None);
+        if self.finish_step()? {
+            let (slots, vocabulary) = (&self.slots, self.model.plan.vocabulary());
+            let (logits, pool) = self.model.logits();
+            pool.for_each_chunk(sequences, 1, |slot, sequence| {
+                if let (Some(sequence), Some(progress)) = (&mut sequence[0], &slots[slot].progress)
+                {
+                    for row in progress.arrived.clone() {
+                        sequence.take_logits(&logits[row * vocabulary..][..vocabulary]);
+                    }
+                }
+            });
+        }
+        Ok(())
     }
 
-    /// How many of a slot's tokens have not been in a step.
-    fn pending(&self, slot: usize) -> usize {
-        let len = self.slots[slot].as_ref().map_or(0, |running| running.sequence.tokens().len());
-        len.saturating_sub(self.session.cached[slot].len())
+    /// Ends the steps that are still in flight, and then the exchange with the other ranks.
+    pub fn stop(&mut self) -> Result<(), Error> {
+        while !self.flying_steps.is_empty() {
+            self.finish_step()?;
+        }
+        self.model.stop()
     }
 
     /// Returns false if there is nothing to start.
-    fn start_step(&mut self, ranks: usize) -> Result<bool, Error> {
-        let mut ready =
-            Vec::from_iter((0..self.slots.len()).filter(|&slot| self.pending(slot) > 0));
-        if ready.is_empty() {
+    fn start_step<S: Sequence>(&mut self, sequences: &[Option<S>]) -> Result<bool, Error> {
+        let mut room = self.line_up(sequences)?;
+        let oldest = self.slots.iter().flat_map(|slot| &slot.progress).map(|it| it.number).min();
+        let (flying_before, mut may_start) = (self.flying.len(), true);
+        self.step.clear();
+        self.tokens.clear();
+        for turn in 0..self.ready.len() {
+            let slot = self.ready[turn];
+            let Some(sequence) = sequences[slot].as_ref().filter(|_| room > 0) else { break };
+            let (Slot { table, progress: Some(progress) }, tokens) =
+                (&mut self.slots[slot], sequence.tokens())
+            else {
+                continue;
+            };
+            // Asked again, for a prefix that another sequence has been given since.
+            let first_wanted = sequence.first_scored().max(progress.scheduled).min(tokens.len());
+            self.pages.reuse(table, &tokens[..first_wanted]);
+            // One that began without room to finish its prefill would only be computed again.
+            if !progress.is_running && Some(progress.number) != oldest {
+                let needed = tokens.len().div_ceil(PAGE_POSITIONS) - table.pages().len();
+                may_start &= needed <= self.pages.available();
+                if !may_start {
+                    self.pages.release(table);
+                    continue;
+                }
+            }
+            progress.cached += table.len().saturating_sub(progress.scheduled);
+            progress.scheduled = progress.scheduled.max(table.len());
+            let end = tokens.len().min(table.len() + room);
+            room -= self.add_piece(slot, &tokens[..end], first_wanted);
+        }
+        if self.step.is_empty() {
             return Ok(false);
         }
-        // Single new tokens go first, so that a long prompt holds up nobody.
-        ready.sort_by_key(|&slot| {
-            (self.pending(slot) > 1, self.slots[slot].as_ref().map(|running| running.number))
-        });
-        // The ring moves at the pace of its largest step, so the work is spread evenly over them.
-        let flying = self.session.in_flight.iter().flatten().map(|piece| piece.tokens as usize);
-        let work: usize = flying.chain(ready.iter().map(|&slot| self.pending(slot))).sum();
-        let mut room = self
-            .session
-            .plan()
-            .step_size(work, self.slots.iter().flatten().count())
-            .min(work.div_ceil(ranks));
-
-        let mut shares = Vec::new();
-        for slot in ready {
-            let (first, count) = (self.session.cached[slot].len(), self.pending(slot).min(room));
-            let Some(running) = self.slots[slot].as_ref().filter(|_| count > 0) else { break };
-            self.session.plan().check_tokens(&running.sequence.tokens()[..first + count], first)?;
-            shares.push((slot, first..first + count));
-            room -= count;
-        }
-        for (slot, share) in shares {
-            let running = self.slots[slot].as_mut().expect("it has tokens");
-            let outputs =
-                share.end.saturating_sub(running.sequence.first_scored()).min(share.len());
-            self.session.add(slot, &running.sequence.tokens()[share], outputs);
-            running.awaited += outputs;
-        }
-        self.session.start().map(|()| true)
+        self.model.run_layers(&self.step, &self.tokens)?;
+        self.flying_steps.push_back(self.flying.len() - flying_before);
+        Ok(true)
     }
 
-    fn finish_step(&mut self) -> Result<(), Error> {
-        let vocabulary = self.session.plan().vocabulary();
-        let Finished { step, logits, pool } = self.session.finish()?;
-        let mut first = 0;
-        for piece in step {
-            let rows = first..first + piece.outputs as usize;
-            first = rows.end;
-            if let Some(running) = &mut self.slots[piece.slot as usize] {
-                (running.awaited, running.arrived) = (running.awaited - rows.len(), rows);
+    /// Fills `ready`, and returns how many tokens the step may have.
+    fn line_up<S: Sequence>(&mut self, sequences: &[Option<S>]) -> Result<usize, Error> {
+        let (plan, slots) = (&self.model.plan, &mut self.slots);
+        let mut work: usize = self.flying.iter().map(|flying| flying.piece.tokens as usize).sum();
+        let (mut live, mut prefills) = (0, 0);
+        self.ready.clear();
+        for (index, (Slot { table, progress }, sequence)) in
+            slots.iter_mut().zip(sequences).enumerate()
+        {
+            let (Some(progress), Some(sequence)) = (progress, sequence) else { continue };
+            let tokens = sequence.tokens();
+            (live, progress.is_in_next_step) = (live + 1, false);
+            if progress.checked < tokens.len() {
+                plan.check_tokens(tokens, progress.checked)?;
+                progress.checked = tokens.len();
+            }
+            if progress.scheduled < tokens.len() {
+                self.ready.push(index);
+                work += tokens.len() - table.len();
+                prefills +=
+                    if table.len() < progress.prefill.end { progress.prefill.len() } else { 0 };
             }
         }
-        pool.for_each_chunk(&mut self.slots, 1, |_, slot| {
-            if let Some(Running { sequence, arrived, .. }) = &mut slot[0] {
-                arrived.for_each(|row| {
-                    sequence.take_logits(&logits[row * vocabulary..][..vocabulary]);
-                });
-            }
+        // Decoding goes first, so that a long prompt holds up nobody.
+        self.ready.sort_unstable_by_key(|&index| {
+            let (slot, len) =
+                (&slots[index], sequences[index].as_ref().map_or(0, |it| it.tokens().len()));
+            (len - slot.table.len() > 1, slot.progress.as_ref().map(|progress| progress.number))
         });
-        Ok(())
+        // The ring moves at the pace of its largest step. So a prefill keeps one size to its end, and
+        // the work of many sequences is spread evenly.
+        let size = plan.step_size(work.max(prefills), live);
+        Ok(if live > 1 { size.min(work.div_ceil(plan.comm.size())) } else { size })
     }
 
-    fn retire<E>(&mut self, done: &mut impl FnMut(S) -> Result<(), E>) -> Result<(), E> {
-        for slot in 0..self.slots.len() {
-            let is_idle = self.pending(slot) == 0;
-            if let Some(ended) = self.slots[slot].take_if(|running| is_idle && running.awaited == 0)
+    /// Adds what a slot lacks of `tokens` to the step, as far as it gets pages. Returns how many.
+    fn add_piece(&mut self, slot: usize, tokens: &[u32], first_wanted: usize) -> usize {
+        let (first, mut source_page) = (self.slots[slot].table.len(), Paging::NO_PAGE);
+        while self.slots[slot].table.len() < tokens.len() {
+            match self.pages.extend(&mut self.slots[slot].table, tokens) {
+                Ok(source) => source_page = source.unwrap_or(source_page),
+                Err(Full) if self.preempt_for(slot) => {}
+                Err(Full) => break,
+            }
+        }
+        let Slot { table, progress: Some(progress) } = &mut self.slots[slot] else { return 0 };
+        let (end, outputs) = (table.len(), table.len().saturating_sub(first_wanted));
+        if end > first {
+            let [position, count, outputs] = [first, end - first, outputs].map(|it| it as u32);
+            let piece = Piece { position, tokens: count, outputs, source_page };
+            self.step.push(piece, table.pages());
+            self.tokens.extend_from_slice(&tokens[first..end]);
+            self.flying.push_back(Flying { slot, number: progress.number, piece });
+            (progress.is_running, progress.is_in_next_step) = (true, true);
+            progress.scheduled = progress.scheduled.max(end);
+            progress.awaited += outputs as usize;
+        }
+        end - first
+    }
+
+    /// Takes the pages of the youngest sequence that has any, if it is younger than that of `slot`.
+    /// Steps in flight have done with them before a later step writes there.
+    fn preempt_for(&mut self, slot: usize) -> bool {
+        let own = self.slots[slot].progress.as_ref().map(|progress| progress.number);
+        let holders = self.slots.iter_mut().filter_map(|Slot { table, progress }| {
+            let progress =
+                progress.as_mut().filter(|it| Some(it.number) > own && !it.is_in_next_step)?;
+            (table.len() > 0).then_some((table, progress))
+        });
+        let Some((table, progress)) = holders.max_by_key(|(_, progress)| progress.number) else {
+            return false;
+        };
+        self.pages.release(table);
+        progress.is_running = false;
+        true
+    }
+
+    /// Ends the oldest step, and returns whether it has logits. Only then does it wait.
+    fn finish_step(&mut self) -> Result<bool, Error> {
+        let Some(pieces) = self.flying_steps.pop_front() else { return Ok(false) };
+        self.slots.iter_mut().flat_map(|slot| &mut slot.progress).for_each(|it| it.arrived = 0..0);
+        let mut rows = 0;
+        for Flying { slot, number, piece } in self.flying.drain(..pieces) {
+            let own = rows..rows + piece.outputs as usize;
+            rows = own.end;
+            if let Some(progress) =
+                self.slots[slot].progress.as_mut().filter(|it| it.number == number)
             {
-                self.results[ended.number - self.passed_on] = Some(ended.sequence);
+                (progress.awaited, progress.arrived) = (progress.awaited - own.len(), own);
             }
         }
-        while let Some(sequence) = self.results.front_mut().and_then(Option::take) {
-            self.results.pop_front();
-            self.passed_on += 1;
-            done(sequence)?;
-        }
-        Ok(())
+        self.model.run_output(rows).map(|()| rows > 0)
     }
 }

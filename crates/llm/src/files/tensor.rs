@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 use cpu_kernels::WeightFormat;
+use graph::{BoxedError, Storage};
 use pretrained::Element;
 
 use crate::Error;
@@ -16,14 +18,14 @@ pub(crate) enum StoredTensor {
     Gguf {
         tensor: gguf::Tensor,
         format: WeightFormat,
-        /// The length of a head, if the rows that RoPE turns together are neighbours in the file.
+        /// The length of a head, if the rows that RoPE pairs are neighbours in the file.
         /// Everywhere else they are half a head apart.
         paired: Option<usize>,
     },
 }
 
 impl StoredTensor {
-    pub(super) fn of_gguf(tensor: gguf::Tensor, paired: Option<usize>) -> Result<Self, Error> {
+    pub fn of_gguf(tensor: gguf::Tensor, paired: Option<usize>) -> Result<Self, Error> {
         let kind = tensor.kind().to_string();
         let names = || WeightFormat::ALL.iter().map(WeightFormat::to_string);
         let Some(at) = names().position(|name| name == kind) else {
@@ -42,7 +44,7 @@ impl StoredTensor {
         }
     }
 
-    pub(super) fn check_shape(&self, expected: &[usize]) -> Result<(), Error> {
+    pub fn check_shape(&self, expected: &[usize]) -> Result<(), Error> {
         let source =
             if matches!(self, Self::Safetensors(_)) { "config.json" } else { "the header" };
         match self.shape() {
@@ -54,45 +56,14 @@ impl StoredTensor {
         }
     }
 
-    pub fn format(&self) -> WeightFormat {
-        match self {
-            Self::Gguf { format, .. } => *format,
-            Self::Safetensors(tensor) => match tensor.element() {
-                Element::F16 => WeightFormat::F16,
-                Element::Bf16 => WeightFormat::Bf16,
-                _ => WeightFormat::F32,
-            },
-        }
-    }
-
-    /// Of a tensor with one axis.
-    pub fn vector(&self) -> Result<Vec<f32>, Error> {
-        let mut values = vec![0.0; self.shape()[0]];
-        self.read_rows(0, &mut values, &mut Vec::new()).map(|()| values)
-    }
-
-    /// A row's blocks, if they are mapped.
-    pub fn stored_row(&self, row: usize) -> Option<&[u8]> {
-        let Self::Gguf { tensor, paired, .. } = self else { return None };
-        let row = paired
-            .map_or(row, |head| row / head * head + row % (head / 2) * 2 + row % head / (head / 2));
-        let len = tensor.bytes().len() / tensor.shape().iter().rev().skip(1).product::<usize>();
-        Some(&tensor.bytes()[row * len..][..len])
-    }
-
-    /// Fills `values` from the row `first` on. `halves` is scratch.
-    pub fn read_rows(
-        &self,
-        first: usize,
-        values: &mut [f32],
-        halves: &mut Vec<u16>,
-    ) -> Result<(), Error> {
+    fn read_rows(&self, rows: Range<usize>, values: &mut [f32]) -> Result<(), Error> {
         let columns = self.shape()[self.shape().len() - 1];
         if let Self::Safetensors(tensor) = self {
-            return Ok(tensor.read(first * columns, values, halves)?);
+            return Ok(tensor.read(rows.start * columns, values, &mut Vec::new())?);
         }
-        let rows = (first..).map_while(|row| self.stored_row(row));
-        for (values, stored) in values.chunks_mut(columns).zip(rows) {
+        for (values, stored) in
+            values.chunks_mut(columns).zip(rows.map_while(|row| self.stored_row(row)))
+        {
             self.format().decode(stored, values);
         }
         // `fold`, unlike `all`, vectorises.
@@ -100,14 +71,13 @@ impl StoredTensor {
         if finite { Ok(()) } else { Err(self.error("holds a NaN or an infinity")) }
     }
 
-    /// Once it is packed, its mapped pages would count against the rank's memory a second time.
-    pub fn release(&self) {
-        if let Self::Gguf { tensor, .. } = self {
-            tensor.release();
-        }
+    /// Of a tensor with one axis.
+    pub fn vector(&self) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; self.shape()[0]];
+        self.read_rows(0..1, &mut values).map(|()| values)
     }
 
-    pub(super) fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
+    pub fn hash_samples(&self, hasher: &mut impl Hasher) -> Result<(), Error> {
         self.format().hash(hasher);
         let len = match self {
             Self::Safetensors(tensor) => tensor.byte_len(),
@@ -126,12 +96,44 @@ impl StoredTensor {
         Ok(())
     }
 
-    pub(super) fn error(&self, problem: impl Display) -> Error {
+    pub fn error(&self, problem: impl Display) -> Error {
         match self {
             Self::Safetensors(tensor) => tensor.error(problem).into(),
             Self::Gguf { tensor, .. } => {
                 Error::file(tensor.path(), format!("the tensor {} {problem}", tensor.name()))
             }
+        }
+    }
+}
+
+impl Storage for StoredTensor {
+    fn read(&self, rows: Range<usize>, values: &mut [f32]) -> Result<(), BoxedError> {
+        Ok(self.read_rows(rows, values)?)
+    }
+
+    fn format(&self) -> WeightFormat {
+        match self {
+            Self::Gguf { format, .. } => *format,
+            Self::Safetensors(tensor) => match tensor.element() {
+                Element::F16 => WeightFormat::F16,
+                Element::Bf16 => WeightFormat::Bf16,
+                _ => WeightFormat::F32,
+            },
+        }
+    }
+
+    fn stored_row(&self, row: usize) -> Option<&[u8]> {
+        let Self::Gguf { tensor, paired, .. } = self else { return None };
+        let row = paired
+            .map_or(row, |head| row / head * head + row % (head / 2) * 2 + row % head / (head / 2));
+        let len = tensor.bytes().len() / tensor.shape().iter().rev().skip(1).product::<usize>();
+        Some(&tensor.bytes()[row * len..][..len])
+    }
+
+    /// Once it is packed, its mapped pages would count against the rank's memory a second time.
+    fn release(&self) {
+        if let Self::Gguf { tensor, .. } = self {
+            tensor.release();
         }
     }
 }

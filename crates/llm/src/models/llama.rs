@@ -1,135 +1,76 @@
-//! The Llama architecture and its near relatives, as graph nodes.
+//! Llama and Mistral: RMS norms before grouped-query attention with RoPE, and before a SwiGLU
+//! feed-forward network.
 
-mod attention;
-mod loader;
-mod rope;
-mod tensors;
+use graph::Tensor;
 
-use std::sync::Arc;
-
-use cpu_kernels::Weights;
-use graph::{Graph, Tensor};
-
-use self::attention::{Cache, Projection};
-pub(crate) use self::loader::Loader;
-use self::tensors::FINAL_NORM;
-pub(crate) use self::tensors::{EMBEDDING, Formats, OUTPUT, Wanted, output_cost, wanted_tensors};
+use super::shared::{Config, Habits, Name, Net};
+use super::{Architecture, Transformer};
 use crate::Error;
-use crate::checkpoint::{Config, Family};
 
-/// Adds the model's parts to a graph, loading their weights as it goes.
-pub(crate) struct Llama<'a> {
-    graph: &'a mut Graph,
-    loader: Loader<'a>,
-    config: &'a Config,
-    slots: usize,
-    context: usize,
-    places: Tensor<u32>,
-    turns: Tensor<f32>,
-    embedding: Option<Arc<Weights>>,
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    in_gguf: "llama",
+    in_transformers: &["Llama", "Mistral"],
+    configure: |settings| {
+        let habits = Habits { window_applies: true, ..Habits::default() };
+        Ok(Box::new(Llama(Config::read(settings, habits)?)))
+    },
+};
+
+pub(super) const EMBEDDING: Name = ["token_embd", "model.embed_tokens"];
+pub(super) const LAYER: Name = ["blk", "model.layers"];
+pub(super) const ATTENTION_NORM: Name = ["attn_norm", "input_layernorm"];
+pub(super) const QUERIES: Name = ["attn_q", "self_attn.q_proj"];
+pub(super) const KEYS: Name = ["attn_k", "self_attn.k_proj"];
+pub(super) const VALUES: Name = ["attn_v", "self_attn.v_proj"];
+const ATTENTION_OUTPUT: Name = ["attn_output", "self_attn.o_proj"];
+const FEED_FORWARD_NORM: Name = ["ffn_norm", "post_attention_layernorm"];
+const GATE: Name = ["ffn_gate", "mlp.gate_proj"];
+const UP: Name = ["ffn_up", "mlp.up_proj"];
+const DOWN: Name = ["ffn_down", "mlp.down_proj"];
+const FINAL_NORM: Name = ["output_norm", "model.norm"];
+const OUTPUT: Name = ["output", "lm_head"];
+
+#[derive(Debug)]
+struct Llama(Config);
+
+impl Transformer for Llama {
+    fn max_context(&self) -> usize {
+        self.0.max_context
+    }
+
+    fn forward(&self, net: &mut Net) -> Result<Tensor<f32>, Error> {
+        let Config { heads, kv_heads, head_dim, .. } = self.0;
+        decoder(net, &self.0, |net, x| {
+            let queries = net.linear_for_rope(x, QUERIES, heads, head_dim)?;
+            let keys = net.linear_for_rope(x, KEYS, kv_heads, head_dim)?;
+            Ok([queries, keys, net.linear(x, VALUES, kv_heads * head_dim)?])
+        })
+    }
 }
 
-impl<'a> Llama<'a> {
-    /// `places` holds each row's slot and its position, which are below `slots` and `context`.
-    pub(crate) fn new(
-        graph: &'a mut Graph,
-        loader: Loader<'a>,
-        config: &'a Config,
-        [slots, context]: [usize; 2],
-        places: Tensor<u32>,
-    ) -> Self {
-        let turns = rope::turns(graph, config, places);
-        Self { graph, loader, config, slots, context, places, turns, embedding: None }
+/// The whole network. Its near relatives differ only in how they `project` a layer's normed input to
+/// the queries, keys and values.
+pub(super) fn decoder(
+    net: &mut Net,
+    config: &Config,
+    project: impl Fn(&mut Net, Tensor<f32>) -> Result<[Tensor<f32>; 3], Error>,
+) -> Result<Tensor<f32>, Error> {
+    let Config { width, feed_forward_width, norm_epsilon, ref rope, .. } = *config;
+    let mut x = net.embed(EMBEDDING, config.vocabulary, width)?;
+    for layer in 0..config.layers {
+        net.enter_layer(LAYER, layer);
+        let normed = net.rms_norm(x, ATTENTION_NORM, width, norm_epsilon)?;
+        let [queries, keys, values] = project(net, normed)?;
+        let heads = [net.rope(queries, rope)?, net.rope(keys, rope)?, values];
+        let attended = net.attention(heads, config.head_dim)?;
+        let update = net.linear(attended, ATTENTION_OUTPUT, width)?;
+        x = net.add(update, x)?;
+
+        let normed = net.rms_norm(x, FEED_FORWARD_NORM, width, norm_epsilon)?;
+        let update = net.swiglu_feed_forward(normed, [GATE, UP, DOWN], feed_forward_width)?;
+        x = net.add(update, x)?;
     }
-
-    pub(crate) fn graph(&mut self) -> &mut Graph {
-        self.graph
-    }
-
-    pub(crate) fn embed(&mut self, tokens: Tensor<u32>) -> Result<Tensor<f32>, Error> {
-        let table = self.embedding()?;
-        Ok(self.graph.embed(tokens, table)?)
-    }
-
-    /// One layer. All of `x` goes into the cache, but with `picks` only those rows are computed on.
-    pub(crate) fn layer(
-        &mut self,
-        index: usize,
-        mut x: Tensor<f32>,
-        picks: Option<Tensor<u32>>,
-    ) -> Result<Tensor<f32>, Error> {
-        let weight = |part: &str| format!("blk.{index}.{part}.weight");
-
-        let normed = self.norm(x, &weight("attn_norm"))?;
-        let (qkv, mut places) = (self.project(index, normed)?, self.places);
-        let cache = Cache::new(self.config, self.slots, self.context)?;
-        let mut queries = cache.rotate_and_store(self.graph, qkv, places, self.turns);
-        if let Some(picks) = picks {
-            x = self.graph.pick_rows(x, picks)?;
-            queries = self.graph.pick_rows(queries, picks)?;
-            places = self.graph.pick_rows(places, picks)?;
-        }
-        let attended = cache.attend(self.graph, queries, places);
-        let x =
-            self.graph.linear_add(attended, self.loader.stacked(&[weight("attn_output")])?, x)?;
-
-        let normed = self.norm(x, &weight("ffn_norm"))?;
-        let inner = self.gated(normed, [weight("ffn_gate"), weight("ffn_up")])?;
-        Ok(self.graph.linear_add(inner, self.loader.stacked(&[weight("ffn_down")])?, x)?)
-    }
-
-    pub(crate) fn logits(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
-        let normed = self.norm(x, FINAL_NORM)?;
-        let tied = self.config.tied_embeddings;
-        let weights =
-            if tied { self.embedding()? } else { self.loader.stacked(&[OUTPUT.into()])? };
-        Ok(self.graph.linear(normed, weights)?)
-    }
-
-    /// The queries, keys and values. Neighbours of one format share a product.
-    fn project(&mut self, index: usize, x: Tensor<f32>) -> Result<[Projection; 3], Error> {
-        let names = ["q", "k", "v"].map(|part| format!("blk.{index}.attn_{part}.weight"));
-        let (formats, mut columns) = (self.loader.formats(), Vec::new());
-        for names in names.chunk_by(|a, b| formats.of(a) == formats.of(b)) {
-            let (product, mut first) = (self.graph.linear(x, self.loader.stacked(names)?)?, 0);
-            for name in names {
-                columns.push((product, first));
-                first += formats.checkpoint.tensor(name).shape()[0];
-            }
-        }
-        let Config { family, norm_epsilon, .. } = *self.config;
-        let projection = |at: usize, part: &str| -> Result<_, Error> {
-            let vector = |suffix| self.loader.vector(&format!("blk.{index}.attn_{part}{suffix}"));
-            let bias = (family == Family::Qwen2).then(|| vector(".bias")).transpose()?;
-            let gains = (family == Family::Qwen3 && part != "v").then(|| vector("_norm.weight"));
-            let (norm, (product, first_column)) =
-                (gains.transpose()?.zip(Some(norm_epsilon)), columns[at]);
-            Ok(Projection { product, first_column, bias, norm })
-        };
-        Ok([projection(0, "q")?, projection(1, "k")?, projection(2, "v")?])
-    }
-
-    fn gated(&mut self, x: Tensor<f32>, names: [String; 2]) -> Result<Tensor<f32>, Error> {
-        let formats = self.loader.formats();
-        if formats.of(&names[0]) == formats.of(&names[1]) {
-            return Ok(self.graph.gated_linear(
-                x,
-                self.loader.gated(&names)?,
-                self.config.feed_forward_width,
-            )?);
-        }
-        let gates = self.graph.linear(x, self.loader.stacked(&names[..1])?)?;
-        let values = self.graph.linear(x, self.loader.stacked(&names[1..])?)?;
-        Ok(self.graph.swiglu(gates, values)?)
-    }
-
-    fn norm(&mut self, x: Tensor<f32>, gains: &str) -> Result<Tensor<f32>, Error> {
-        Ok(self.graph.rms_norm(x, self.loader.vector(gains)?, self.config.norm_epsilon)?)
-    }
-
-    fn embedding(&mut self) -> Result<Arc<Weights>, Error> {
-        let table =
-            self.embedding.take().map_or_else(|| self.loader.stacked(&[EMBEDDING.into()]), Ok)?;
-        Ok(Arc::clone(self.embedding.insert(table)))
-    }
+    let x = net.leave_layers(x)?;
+    let normed = net.rms_norm(x, FINAL_NORM, width, norm_epsilon)?;
+    net.logits(normed, OUTPUT, config.tied_embeddings)
 }

@@ -1,81 +1,11 @@
-//! The tensors that a model has, and what they take in memory.
+//! A checkpoint's tensors, as they will be in memory.
 
-use cpu_kernels::WeightFormat;
+use cpu_kernels::{HeadCache, PAGE_POSITIONS, WeightFormat};
+use graph::Parameter;
 
 use crate::Checkpoint;
-use crate::checkpoint::{Config, Family};
+use crate::models::Stage;
 
-pub(crate) const EMBEDDING: &str = "token_embd.weight";
-pub(crate) const OUTPUT: &str = "output.weight";
-pub(super) const FINAL_NORM: &str = "output_norm.weight";
-
-pub(crate) struct Wanted {
-    /// In GGUF.
-    pub name: String,
-    pub in_transformers: String,
-    pub shape: Vec<usize>,
-}
-
-pub(crate) fn wanted_tensors(config: &Config) -> impl Iterator<Item = Wanted> {
-    of_ends(config).chain((0..config.layers).flat_map(|layer| of_layer(config, layer)))
-}
-
-/// Those before the first layer and after the last.
-fn of_ends(config: &Config) -> impl Iterator<Item = Wanted> {
-    let table = vec![config.vocabulary, config.width];
-    let output = (!config.tied_embeddings).then(|| (OUTPUT, "lm_head.weight", table.clone()));
-    let others = [
-        (EMBEDDING, "model.embed_tokens.weight", table),
-        (FINAL_NORM, "model.norm.weight", vec![config.width]),
-    ];
-    (others.into_iter().chain(output)).map(|(name, other, shape)| Wanted {
-        name: name.into(),
-        in_transformers: other.into(),
-        shape,
-    })
-}
-
-fn of_layer(config: &Config, layer: usize) -> impl Iterator<Item = Wanted> {
-    let Config { width, feed_forward_width: inner, head_dim, .. } = *config;
-    let (queries, keys) = (config.heads * head_dim, config.kv_heads * head_dim);
-    let common = [
-        ("attn_norm.weight", "input_layernorm.weight", vec![width]),
-        ("attn_q.weight", "self_attn.q_proj.weight", vec![queries, width]),
-        ("attn_k.weight", "self_attn.k_proj.weight", vec![keys, width]),
-        ("attn_v.weight", "self_attn.v_proj.weight", vec![keys, width]),
-        ("attn_output.weight", "self_attn.o_proj.weight", vec![width, queries]),
-        ("ffn_norm.weight", "post_attention_layernorm.weight", vec![width]),
-        ("ffn_gate.weight", "mlp.gate_proj.weight", vec![inner, width]),
-        ("ffn_up.weight", "mlp.up_proj.weight", vec![inner, width]),
-        ("ffn_down.weight", "mlp.down_proj.weight", vec![width, inner]),
-    ];
-    let own = match config.family {
-        Family::Llama => Vec::new(),
-        Family::Qwen2 => vec![
-            ("attn_q.bias", "self_attn.q_proj.bias", vec![queries]),
-            ("attn_k.bias", "self_attn.k_proj.bias", vec![keys]),
-            ("attn_v.bias", "self_attn.v_proj.bias", vec![keys]),
-        ],
-        Family::Qwen3 => vec![
-            ("attn_q_norm.weight", "self_attn.q_norm.weight", vec![head_dim]),
-            ("attn_k_norm.weight", "self_attn.k_norm.weight", vec![head_dim]),
-        ],
-    };
-    common.into_iter().chain(own).map(move |(name, other, shape)| Wanted {
-        name: format!("blk.{layer}.{name}"),
-        in_transformers: format!("model.layers.{layer}.{other}"),
-        shape,
-    })
-}
-
-/// The cost of the output layer for one token, counted in ordinary layers.
-pub(crate) fn output_cost(config: &Config) -> f64 {
-    let weights: usize =
-        of_layer(config, 0).map(|wanted| wanted.shape.iter().product::<usize>()).sum();
-    (config.vocabulary * config.width) as f64 / weights as f64
-}
-
-/// A checkpoint's matrices, as they will be in memory.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Formats<'a> {
     pub checkpoint: &'a Checkpoint,
@@ -83,35 +13,46 @@ pub(crate) struct Formats<'a> {
 }
 
 impl Formats<'_> {
-    pub fn of(self, name: &str) -> WeightFormat {
-        let (stored, size) = (self.checkpoint.tensor(name).format(), |format: &WeightFormat| {
-            format.matrix_bytes(1, 256)
-        });
-        match self.quantize {
-            None => stored,
-            // Fewer than 8 bits cost these two far more accuracy than they save memory.
-            Some(format) if [EMBEDDING, OUTPUT].contains(&name) => std::cmp::max_by_key(
-                std::cmp::min_by_key(stored, WeightFormat::Q8_0, size),
-                format,
-                size,
-            ),
+    pub fn parameter(self, stage: Stage, name: &str) -> Parameter {
+        let stored = self.checkpoint.parameter(name);
+        let size = |format: &WeightFormat| format.matrix_bytes(1, 256);
+        let format = match self.quantize {
+            None => return stored,
+            // Fewer than 8 bits cost these far more accuracy than they save memory.
+            Some(format) if stage == Stage::Ends => {
+                let least = std::cmp::min_by_key(stored.format(), WeightFormat::Q8_0, size);
+                std::cmp::max_by_key(least, format, size)
+            }
             Some(format) => format,
-        }
+        };
+        stored.converted_to(format)
     }
 
-    pub fn bytes_of_ends(self) -> u64 {
-        self.bytes(of_ends(&self.checkpoint.config))
-    }
-
-    pub fn bytes_of_layer(self, layer: usize) -> u64 {
-        self.bytes(of_layer(&self.checkpoint.config, layer))
-    }
-
-    fn bytes(self, tensors: impl Iterator<Item = Wanted>) -> u64 {
-        let bytes = tensors.map(|Wanted { name, shape, .. }| match shape[..] {
-            [rows, columns] => self.of(&name).matrix_bytes(rows, columns),
-            _ => shape[0] * size_of::<f32>(),
+    pub fn weight_bytes(self, stage: Stage) -> u64 {
+        let bytes = self.checkpoint.cost(stage).tensors.iter().map(|name| {
+            let tensor = self.parameter(stage, name);
+            match self.checkpoint.is_matrix(name) {
+                true => tensor.format().matrix_bytes(tensor.rows(), tensor.columns()),
+                false => tensor.columns() * size_of::<f32>(),
+            }
         });
         bytes.sum::<usize>() as u64
+    }
+
+    /// Of one page of a layer's KV cache.
+    pub fn page_bytes(self, layer: usize) -> u64 {
+        let caches = self.checkpoint.cost(Stage::Layer(layer)).kv_caches.iter();
+        caches.map(|&[heads, dim]| heads * HeadCache::bytes(dim, PAGE_POSITIONS)).sum::<usize>()
+            as u64
+    }
+
+    /// The time that the output layer takes for one token, counted in ordinary layers.
+    pub fn output_cost(self) -> f64 {
+        let weights = |stage| {
+            let tensors = self.checkpoint.cost(stage).tensors.iter();
+            tensors.map(|name| self.checkpoint.parameter(name)).map(|it| it.rows() * it.columns())
+        };
+        weights(Stage::Ends).max().unwrap_or(0) as f64
+            / weights(Stage::Layer(0)).sum::<usize>() as f64
     }
 }

@@ -1,67 +1,39 @@
 //! One rank's part of the model.
 
 use comm::Rank;
-use graph::{Executor, Graph, Tensor};
+use graph::{Executor, Graph, Paging, Tensor};
 use sched::Pool;
 
-use super::protocol::{self, ACTIVATIONS, Piece, Relay};
-use crate::llama::{Llama, Loader};
+use super::protocol::{ACTIVATIONS, Piece, Relay, Step};
+use crate::files::Wanted;
+use crate::models::{Inputs, Net, Stage};
 use crate::{Error, Plan, Session};
 
-/// One rank's layers and their cache, loaded by [`Plan::load`].
+/// One rank's layers and their KV cache, loaded by [`Plan::load`]. It prints as their listing.
 pub struct Model<'a> {
-    pub(super) plan: Plan<'a>,
-    pub(super) executor: Executor<'a>,
-    pub(super) pool: &'a mut Pool,
+    pub(crate) plan: Plan<'a>,
+    executor: Executor<'a>,
+    pool: &'a mut Pool,
     relay: Relay<'a>,
-    /// For each row of a step, its slot and its position.
-    places: Tensor<u32>,
-    /// The rows whose logits are wanted.
-    picks: Tensor<u32>,
-    ends: Option<Ends>,
-}
-
-/// What only rank 0 has.
-#[derive(Clone, Copy)]
-pub(super) struct Ends {
-    tokens: Tensor<u32>,
-    pub logits: Tensor<f32>,
+    inputs: Inputs,
+    /// Only rank 0 has them.
+    logits: Tensor<f32>,
 }
 
 impl<'a> Model<'a> {
     pub(super) fn load(plan: Plan<'a>, pool: &'a mut Pool) -> Result<Self, Error> {
-        let (comm, config) = (plan.comm, &plan.formats.checkpoint.config);
-        let (Rank(rank), size) = (comm.rank(), comm.size());
-        let (before, after) = (Rank((rank + size - 1) % size), Rank((rank + 1) % size));
-
         let mut graph = Graph::new(plan.isa());
-        let [batch, picked, returned] = [(); 3].map(|()| graph.rows(plan.largest_step()));
-        let (places, picks) = (graph.input(batch, 2), graph.input(picked, 1));
-        let tokens = (rank == 0).then(|| graph.input(batch, 1));
-        let loader = Loader::new(plan.formats, pool, plan.isa());
-        let mut llama =
-            Llama::new(&mut graph, loader, config, [plan.sequences(), plan.context()], places);
+        let sizes = [plan.largest_step(), plan.concurrency(), plan.context(), plan.pages()];
+        let inputs = Inputs::new(&mut graph, sizes);
+        let mut find = |stage, wanted: Wanted| Ok(plan.formats.parameter(stage, &wanted.name));
+        let transformer = &plan.formats.checkpoint.transformer;
+        let logits = transformer.forward(&mut Net::new(&mut graph, inputs, &mut find))?;
+        graph.keep(logits);
 
-        let mut x = match tokens {
-            Some(tokens) => llama.embed(tokens)?,
-            None => llama.graph().receive(before, ACTIVATIONS, batch, config.width),
-        };
-        for layer in plan.layers(comm.rank()) {
-            x = llama.layer(layer, x, (layer + 1 == config.layers).then_some(picks))?;
-        }
-        if size > 1 {
-            llama.graph().send(x, after, ACTIVATIONS);
-            if rank == 0 {
-                // With rows of its own, the output layer can run apart from the others.
-                x = llama.graph().receive(before, ACTIVATIONS, returned, config.width);
-            }
-        }
-        let logits = tokens.map(|_| llama.logits(x)).transpose()?;
-        let ends =
-            tokens.zip(logits).map(|(tokens, logits)| Ends { tokens, logits: graph.keep(logits) });
-
-        let executor = Executor::new(graph, comm, pool)?;
-        Ok(Self { plan, executor, pool, relay: Relay::new(comm), places, picks, ends })
+        let rank_of = |stage| plan.rank_of(Stage::of_number(stage));
+        graph.split_over_ranks(plan.comm.rank(), rank_of, ACTIVATIONS);
+        let executor = Executor::on_devices(graph, plan.comm, Vec::new(), pool)?;
+        Ok(Self { relay: Relay::new(&plan), plan, executor, pool, inputs, logits })
     }
 
     /// On rank 0, calls `drive` and returns its result. The other ranks serve it until it has
@@ -70,19 +42,19 @@ impl<'a> Model<'a> {
         mut self,
         drive: impl FnOnce(&mut Session) -> Result<T, E>,
     ) -> Result<Option<T>, E> {
-        let Some(ends) = self.ends else {
+        if self.plan.comm.rank() != Rank::ROOT {
             return Ok(self.serve().map(|()| None)?);
-        };
-        let mut session = Session::new(self, ends);
+        }
+        let mut session = Session::new(self);
         let outcome = drive(&mut session);
-        let stopped = session.settle().and_then(|()| session.model.stop());
+        let stopped = session.scheduler.stop();
         let value = outcome?;
         stopped?;
         Ok(Some(value))
     }
 
     fn serve(&mut self) -> Result<(), Error> {
-        let mut step = Vec::with_capacity(self.plan.sequences());
+        let mut step = Step::new(&self.plan);
         loop {
             self.relay.receive(&mut step)?;
             if step.is_empty() {
@@ -93,42 +65,66 @@ impl<'a> Model<'a> {
     }
 
     /// Only rank 0 has the `tokens`.
-    pub(super) fn run_layers(&mut self, step: &[Piece], tokens: &[u32]) -> Result<(), Error> {
+    pub(crate) fn run_layers(&mut self, step: &Step, tokens: &[u32]) -> Result<(), Error> {
         self.relay.pass_on(step)?;
-        let Self { executor, places, picks, ends, .. } = self;
-        if let Some(ends) = ends {
-            executor.set_rows(ends.logits.rows(), 0)?;
+        let Inputs { tokens: ids, paging: Paging { positions, page_tables, .. }, output_rows } =
+            self.inputs;
+        let total = |count: fn(Piece) -> u32| step.pieces().map(|(it, _)| count(it) as usize).sum();
+        // With other ranks, rank 0's output layer waits for `run_output`.
+        let is_apart = self.plan.comm.size() > 1 && !tokens.is_empty();
+        let executor = &mut self.executor;
+        executor.set_rows(positions.rows(), total(|piece| piece.tokens))?;
+        executor.set_rows(page_tables.rows(), total(|_| 1))?;
+        executor.set_rows(
+            output_rows.rows(),
+            if is_apart { 0 } else { total(|piece| piece.outputs) },
+        )?;
+
+        executor.values_mut(ids)[..tokens.len()].copy_from_slice(tokens);
+        let tables = executor.values_mut(page_tables).chunks_mut(page_tables.columns());
+        for (table, (_, pages)) in tables.zip(step.pieces()) {
+            table[..pages.len()].copy_from_slice(pages);
         }
-        executor.set_rows(places.rows(), step.iter().map(|piece| piece.tokens as usize).sum())?;
-        executor.set_rows(picks.rows(), protocol::outputs(step))?;
-        if let Some(ends) = ends {
-            executor.values_mut(ends.tokens).copy_from_slice(tokens);
+        let rows = (0..).zip(step.pieces()).flat_map(|(sequence, (piece, _))| {
+            (0..piece.tokens).map(move |at| (sequence, piece, at))
+        });
+        let slots = executor.values_mut(positions).as_chunks_mut().0;
+        for (slot, (sequence, piece, at)) in slots.iter_mut().zip(rows.clone()) {
+            let source = if at == 0 { piece.source_page } else { Paging::NO_PAGE };
+            *slot = [sequence, piece.position + at, source];
         }
-        let each = step.iter().flat_map(|&piece| (0..piece.tokens).map(move |at| (piece, at)));
-        for (place, (piece, at)) in
-            executor.values_mut(*places).as_chunks_mut().0.iter_mut().zip(each.clone())
-        {
-            *place = [piece.slot, piece.position + at];
+        let wanted =
+            (0..).zip(rows).filter(|(_, (_, piece, at))| at + piece.outputs >= piece.tokens);
+        for (slot, (row, _)) in executor.values_mut(output_rows).iter_mut().zip(wanted) {
+            *slot = row;
         }
-        let wanted = (0..).zip(each).filter(|(_, (piece, at))| at + piece.outputs >= piece.tokens);
-        executor.values_mut(*picks).iter_mut().zip(wanted).for_each(|(pick, (row, _))| *pick = row);
         Ok(executor.run(self.pool)?)
     }
 
-    /// On rank 0: waits for the rows that the oldest `step` returns, and computes their logits. A
+    /// On rank 0: waits for the `rows` that the oldest step returns, and computes their logits. A
     /// lone rank has done that already.
-    pub(super) fn run_output(&mut self, step: &[Piece], ends: Ends) -> Result<(), Error> {
+    pub(crate) fn run_output(&mut self, rows: usize) -> Result<(), Error> {
         if self.plan.comm.size() > 1 {
-            self.executor.set_rows(self.places.rows(), 0)?;
-            self.executor.set_rows(ends.logits.rows(), protocol::outputs(step))?;
+            self.executor.set_rows(self.inputs.tokens.rows(), 0)?;
+            self.executor.set_rows(self.logits.rows(), rows)?;
             self.executor.run(self.pool)?;
         }
         Ok(())
     }
 
-    fn stop(&mut self) -> Result<(), Error> {
-        self.relay.pass_on(&[])?;
-        self.relay.flush()?;
+    /// Those of the last [`Model::run_output`], with the threads to work on them.
+    pub(crate) fn logits(&mut self) -> (&[f32], &mut Pool) {
+        (self.executor.values(self.logits), self.pool)
+    }
+
+    pub(crate) fn stop(&mut self) -> Result<(), Error> {
+        self.relay.close()?;
         Ok(self.executor.flush()?)
+    }
+}
+
+impl std::fmt::Display for Model<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.executor.fmt(f)
     }
 }

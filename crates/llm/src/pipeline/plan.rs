@@ -4,12 +4,13 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use comm::{Comm, Rank};
-use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, WeightFormat};
+use cpu_kernels::{GROUP_ROWS, Isa, PAGE_POSITIONS, WeightFormat};
 use sched::Pool;
 
+use super::formats::Formats;
 use super::split::{self, Demand, Offer};
 use super::{agreement, resources};
-use crate::llama::{self, Formats};
+use crate::models::Stage;
 use crate::{Checkpoint, Error, Model};
 
 /// Longer contexts are there for the asking; this bounds the cache of those who don't ask.
@@ -41,7 +42,8 @@ pub struct LoadOptions {
     pub micro_batch: Option<NonZeroUsize>,
     /// The instruction set. By default [`Isa::from_env`].
     pub isa: Option<Isa>,
-    /// The most sequences that run at once; fewer if the memory is short. By default one.
+    /// The most sequences that run at once. The KV cache has room for each to fill the context, or
+    /// for fewer if the memory is short. By default one.
     pub sequences: Option<NonZeroUsize>,
     /// The bytes that this rank's weights and cache may take. By default the ranks of a host share
     /// nine tenths of what is free.
@@ -51,11 +53,12 @@ pub struct LoadOptions {
 /// Which rank runs which layers of a checkpoint.
 #[derive(Clone, Debug)]
 pub struct Plan<'a> {
-    pub(super) comm: &'a Comm,
+    pub(crate) comm: &'a Comm,
     pub(super) formats: Formats<'a>,
     isa: Isa,
     context: usize,
     sequences: usize,
+    asked_sequences: usize,
     micro_batch: Option<usize>,
     offers: Vec<Offer>,
     /// Whether the layers were placed by the options.
@@ -73,8 +76,7 @@ impl<'a> Plan<'a> {
         agreement::check(comm, checkpoint, options)?;
         let LoadOptions { quantize, context: asked, split, micro_batch, isa, sequences, memory } =
             options;
-        let config = &checkpoint.config;
-        let (layers, ranks, limit) = (config.layers, comm.size(), config.max_context);
+        let (layers, ranks, limit) = (checkpoint.layers(), comm.size(), checkpoint.max_context());
         let context = asked.map_or(limit.min(DEFAULT_CONTEXT), NonZeroUsize::get);
         if context > limit {
             return Err(Error::option(
@@ -86,12 +88,14 @@ impl<'a> Plan<'a> {
         }
         let given =
             split.as_ref().map(|shares| split::by_shares(layers, ranks, shares)).transpose()?;
+        let sequences = sequences.map_or(1, NonZeroUsize::get);
         let mut plan = Self {
             comm,
             formats: Formats { checkpoint, quantize: *quantize },
             isa: isa.map_or_else(Isa::from_env, Ok)?,
             context,
-            sequences: sequences.map_or(1, NonZeroUsize::get),
+            sequences,
+            asked_sequences: sequences,
             micro_batch: micro_batch.map(NonZeroUsize::get),
             offers: resources::offers(comm, *memory)?,
             is_split_given: given.is_some(),
@@ -133,9 +137,16 @@ impl<'a> Plan<'a> {
         self.context
     }
 
-    /// The most sequences that run at once.
+    /// How many sequences that fill the context the KV cache holds.
     pub fn sequences(&self) -> usize {
         self.sequences
+    }
+
+    /// The most sequences that run at once. Where the memory is short, this is more than
+    /// [`Plan::sequences`], and those that outgrow the cache take turns.
+    pub fn concurrency(&self) -> usize {
+        // A batch of more rows would need memory that was not planned for.
+        self.asked_sequences.min(self.sequences.max(MOST_MICRO_BATCH)).min(self.pages())
     }
 
     /// The micro-batch that was asked for, or what it was lowered to for lack of memory.
@@ -145,18 +156,22 @@ impl<'a> Plan<'a> {
 
     /// The memory that the weights of `rank` take.
     pub fn weight_bytes(&self, rank: Rank) -> u64 {
-        let ends = if rank == Rank::ROOT { self.formats.bytes_of_ends() } else { 0 };
-        ends + self.layers(rank).map(|layer| self.formats.bytes_of_layer(layer)).sum::<u64>()
+        let ends = (rank == Rank::ROOT).then_some(Stage::Ends);
+        self.layers(rank)
+            .map(Stage::Layer)
+            .chain(ends)
+            .map(|it| self.formats.weight_bytes(it))
+            .sum()
     }
 
-    /// The most memory that the cache of `rank` can take. It is taken as sequences grow.
+    /// The most memory that the KV cache of `rank` can take. It is taken as sequences grow.
     pub fn cache_bytes(&self, rank: Rank) -> u64 {
-        self.cache_bytes_of_layer().saturating_mul(self.layers(rank).len() as u64)
+        self.cache_bytes_of(self.layers(rank))
     }
 
     /// The number of different tokens, and of logits.
     pub fn vocabulary(&self) -> usize {
-        self.formats.checkpoint.config.vocabulary
+        self.formats.checkpoint.vocabulary
     }
 
     /// The instruction set of this rank.
@@ -170,7 +185,7 @@ impl<'a> Plan<'a> {
     }
 
     /// Likewise, where so many of the first have been `checked`.
-    pub(super) fn check_tokens(&self, tokens: &[u32], checked: usize) -> Result<(), Error> {
+    pub(crate) fn check_tokens(&self, tokens: &[u32], checked: usize) -> Result<(), Error> {
         let (context, vocabulary) = (self.context, self.vocabulary());
         match tokens[checked..].iter().max() {
             None => Err(Error::EmptyPrompt),
@@ -190,7 +205,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The size of the micro-batches for `tokens` new tokens. It never shrinks as they grow.
-    pub(super) fn micro_batch(&self, tokens: usize) -> usize {
+    fn micro_batch(&self, tokens: usize) -> usize {
         let suited = tokens.checked_div(MICRO_BATCHES_PER_RANK * (self.comm.size() - 1));
         let suited = suited.map_or(MOST_MICRO_BATCH, |size| {
             size.next_multiple_of(GROUP_ROWS).clamp(LEAST_MICRO_BATCH, MOST_MICRO_BATCH)
@@ -199,37 +214,52 @@ impl<'a> Plan<'a> {
     }
 
     /// Likewise, where the tokens belong to so many `sequences`.
-    pub(super) fn step_size(&self, tokens: usize, sequences: usize) -> usize {
+    pub(crate) fn step_size(&self, tokens: usize, sequences: usize) -> usize {
         let one_for_each =
             if self.micro_batch.is_some() { 1 } else { sequences.div_ceil(self.comm.size()) };
         self.micro_batch(tokens).max(one_for_each)
     }
 
-    pub(super) fn largest_step(&self) -> usize {
-        self.step_size(usize::MAX / 2, self.sequences)
+    pub(crate) fn largest_step(&self) -> usize {
+        self.step_size(usize::MAX / 2, self.concurrency())
     }
 
-    fn cache_bytes_of_layer(&self) -> u64 {
-        let config = &self.formats.checkpoint.config;
-        let head = HeadCache::bytes(config.head_dim, self.context);
-        head.saturating_mul(config.kv_heads).saturating_mul(self.sequences) as u64
+    /// Of a sequence that fills the context.
+    pub(crate) fn pages_of_sequence(&self) -> usize {
+        self.context.div_ceil(PAGE_POSITIONS)
+    }
+
+    /// Of the KV cache.
+    pub(crate) fn pages(&self) -> usize {
+        self.pages_of_sequence().saturating_mul(self.sequences)
+    }
+
+    pub(super) fn rank_of(&self, stage: Stage) -> Rank {
+        let Stage::Layer(layer) = stage else { return Rank::ROOT };
+        let owner = self.comm.ranks().find(|&rank| self.layers(rank).contains(&layer));
+        owner.expect("every layer is placed")
+    }
+
+    fn cache_bytes_of(&self, layers: Range<usize>) -> u64 {
+        let page: u64 = layers.map(|layer| self.formats.page_bytes(layer)).sum();
+        page.saturating_mul(self.pages() as u64)
     }
 
     fn demand(&self) -> Demand {
-        let config = &self.formats.checkpoint.config;
-        let weights: u64 = (0..config.layers).map(|layer| self.formats.bytes_of_layer(layer)).sum();
+        let (checkpoint, layers) = (self.formats.checkpoint, self.formats.checkpoint.layers());
+        let stages = || (0..layers).map(Stage::Layer);
+        let weights: u64 = stages().map(|stage| self.formats.weight_bytes(stage)).sum();
         // Those of the usual micro-batches fit the memory that no job plans with.
         let rows = self.largest_step().saturating_sub(MOST_MICRO_BATCH) as u64;
-        let of_rows = |width: usize| rows.saturating_mul((width * size_of::<f32>()) as u64);
-        let attention = (config.heads + config.kv_heads) * config.head_dim;
+        let activations = |stage| {
+            rows.saturating_mul((checkpoint.cost(stage).activations * size_of::<f32>()) as u64)
+        };
         Demand {
-            activations: of_rows(8 * config.width + 3 * (attention + config.feed_forward_width)),
-            layers: config.layers,
-            layer: weights
-                .div_ceil(config.layers as u64)
-                .saturating_add(self.cache_bytes_of_layer()),
-            ends: self.formats.bytes_of_ends().saturating_add(of_rows(config.vocabulary)),
-            output_cost: llama::output_cost(config),
+            activations: stages().map(activations).max().unwrap_or(0),
+            layers,
+            layer: weights.saturating_add(self.cache_bytes_of(0..layers)).div_ceil(layers as u64),
+            ends: self.formats.weight_bytes(Stage::Ends).saturating_add(activations(Stage::Ends)),
+            output_cost: self.formats.output_cost(),
         }
     }
 

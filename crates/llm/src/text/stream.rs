@@ -32,12 +32,8 @@ impl<'a> TextStream<'a> {
         Ok(text)
     }
 
-    /// What was held back. An unfinished character becomes U+FFFD.
-    pub(crate) fn finish(self) -> Result<String, Error> {
-        self.unshown()
-    }
-
-    fn unshown(&self) -> Result<String, Error> {
+    /// What is held back. An unfinished character becomes U+FFFD.
+    pub(crate) fn unshown(&self) -> Result<String, Error> {
         let (shown, new) = self.window.split_at(self.shown);
         let (before, after) = (self.tokenizer.decode(shown)?, self.tokenizer.decode(&self.window)?);
         // Where the window begins within a character, a run of byte tokens is lost as a whole.
@@ -70,13 +66,13 @@ mod tests {
                 let tokens = tokenizer.encode(rest).unwrap();
                 let pieces = tokens.iter().map(|&token| stream.push(token).unwrap());
                 assert_eq!(pieces.collect::<String>(), rest, "after {prompt:?}");
-                assert_eq!(stream.finish().unwrap(), "");
+                assert_eq!(stream.unshown().unwrap(), "");
             }
 
             let mut stream = TextStream::after(&tokenizer, &[]);
             let crab = tokenizer.encode("🦀").unwrap();
             assert!(crab[..2].iter().all(|&token| stream.push(token).unwrap().is_empty()));
-            assert_eq!(stream.finish().unwrap(), "\u{fffd}");
+            assert_eq!(stream.unshown().unwrap(), "\u{fffd}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use hub::Hub;
 
 use super::chat_template::ChatTemplate;
-use crate::checkpoint::Source;
+use crate::files::Source;
 use crate::{Error, Message};
 
 /// Encoding takes up to a hundred times a text's size, so a long one is first counted in such pieces.

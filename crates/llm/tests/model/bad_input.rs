@@ -41,6 +41,29 @@ fn a_configuration_that_cannot_be_run() {
 }
 
 #[test]
+fn a_tensor_that_is_not_read_is_refused_unless_it_is_harmless() {
+    for (name, is_harmless) in [
+        ("model.layers.2.self_attn.o_proj.bias", false),
+        ("model.layers.5.input_layernorm.weight", false),
+        ("model.layers.2.self_attn.rotary_emb.inv_freq", true),
+        ("lm_head.weight", true),
+        ("model.vision_tower.encoder.layers.0.mlp.fc1.weight", true),
+    ] {
+        let recipe = Recipe { tied: true, ..Recipe::default() };
+        let mut model = MadeUpModel::new(recipe);
+        model.tensors.insert(name.into(), vec![vec![1.0; 44]]);
+        model.write_weights(recipe);
+        match Checkpoint::open(&Hub::from_env(), model.path()) {
+            Ok(_) => assert!(is_harmless, "{name}"),
+            Err(error) => assert!(
+                !is_harmless && error.to_string().contains(&format!("unsupported tensor {name},")),
+                "{error}"
+            ),
+        }
+    }
+}
+
+#[test]
 fn a_missing_file() {
     for (shards, file) in [
         (1, "config.json"),

@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use convoy_llm::{Error, GenerateOptions, Generator, Perplexity};
-use cpu_kernels::WeightFormat;
+use convoy_llm::{Checkpoint, Error, GenerateOptions, Generator, LoadOptions, Perplexity, Plan};
+use cpu_kernels::{Isa, WeightFormat};
 use proptest::prelude::*;
 use test_support::made_up_model::{LAYERS, MadeUpModel, Recipe};
 
@@ -49,7 +49,11 @@ proptest! {
             let (mut outcomes, tagged) = (Vec::new(), prompts.iter().cloned().enumerate().map(Ok));
             Generator::new(tokenizer, &options(max_tokens))?.complete_all(session, tagged, |index, outcome| {
                 assert_eq!(index, outcomes.len());
-                outcomes.push(outcome.map_err(|error| error.to_string()));
+                outcomes.push(outcome.map_err(|error| error.to_string()).map(|mut completion| {
+                    assert!(completion.cached_tokens < completion.prompt_tokens);
+                    completion.cached_tokens = 0;
+                    completion
+                }));
                 Ok::<_, Error>(())
             })?;
             Ok(outcomes)
@@ -107,16 +111,23 @@ fn perplexity_scores_the_second_half_of_whole_windows() {
     assert!((first.perplexity / expected - 1.0).abs() < 1e-3);
 }
 
+/// One rank has only scalar code, which is many times slower than any vector code.
 #[test]
 fn timed_ranks_agree_on_a_placement() {
+    let (scalar, fastest) = (Isa::available().next(), Isa::available().last());
+    assert_ne!(scalar, fastest, "this test needs a processor with vector instructions");
     let model = MadeUpModel::new(Recipe::default());
-    let placements = comm::threads::Job::new(3.try_into().unwrap()).unbuffered().run(|comm| {
-        let checkpoint = convoy_llm::Checkpoint::open(&hub::Hub::from_env(), model.path())?;
-        let mut pool = sched::Pool::new((1 + comm.rank().0).try_into().unwrap()).unwrap();
-        let plan = convoy_llm::Plan::new(comm, &checkpoint, &Default::default())?
-            .suited_to_speeds(&mut pool)?;
-        Ok::<_, Error>([0, 1, 2].map(|rank| plan.layers(comm::Rank(rank))))
-    });
-    let placements = placements.unwrap();
-    assert!(placements.iter().all(|layers| *layers == placements[0] && layers[2].end == LAYERS));
+    for (slow, expected) in [(0, [0..1, 1..LAYERS]), (1, [0..LAYERS - 1, LAYERS - 1..LAYERS])] {
+        let placements = comm::threads::Job::new(2.try_into().unwrap()).unbuffered().run(|comm| {
+            let checkpoint = Checkpoint::open(&hub::Hub::from_env(), model.path())?;
+            let (mut pool, mut options) =
+                (sched::Pool::new(NonZeroUsize::MIN).unwrap(), LoadOptions::default());
+            options.isa = if comm.rank().0 == slow { scalar } else { fastest };
+            let layers = |plan: &Plan| [0, 1].map(|rank| plan.layers(comm::Rank(rank)));
+            let plan = Plan::new(comm, &checkpoint, &options)?;
+            assert_ne!(layers(&plan), expected);
+            Ok::<_, Error>(layers(&plan.suited_to_speeds(&mut pool)?))
+        });
+        assert_eq!(placements.unwrap(), [expected.clone(), expected]);
+    }
 }

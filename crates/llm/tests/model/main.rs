@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod batches;
+mod engine;
 mod generating;
 mod gguf_files;
 mod logits;

@@ -107,7 +107,8 @@ impl MadeUpModel {
         fs::write(self.file(name), format!("{value:#}")).unwrap();
     }
 
-    fn write_weights(&self, Recipe { dtype, shards, .. }: Recipe) {
+    /// Writes its tensors again, as they are now.
+    pub fn write_weights(&self, Recipe { dtype, shards, .. }: Recipe) {
         let mut weight_map = BTreeMap::new();
         for shard in 0..shards {
             let file = if shards == 1 {

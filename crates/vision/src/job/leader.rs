@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use comm::{Comm, Rank, Request, Source};
+use comm::{Comm, Dispatcher, Rank};
 
 use super::Outcome;
 use super::protocol::{self, CHUNK, RESULTS};
@@ -13,23 +13,20 @@ use crate::{Error, Images};
 /// of it as all ranks hold at once.
 const LEAD: usize = 16;
 
-pub(super) struct Dispatcher<'a, 'scope, 'env> {
-    comm: &'a Comm,
+pub(super) struct Leader<'a, 'scope, 'env> {
+    dispatcher: Dispatcher<'a, u8>,
     worker: Worker<'scope, 'env>,
     images: &'a Images,
     batch: usize,
-    /// How many more chunks each rank can take, and all of them when idle.
-    room: Vec<usize>,
+    /// How many chunks all ranks hold at once.
     capacity: usize,
-    sends: Vec<Request<'a, u8>>,
     /// By the index of their first image.
     finished: BTreeMap<usize, Vec<Outcome>>,
     handed_out: usize,
     reported: usize,
-    images_per_rank: Vec<usize>,
 }
 
-impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
+impl<'a, 'scope, 'env> Leader<'a, 'scope, 'env> {
     pub fn new(
         comm: &'a Comm,
         worker: Worker<'scope, 'env>,
@@ -38,20 +35,18 @@ impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
         capacities: &[usize],
     ) -> Self {
         Self {
-            comm,
+            dispatcher: Dispatcher::new(comm, [CHUNK, RESULTS], |rank| capacities[rank.0]),
             worker,
             images,
             batch,
-            room: capacities.to_vec(),
             capacity: capacities.iter().sum(),
-            sends: Vec::new(),
             finished: BTreeMap::new(),
             handed_out: 0,
             reported: 0,
-            images_per_rank: vec![0; comm.size()],
         }
     }
 
+    /// Returns how many images each rank had.
     pub fn run<E: From<Error>>(
         mut self,
         mut report: impl FnMut(usize, Outcome) -> Result<(), E>,
@@ -62,55 +57,44 @@ impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
             self.collect()?;
             reporting = self.report_in_order(&mut report);
         }
-        self.stop()?;
-        reporting.map(|()| self.images_per_rank)
+        while !self.dispatcher.is_settled() {
+            self.collect()?;
+        }
+        let images_per_rank = self.dispatcher.finish(drop).map_err(Error::from)?;
+        reporting.map(|()| images_per_rank)
     }
 
     fn hand_out(&mut self) -> Result<(), Error> {
         let paths = self.images.paths();
         let furthest = paths.len().min(self.reported + LEAD * self.capacity * self.batch);
         while self.handed_out < furthest
-            && let Some(rank) =
-                self.comm.ranks().min_by_key(|rank| std::cmp::Reverse(self.room[rank.0]))
-            && self.room[rank.0] > 0
+            && let Some(rank) = self.dispatcher.taker(|_, _| true)
         {
             // Chunks shrink at the end, so that the ranks finish together.
             let (first, left) = (self.handed_out, paths.len() - self.handed_out);
-            let len = left.div_ceil(self.capacity - 1).min(self.batch);
-            let chunk = &paths[first..first + len];
+            self.handed_out += left.div_ceil(self.capacity - 1).min(self.batch);
+            let (chunk, paths) = (first..self.handed_out, &paths[first..self.handed_out]);
             if rank == Rank::ROOT {
-                self.worker.give(first, chunk.to_vec());
+                self.worker.give(first, paths.to_vec());
+                self.dispatcher.keep(chunk);
             } else {
-                self.sends.push(self.comm.start_send(
-                    rank,
-                    CHUNK,
-                    protocol::pack_paths(first, chunk),
-                )?);
+                self.dispatcher.send(rank, chunk, protocol::pack_paths(first, paths))?;
             }
-            self.room[rank.0] -= 1;
-            self.images_per_rank[rank.0] += len;
-            self.handed_out += len;
         }
         Ok(())
     }
 
-    /// Waits a little, unless results are there.
+    /// Waits a little, unless results are there. A rank with several devices answers in any order.
     fn collect(&mut self) -> Result<(), Error> {
-        let mut arrived = Vec::from_iter(self.worker.next()?.map(|results| (Rank::ROOT, results)));
-        while let Some(envelope) = self.comm.try_probe(Source::Any, RESULTS)? {
-            let (rank, message) = self.comm.receive(envelope.source, RESULTS)?;
-            arrived.push((rank, protocol::unpack_outcomes(&message)));
+        let Self { dispatcher, finished, .. } = self;
+        if let Some(results) = self.worker.next()? {
+            dispatcher.finish_own();
+            finished.extend([results]);
         }
-        for (rank, (first, outcomes)) in arrived {
-            self.room[rank.0] += 1;
-            self.finished.insert(first, outcomes);
-        }
-        for index in (0..self.sends.len()).rev() {
-            if self.sends[index].test()? {
-                self.sends.swap_remove(index).wait()?;
-            }
-        }
-        Ok(())
+        dispatcher.start_receives(|len| Some(vec![0; len]))?;
+        dispatcher
+            .reap_results(|_, message| finished.extend([protocol::unpack_outcomes(&message)]))?;
+        Ok(dispatcher.reap_sends(drop)?)
     }
 
     fn report_in_order<E>(
@@ -126,14 +110,5 @@ impl<'a, 'scope, 'env> Dispatcher<'a, 'scope, 'env> {
             }
         }
         Ok(())
-    }
-
-    fn stop(&mut self) -> Result<(), Error> {
-        while self.room.iter().sum::<usize>() < self.capacity {
-            self.collect()?;
-        }
-        self.sends.drain(..).try_for_each(|send| send.wait().map(drop))?;
-        let end = protocol::pack_paths(0, &[]);
-        Ok(self.comm.ranks().skip(1).try_for_each(|rank| self.comm.send(rank, CHUNK, &end))?)
     }
 }

@@ -1,6 +1,6 @@
 //! Many images on many ranks.
 
-mod dispatcher;
+mod leader;
 mod protocol;
 mod worker;
 
@@ -11,7 +11,7 @@ use std::thread;
 use comm::{Comm, Rank};
 use sched::Pool;
 
-use self::dispatcher::Dispatcher;
+use self::leader::Leader;
 use self::protocol::{CHUNK, RESULTS};
 use self::worker::Worker;
 use crate::{Error, ImageError, Images, Model, Network, Prediction};
@@ -91,7 +91,7 @@ impl<'a> Classifier<'a> {
         let tracer = comm.tracer();
         thread::scope(|scope| {
             let worker = Worker::start(scope, model, networks, decoders, *options, &tracer)?;
-            Dispatcher::new(comm, worker, images, options.batch.get(), capacities).run(report)
+            Leader::new(comm, worker, images, options.batch.get(), capacities).run(report)
         })
     }
 
@@ -104,10 +104,12 @@ impl<'a> Classifier<'a> {
             let mut worker = Worker::start(scope, model, networks, decoders, *options, &tracer)?;
             loop {
                 while worker.is_idle() || comm.try_probe(Rank::ROOT, CHUNK)?.is_some() {
-                    match protocol::unpack_paths(&comm.receive(Rank::ROOT, CHUNK)?.1) {
-                        (_, paths) if paths.is_empty() => return Ok(()),
-                        (first, paths) => worker.give(first, paths),
+                    let (_, message) = comm.receive(Rank::ROOT, CHUNK)?;
+                    if message.is_empty() {
+                        return Ok(());
                     }
+                    let (first, paths) = protocol::unpack_paths(&message);
+                    worker.give(first, paths);
                 }
                 if let Some((first, outcomes)) = worker.next()? {
                     comm.send(Rank::ROOT, RESULTS, &protocol::pack_outcomes(first, &outcomes))?;

@@ -1,8 +1,7 @@
 //! The messages of a job.
 //!
-//! Rank 0 sends each other rank as many [`CHUNK`]s as it holds, and one more for each [`RESULTS`]
-//! that comes back. It never waits in a send, so the others may. Once all results are in, a chunk
-//! with no paths ends the job. Both messages begin with the index of their first image.
+//! Rank 0 deals out [`CHUNK`]s, and gets [`RESULTS`] for each, by the rules of
+//! [`comm::Dispatcher`]. Both messages begin with the index of their first image.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

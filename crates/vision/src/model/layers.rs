@@ -1,8 +1,9 @@
 //! A ResNet's layers, from its tensors.
 
 use std::fmt;
+use std::sync::Arc;
 
-use conv::{Activation, Geometry, Layer, Pooling, Shape, TensorShape};
+use conv::{Activation, Geometry, Pooling, Shape, TensorShape};
 use pretrained::Tensors;
 
 use super::naming::{Names, Naming};
@@ -30,17 +31,11 @@ pub(crate) struct Block {
 }
 
 pub(crate) struct Unit {
+    pub name: String,
     pub shape: Shape,
-    pub filters: Vec<f32>,
+    pub filters: Arc<Vec<f32>>,
     pub bias: Vec<f32>,
-    activation: Activation,
-}
-
-impl Unit {
-    pub fn layer(&self, batch: usize) -> Result<Layer<'_>, conv::Error> {
-        let layer = Layer::new(self.shape.with_batch(batch)?, &self.filters)?;
-        Ok(layer.with_bias(&self.bias)?.with_activation(self.activation))
-    }
+    pub activation: Activation,
 }
 
 impl fmt::Debug for Unit {
@@ -181,7 +176,7 @@ impl Reader<'_> {
             filter.iter_mut().for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
             bias[index] = (f64::from(bias[index]) - f64::from(mean[index]) * factor) as f32;
         }
-        Ok(Unit { shape, filters, bias, activation })
+        Ok(Unit { name: convolution.clone(), shape, filters: filters.into(), bias, activation })
     }
 
     fn classifier(&mut self, features: usize) -> Result<Unit, Error> {
@@ -191,8 +186,9 @@ impl Reader<'_> {
         let shape =
             Shape::new([1, features, 1, 1], [bias.len(), features, 1, 1], Geometry::default());
         Ok(Unit {
+            name: name.into(),
             shape: shape.map_err(self.misfit(name))?,
-            filters,
+            filters: filters.into(),
             bias,
             activation: Activation::Identity,
         })
@@ -219,8 +215,9 @@ fn average_pooling(input: TensorShape, side: usize) -> Result<Unit, conv::Error>
     let (channels, taps) = (input.channels, side * side);
     let geometry = Geometry::default().with_stride([side; 2]).with_groups(channels);
     Ok(Unit {
+        name: "average".into(),
         shape: Shape::new(input, [channels, 1, side, side], geometry)?,
-        filters: vec![1.0 / taps as f32; channels * taps],
+        filters: vec![1.0 / taps as f32; channels * taps].into(),
         bias: vec![0.0; channels],
         activation: Activation::Identity,
     })

@@ -1,6 +1,7 @@
 //! A ResNet as its files describe it.
 
 mod config;
+mod forward;
 mod labels;
 mod layers;
 mod naming;
@@ -14,7 +15,7 @@ use hub::{Hub, ModelFiles};
 use pretrained::Tensors;
 
 use self::config::Config;
-pub(crate) use self::layers::{Layers, Unit};
+use self::layers::{Layers, Unit};
 use crate::images::{Decoder, Preprocessing};
 use crate::{Error, ImageError, Scoring};
 

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::slice;
 
 use bytemuck::{Pod, cast_slice, pod_read_unaligned};
-use comm::{Comm, Rank, Request, Source, Tag};
+use comm::{Comm, Pending, Rank, Request, Source, Tag};
 use sched::Pool;
 
 use super::Stream;
@@ -47,7 +47,7 @@ pub(crate) fn serve<S: Stream<Item: Message>>(
     mut consumers: usize,
 ) -> Result<(), Error> {
     // Never waited for while a consumer is left, because it may be sitting out for many rounds.
-    let mut answers: Vec<Request<_>> = Vec::new();
+    let mut answers = Pending::default();
     let mut reporter = Reporter::new(comm);
     let mut ready = stream.next(pool)?;
     while consumers > 0 {
@@ -57,15 +57,11 @@ pub(crate) fn serve<S: Stream<Item: Message>>(
             continue;
         }
         reporter.count(ready.as_ref().map_or(0, Message::words_read))?;
-        answers.push(comm.start_send(consumer, S::Item::TAG, encode(ready))?);
-        for at in (0..answers.len()).rev() {
-            if answers[at].test()? {
-                answers.swap_remove(at).wait()?;
-            }
-        }
+        answers.push((), comm.start_send(consumer, S::Item::TAG, encode(ready))?);
+        answers.reap(|(), _| ())?;
         ready = stream.next(pool)?;
     }
-    answers.into_iter().try_for_each(|answer| answer.wait().map(drop))?;
+    answers.finish(|(), _| ())?;
     stream.close()?;
     reporter.finish()
 }

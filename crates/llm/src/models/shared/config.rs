@@ -1,10 +1,12 @@
-//! A model's dimensions, whichever file they come from.
+//! The settings that most decoders have, whichever file they come from.
 
-use serde::Deserialize;
+use super::rope::{Rope, RopeScaling};
+use super::{config_gguf, config_json};
+use crate::Error;
+use crate::files::Settings;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
-    pub family: Family,
     pub layers: usize,
     pub width: usize,
     pub feed_forward_width: usize,
@@ -14,48 +16,33 @@ pub(crate) struct Config {
     pub vocabulary: usize,
     pub max_context: usize,
     pub norm_epsilon: f32,
-    pub rope_base: f64,
-    pub rope_scaling: RopeScaling,
-    /// Each pair's frequency is divided by its own, if there are any. GGUF stores Llama 3's scaling
-    /// so.
-    pub rope_divisors: Vec<f32>,
+    pub rope: Rope,
     pub tied_embeddings: bool,
 }
 
-/// The architectures differ only in what happens to the queries, keys and values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Family {
-    /// Mistral too.
-    Llama,
-    /// All three have biases.
-    Qwen2,
-    /// Each head of the queries and keys is normalised.
-    Qwen3,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(tag = "rope_type", rename_all = "lowercase")]
-pub(crate) enum RopeScaling {
-    Default,
-    Linear {
-        factor: f64,
-    },
-    Llama3 {
-        factor: f64,
-        low_freq_factor: f64,
-        high_freq_factor: f64,
-        original_max_position_embeddings: f64,
-    },
+/// What transformers' class for an architecture takes for granted, where `config.json` is silent.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Habits {
+    /// Otherwise the heads divide the width.
+    pub head_dim: Option<usize>,
+    /// Whether a `sliding_window` is used.
+    pub window_applies: bool,
+    /// Whether the forward pass reads them.
+    pub has_attention_bias: bool,
 }
 
 impl Config {
-    /// The query heads that share one head of keys and values.
-    pub(crate) fn group(&self) -> usize {
-        self.heads / self.kv_heads
+    /// Fails on a setting that would change the result, but that none of these fields can hold.
+    pub fn read(settings: Settings, habits: Habits) -> Result<Self, Error> {
+        match settings {
+            Settings::Json(files) => config_json::read(files, habits),
+            Settings::Gguf(keys) => config_gguf::read(keys),
+        }
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let Self { heads, kv_heads, head_dim, rope_base, norm_epsilon, .. } = *self;
+        let Self { heads, kv_heads, head_dim, norm_epsilon, .. } = *self;
+        let rope_base = self.rope.base;
         if !heads.is_multiple_of(kv_heads) {
             Err(format!(
                 "num_key_value_heads ({kv_heads}) must divide num_attention_heads ({heads})"
@@ -65,7 +52,7 @@ impl Config {
         } else if !(rope_base.is_finite() && rope_base > 0.0) {
             Err(format!("rope_theta ({rope_base}) must be positive"))
         } else if let RopeScaling::Linear { factor } | RopeScaling::Llama3 { factor, .. } =
-            self.rope_scaling
+            self.rope.scaling
             && !(factor.is_finite() && factor > 0.0)
         {
             Err(format!("the factor of the RoPE scaling ({factor}) must be positive"))

@@ -1,36 +1,51 @@
-//! The angles of the rotary position embedding.
+//! The frequencies of the rotary position embedding (RoPE).
 
 use std::f64::consts::TAU;
 
-use graph::{Graph, Operation, Tensor};
+use serde::Deserialize;
 
-use crate::checkpoint::{Config, RopeScaling};
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Rope {
+    /// The length of a head.
+    pub dim: usize,
+    pub base: f64,
+    pub scaling: RopeScaling,
+    /// Each pair's frequency is divided by its own, if there are any. GGUF stores Llama 3's scaling
+    /// so.
+    pub divisors: Vec<f32>,
+}
 
-/// For each row of `places`, the cosines and then the sines of its angles. All layers share them.
-pub(super) fn turns(graph: &mut Graph, config: &Config, places: Tensor<u32>) -> Tensor<f32> {
-    let frequencies = Vec::from_iter((0..config.head_dim / 2).map(|pair| {
-        let plain = config.rope_base.powf(-2.0 * pair as f64 / config.head_dim as f64);
-        scale(plain, config.rope_scaling)
-            / config.rope_divisors.get(pair).map_or(1.0, |&by| by.into())
-    }));
-    let operation = Operation::new(places.rows(), config.head_dim).reading(places);
-    graph.compute(operation, move |inputs, mut tile, _| {
-        for (row, turns) in tile.rows_mut() {
-            let position = f64::from(inputs.get(places).row(row)[1]);
-            let (cosines, sines) = turns.split_at_mut(frequencies.len());
-            for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(&frequencies) {
-                let turn = (position * frequency).sin_cos();
-                (*sin, *cos) = (turn.0 as f32, turn.1 as f32);
-            }
-        }
-    })
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(tag = "rope_type", rename_all = "lowercase")]
+pub(crate) enum RopeScaling {
+    Default,
+    Linear {
+        factor: f64,
+    },
+    Llama3 {
+        factor: f64,
+        low_freq_factor: f64,
+        high_freq_factor: f64,
+        original_max_position_embeddings: f64,
+    },
+}
+
+impl Rope {
+    /// For each pair, in radians for a position.
+    pub fn frequencies(&self) -> Vec<f64> {
+        let each = (0..self.dim / 2).map(|pair| {
+            let plain = self.base.powf(-2.0 * pair as f64 / self.dim as f64);
+            scale(plain, self.scaling) / self.divisors.get(pair).map_or(1.0, |&by| by.into())
+        });
+        each.collect()
+    }
 }
 
 fn scale(frequency: f64, scaling: RopeScaling) -> f64 {
     match scaling {
         RopeScaling::Default => frequency,
         RopeScaling::Linear { factor } => frequency / factor,
-        // Slows the pairs that turn few times within the original context, keeps those that turn
+        // Slows the pairs that rotate few times within the original context, keeps those that do so
         // often, and blends between the two.
         RopeScaling::Llama3 {
             factor,

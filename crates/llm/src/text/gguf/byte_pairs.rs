@@ -7,7 +7,7 @@ use super::merge::{Symbol, merge};
 use super::words::{Family, Splitter};
 use super::{Model, Role, Token};
 use crate::Error;
-use crate::checkpoint::Metadata;
+use crate::files::Metadata;
 
 pub(super) struct BytePairs {
     family: &'static Family,

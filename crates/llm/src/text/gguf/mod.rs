@@ -12,7 +12,7 @@ use self::byte_pairs::BytePairs;
 use self::sentence_piece::SentencePiece;
 use super::chat_template::ChatTemplate;
 use super::tokenizer::{Failure, Kind, Vocabulary};
-use crate::checkpoint::Metadata;
+use crate::files::Metadata;
 use crate::{Error, Tokenizer};
 
 /// Many files name only one of their stop tokens, so those of these families are known by text.

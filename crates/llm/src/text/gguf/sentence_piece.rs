@@ -7,7 +7,7 @@ use gguf::Value;
 use super::merge::{Symbol, merge};
 use super::{Model, Token};
 use crate::Error;
-use crate::checkpoint::Metadata;
+use crate::files::Metadata;
 
 const SPACE: &str = "▁";
 

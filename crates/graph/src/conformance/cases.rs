@@ -1,0 +1,252 @@
+//! The graphs of the suite. Few of their sizes are round numbers.
+
+use std::sync::Arc;
+
+use conv::conformance::random_values;
+use conv::{Geometry, Pooling};
+use cpu_kernels::{Isa, PAGE_POSITIONS, WeightFormat};
+
+use super::{Case, Run};
+use crate::{Error, Graph, Paging, Parameter, Rows, Tensor};
+
+/// The rows of a case's runs: many, one, none, and some.
+const COUNTS: [usize; 4] = [37, 1, 0, 5];
+/// Likewise for images.
+const IMAGE_COUNTS: [usize; 4] = [3, 1, 0, 2];
+
+const FLOAT_TOLERANCE: f64 = 1e-4;
+/// A KV cache holds f16.
+const CACHE_TOLERANCE: f64 = 2e-3;
+/// A product with quantized weights may round its input to bytes, and a gate doubles that error.
+const BYTE_TOLERANCE: f64 = 4e-2;
+
+type Outputs = Result<Vec<Tensor<f32>>, Error>;
+
+/// Every operation, alone and in each way that the passes fuse it. `isa` is for the host's part.
+pub fn cases(isa: Isa) -> Vec<Case> {
+    let case = |name: &str, counts, tolerance, build: &dyn Fn(&mut Builder) -> Outputs| {
+        let mut builder = Builder::new(isa, counts);
+        let outputs = build(&mut builder).expect("the sizes fit");
+        let Builder { mut graph, runs, .. } = builder;
+        let outputs = outputs.into_iter().map(|output| graph.keep(output)).collect();
+        Case { name: name.into(), graph, outputs, runs, tolerance }
+    };
+    let mut cases = vec![
+        case("elementwise", COUNTS, FLOAT_TOLERANCE, &elementwise),
+        case("norms", COUNTS, FLOAT_TOLERANCE, &norms),
+        case("choosing rows", COUNTS, FLOAT_TOLERANCE, &choosing_rows),
+        case("poolings", IMAGE_COUNTS, FLOAT_TOLERANCE, &poolings),
+        case("a residual block", IMAGE_COUNTS, FLOAT_TOLERANCE, &residual_block),
+    ];
+    let usual = Geometry::default();
+    for (name, filters, taps, geometry) in [
+        ("1×1", 21, [1, 1], usual),
+        ("3×3", 21, [3, 3], usual.with_padding([1, 1])),
+        ("strided and dilated", 5, [3, 2], usual.with_stride([2, 3]).with_dilation([1, 2])),
+        ("grouped", 9, [2, 3], usual.with_groups(3)),
+        ("depthwise", 12, [3, 3], usual.with_groups(12).with_padding([1, 0])),
+    ] {
+        cases.push(case(&format!("convolution, {name}"), IMAGE_COUNTS, FLOAT_TOLERANCE, &|b| {
+            let images = b.images([12, 9, 11]);
+            Ok(vec![b.convolve(images, filters, taps, geometry)?])
+        }));
+    }
+    for (name, fused) in [("attention", false), ("fused attention", true)] {
+        cases.push(case(name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, fused)));
+    }
+    for &format in WeightFormat::ALL {
+        let is_float = matches!(format, WeightFormat::F32 | WeightFormat::F16 | WeightFormat::Bf16);
+        let tolerance = if is_float { FLOAT_TOLERANCE } else { BYTE_TOLERANCE };
+        cases.push(case(&format!("products in {format}"), COUNTS, tolerance, &|b| {
+            products(b, format)
+        }));
+    }
+    cases
+}
+
+fn elementwise(b: &mut Builder) -> Outputs {
+    let ([x, y], images) = ([45; 2].map(|columns| b.floats(columns)), b.images([5, 3, 7]));
+    Ok(vec![
+        b.graph.add(x, y)?,
+        b.graph.relu(x),
+        b.graph.swiglu(x, y)?,
+        b.bias(x)?,
+        b.bias(images)?,
+    ])
+}
+
+fn norms(b: &mut Builder) -> Outputs {
+    let x = b.floats(66);
+    Ok(vec![b.norm(x, 66)?, b.norm(x, 22)?])
+}
+
+fn choosing_rows(b: &mut Builder) -> Outputs {
+    let (x, fewer) = (b.floats(19), b.rows([4, 1, 0, 5]));
+    let indices = b.integers(fewer, 1, |run, at| ((at * 11 + 3) % COUNTS[run]) as u32);
+    let (activated, weights) = (b.graph.relu(x), b.parameter(7, 19));
+    let product = b.graph.matmul(activated, weights)?;
+    Ok(vec![
+        b.graph.pick_rows(x, indices)?,
+        b.graph.pick_rows(product, indices)?,
+        b.graph.last_rows(x, fewer),
+    ])
+}
+
+fn products(b: &mut Builder, format: WeightFormat) -> Outputs {
+    let ids = b.integers(b.rows, 1, |_, at| (at * 7 % 41) as u32);
+    let table = b.parameter(41, 300).converted_to(format);
+    let mut outputs = vec![b.graph.look_up(ids, table)?];
+    let product = |b: &mut Builder, x: Tensor<f32>, outputs| {
+        let weights = b.parameter(outputs, x.columns()).converted_to(format);
+        b.graph.matmul(x, weights)
+    };
+
+    let (x, residual) = (b.floats(300), b.floats(70));
+    let sums = product(b, x, 70)?;
+    let biased = b.bias(sums)?;
+    let added = b.graph.add(biased, residual)?;
+    outputs.push(b.graph.relu(added));
+
+    let x = b.floats(45);
+    let (gates, values) = (product(b, x, 21)?, product(b, x, 21)?);
+    outputs.extend([b.graph.swiglu(gates, values)?, product(b, x, 33)?, product(b, x, 5)?]);
+    Ok(outputs)
+}
+
+/// Two sequences share a page. The second then takes a copy of the first's next, and goes its own
+/// way in that, while the first is still being written. Later runs decode.
+fn attention(b: &mut Builder, fused: bool) -> Outputs {
+    const HEAD_DIM: usize = 38;
+    let in_order = |sequence, positions: std::ops::Range<u32>| {
+        Vec::from_iter(positions.map(|position| [sequence, position, Paging::NO_PAGE]))
+    };
+    let runs = [
+        [in_order(0, 0..35), vec![[1, 34, 0]], in_order(1, 35..36)].concat(),
+        in_order(1, 36..37),
+        Vec::new(),
+        [in_order(0, 35..38), in_order(1, 37..39)].concat(),
+    ];
+    let sequences = b.graph.rows(2);
+    let paging = b.graph.paging(b.rows, sequences, 2 * PAGE_POSITIONS, 4);
+    for (run, positions) in b.runs.iter_mut().zip(runs) {
+        run.integers.extend([
+            (paging.positions, positions.concat()),
+            (paging.page_tables, vec![3, 0, 3, 1]),
+        ]);
+    }
+    let frequencies = Vec::from_iter((0..HEAD_DIM / 2).map(|pair| 0.7_f64.powi(pair as i32)));
+    let angles = b.graph.rope_angles(paging, &frequencies);
+
+    let (x, mut heads) = (b.floats(23), Vec::new());
+    for count in [6, 2, 2] {
+        let weights = b.parameter(count * HEAD_DIM, 23);
+        heads.push(if fused { b.graph.matmul(x, weights)? } else { b.floats(count * HEAD_DIM) });
+    }
+    for heads in &mut heads[..2] {
+        let normed = b.norm(*heads, HEAD_DIM)?;
+        *heads = b.graph.rope(normed, angles)?;
+    }
+    let attended = b.graph.attention([heads[0], heads[1], heads[2]], HEAD_DIM, paging)?;
+    // A tensor that is kept is not fused away.
+    Ok(if fused { vec![attended] } else { vec![attended, heads[0], heads[1]] })
+}
+
+fn poolings(b: &mut Builder) -> Outputs {
+    let images = b.images([7, 9, 12]);
+    // Values around zero would have a mean too small to compare with.
+    let largest = b.graph.max_pool(images, Pooling::new([3, 2], [2, 1], [1, 0])?)?;
+    Ok(vec![largest, b.graph.global_average_pool(largest)?])
+}
+
+/// What follows the block fits no epilogue, so a device that lacks it hands tensors back and forth.
+fn residual_block(b: &mut Builder) -> Outputs {
+    let (images, same) = (b.images([6, 8, 7]), Geometry::default().with_padding([1, 1]));
+    let sums = b.convolve(images, 6, [3, 3], same)?;
+    let biased = b.bias(sums)?;
+    let added = b.graph.add(biased, images)?;
+    let block = b.graph.relu(added);
+    let doubled = b.graph.add(block, block)?;
+    Ok(vec![block, b.convolve(doubled, 5, [3, 3], same)?])
+}
+
+/// Makes up inputs and weights as it adds them.
+struct Builder {
+    graph: Graph,
+    rows: Rows,
+    runs: Vec<Run>,
+    seed: u64,
+}
+
+impl Builder {
+    fn new(isa: Isa, counts: [usize; 4]) -> Self {
+        let mut builder =
+            Self { graph: Graph::new(isa), rows: Rows(0), runs: vec![Run::default(); 4], seed: 0 };
+        builder.rows = builder.rows(counts);
+        builder
+    }
+
+    fn rows(&mut self, counts: [usize; 4]) -> Rows {
+        let rows = self.graph.rows(counts.into_iter().max().unwrap_or(0));
+        self.runs.iter_mut().zip(counts).for_each(|(run, count)| run.counts.push((rows, count)));
+        rows
+    }
+
+    fn random(&mut self, len: usize) -> Vec<f32> {
+        self.seed += 1;
+        random_values(len, self.seed)
+    }
+
+    fn floats(&mut self, columns: usize) -> Tensor<f32> {
+        self.images([columns, 1, 1])
+    }
+
+    fn images(&mut self, image: [usize; 3]) -> Tensor<f32> {
+        let input = self.graph.input_images(self.rows, image);
+        for run in 0..self.runs.len() {
+            let values = self.random(self.runs[run].counts[0].1 * input.columns());
+            self.runs[run].floats.push((input, values));
+        }
+        input
+    }
+
+    /// `value` is given the numbers of the run and of the row.
+    fn integers(
+        &mut self,
+        rows: Rows,
+        columns: usize,
+        value: impl Fn(usize, usize) -> u32,
+    ) -> Tensor<u32> {
+        let input = self.graph.input(rows, columns);
+        for (number, run) in self.runs.iter_mut().enumerate() {
+            let values = (0..run.counts[rows.0].1 * columns).map(|at| value(number, at)).collect();
+            run.integers.push((input, values));
+        }
+        input
+    }
+
+    fn parameter(&mut self, rows: usize, columns: usize) -> Parameter {
+        Parameter::new("random", [rows, columns], Arc::new(self.random(rows * columns)))
+    }
+
+    fn bias(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
+        let bias = self.parameter(1, self.graph.row_shape(x)[0]);
+        self.graph.add_bias(x, bias)
+    }
+
+    fn norm(&mut self, x: Tensor<f32>, len: usize) -> Result<Tensor<f32>, Error> {
+        let gains = self.parameter(1, len);
+        self.graph.rms_norm_by(x, gains, 0.01)
+    }
+
+    fn convolve(
+        &mut self,
+        images: Tensor<f32>,
+        filters: usize,
+        taps: [usize; 2],
+        geometry: Geometry,
+    ) -> Result<Tensor<f32>, Error> {
+        let depth = self.graph.row_shape(images)[0] / geometry.groups * taps[0] * taps[1];
+        let filters = self.parameter(filters, depth);
+        self.graph.convolve(images, filters, taps, geometry)
+    }
+}

@@ -1,0 +1,158 @@
+//! The operations of image networks, on any backend for convolution.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use conv::{AnyBackend, Erased, Pooling, TensorShape};
+use sched::Pool;
+
+use crate::op::Op;
+use crate::{Device, Error, Graph, Node, NodeId, Rows, passes};
+
+/// A [`conv::Backend`] as a device. It has convolution with its epilogue, and the two poolings.
+pub struct ConvDevice {
+    backend: AnyBackend,
+    steps: BTreeMap<NodeId, Step>,
+    buffers: Vec<Buffer>,
+}
+
+struct Step {
+    work: Work,
+    /// Buffers, like `output`.
+    inputs: Vec<usize>,
+    output: usize,
+}
+
+enum Work {
+    Copy,
+    Convolve(Erased),
+    MaxPool(Pooling),
+    GlobalAveragePool,
+}
+
+/// A backend's tensor has one shape, so it is made anew when its rows change.
+struct Buffer {
+    rows: Rows,
+    shape: TensorShape,
+    tensor: Option<Erased>,
+}
+
+impl ConvDevice {
+    /// Takes `backend` over. [`conv::erase`] makes one.
+    pub fn new(backend: AnyBackend) -> Self {
+        Self { backend, steps: BTreeMap::new(), buffers: Vec::new() }
+    }
+
+    /// The memory that the tensors of `graph` would take, on such a device and on the host together.
+    pub fn tensor_bytes(mut graph: Graph) -> u64 {
+        let order = passes::plan(&mut graph, |op| usize::from(has(op)), has_same_shape);
+        let tensors = order.iter().map(|&id| &graph.nodes[id]);
+        let buffers = BTreeMap::from_iter(
+            tensors.map(|node| ((node.device, node.buffer), node.shape.values())),
+        );
+        buffers.values().map(|&values| (values * size_of::<f32>()) as u64).sum()
+    }
+}
+
+fn has(op: &Op) -> bool {
+    matches!(op, Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool)
+}
+
+fn has_same_shape(a: &Node, b: &Node) -> bool {
+    (a.rows, a.shape) == (b.rows, b.shape)
+}
+
+impl Device for ConvDevice {
+    fn name(&self) -> String {
+        self.backend.name()
+    }
+
+    fn supports(&self, op: &Op) -> bool {
+        has(op)
+    }
+
+    fn can_reuse(&self, first: &Node, node: &Node) -> bool {
+        has_same_shape(first, node)
+    }
+
+    fn load(&mut self, nodes: &[Node], own: &[NodeId], _: &mut Pool) -> Result<(), Error> {
+        (self.steps, self.buffers) = Default::default();
+        for &id in own {
+            let Node { ref op, ref inputs, rows, shape, buffer: output, .. } = nodes[id];
+            let work = match op {
+                Op::Copy => Work::Copy,
+                Op::Convolution(layer) => {
+                    Work::Convolve(layer.with_layer(|layer| self.backend.plan(layer))?)
+                }
+                Op::MaxPool(pooling) => Work::MaxPool(*pooling),
+                Op::GlobalAveragePool => Work::GlobalAveragePool,
+                other => {
+                    panic!("{} was given {}, which it does not claim", self.name(), other.name())
+                }
+            };
+            let inputs = inputs.iter().map(|&input| nodes[input].buffer).collect();
+            self.steps.insert(id, Step { work, inputs, output });
+            if output == self.buffers.len() {
+                self.buffers.push(Buffer { rows, shape, tensor: None });
+            }
+        }
+        Ok(())
+    }
+
+    fn set_rows(&mut self, counts: &[usize]) -> Result<(), Error> {
+        // All go before any comes, so that the old and the new need not fit together.
+        for Buffer { rows, shape, tensor } in &mut self.buffers {
+            if std::mem::replace(&mut shape.batch, counts[rows.index()]) != shape.batch {
+                *tensor = None;
+            }
+        }
+        for Buffer { shape, tensor, .. } in &mut self.buffers {
+            if tensor.is_none() && shape.batch > 0 {
+                *tensor = Some(self.backend.allocate(*shape)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, node: NodeId, words: &[u32]) -> Result<(), Error> {
+        let tensor = self.buffers[self.steps[&node].output].tensor.as_mut();
+        Ok(self.backend.upload(cast_slice(words), tensor.expect("it has rows"))?)
+    }
+
+    fn run(
+        &mut self,
+        nodes: &[NodeId],
+        _: &mut Pool,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<(), Error> {
+        for Step { work, inputs, output } in nodes.iter().map(|node| &self.steps[node]) {
+            let Some(mut result) = self.buffers[*output].tensor.take() else { continue };
+            let mut inputs = inputs.iter().filter_map(|&input| self.buffers[input].tensor.as_ref());
+            let input = inputs.next().expect("it has the rows of the output");
+            let outcome = match work {
+                Work::Copy => Ok(()),
+                Work::Convolve(plan) => {
+                    self.backend.convolve(plan, input, inputs.next(), &mut result)
+                }
+                Work::MaxPool(pooling) => self.backend.max_pool(pooling, input, &mut result),
+                Work::GlobalAveragePool => self.backend.global_average_pool(input, &mut result),
+            };
+            self.buffers[*output].tensor = Some(result);
+            outcome?;
+            meanwhile();
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, node: NodeId, words: &mut [u32]) -> Result<(), Error> {
+        let tensor = self.buffers[self.steps[&node].output].tensor.as_ref();
+        Ok(self.backend.download(tensor.expect("it has rows"), cast_slice_mut(words))?)
+    }
+}
+
+impl fmt::Debug for ConvDevice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("ConvDevice").field(&self.name()).finish()
+    }
+}

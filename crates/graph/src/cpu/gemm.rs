@@ -1,0 +1,81 @@
+//! Products with weights, as two tasks: one packs the input, and one multiplies it with a panel of
+//! weights for each tile.
+
+use std::sync::Arc;
+
+use conv::Activation;
+use cpu_kernels::{GROUP_ROWS, Isa, PANEL_ROWS, Weights};
+
+use super::elementwise::{add_to, raise_to};
+use crate::host::{Kernel, Tiling};
+use crate::op::MatMul;
+use crate::{Error, Node, NodeId, Tile};
+
+/// A product's tile reads no more packed input than this, so that it stays in the L2 cache.
+const TILE_INPUT_BYTES: usize = 512 << 10;
+/// Between these bounds: fewer rows would read the weights too often, and more gain nothing.
+const TILE_GROUPS: (usize, usize) = (4, 16);
+
+pub(super) fn embed(node: &Node, table: Arc<Weights>) -> Kernel {
+    let ids = node.inputs[0];
+    Kernel::by_rows(move |inputs, row, output| {
+        table.copy_row(inputs.of::<u32>(ids).row(row)[0] as usize, output);
+    })
+}
+
+/// With the length of a packed row.
+pub(super) fn pack_input(isa: Isa, node: &Node, weights: &Weights) -> (Kernel, usize) {
+    let (x, format, columns) = (node.inputs[0], weights.format(), weights.columns());
+    let tiling = Tiling { rows: GROUP_ROWS, ..Tiling::BY_ROWS };
+    let kernel = Kernel::new(tiling, move |inputs, tile, _| {
+        format.pack_inputs(isa, inputs.of(x).rows(tile.rows()), columns, tile.into_whole_rows());
+    });
+    (kernel, format.packed_input_len(columns))
+}
+
+/// `reads` are the packed input, and the residual if there is one. The epilogue gets the sums while
+/// they are in the L1 cache.
+pub(super) fn multiply(
+    isa: Isa,
+    MatMul { gated, epilogue, .. }: &MatMul,
+    weights: Arc<Weights>,
+    reads: &[NodeId],
+) -> Result<Kernel, Error> {
+    let (packed, residual, gated) = (reads[0], reads.get(1).copied(), *gated);
+    let (bias, activation) = (epilogue.read_bias()?, epilogue.activation);
+    let row_bytes = weights.format().packed_input_len(weights.columns()) * size_of::<u32>();
+    let groups = TILE_INPUT_BYTES / (GROUP_ROWS * row_bytes);
+    let rows = groups.clamp(TILE_GROUPS.0, TILE_GROUPS.1) * GROUP_ROWS;
+    let columns = if gated { PANEL_ROWS / 2 } else { PANEL_ROWS };
+    let tiling = Tiling { rows, columns, scratch_len: rows * PANEL_ROWS };
+    Ok(Kernel::new(tiling, move |inputs, tile, scratch| {
+        let (sums, own) = (&mut scratch.as_chunks_mut().0[..tile.rows().len()], tile.columns());
+        weights.multiply_panel(isa, own.start / columns, inputs.of(packed).rows(tile.rows()), sums);
+        if gated {
+            cpu_kernels::swiglu(isa, sums);
+            return store::<{ PANEL_ROWS / 2 }>(sums, tile);
+        }
+        if !bias.is_empty() {
+            sums.iter_mut().for_each(|sums| add_to(sums, &bias[own.clone()]));
+        }
+        if let Some(residual) = residual.map(|residual| inputs.of(residual)) {
+            for (sums, row) in sums.iter_mut().zip(tile.rows()) {
+                add_to(sums, &residual.row(row)[own.clone()]);
+            }
+        }
+        if activation != Activation::Identity {
+            raise_to(sums.as_flattened_mut(), activation.floor());
+        }
+        store::<PANEL_ROWS>(sums, tile);
+    }))
+}
+
+fn store<const COLUMNS: usize>(sums: &[[f32; PANEL_ROWS]], mut tile: Tile<f32>) {
+    for ((_, outputs), sums) in tile.rows_mut().zip(sums) {
+        // A copy of known length is a few moves in place of a call.
+        match outputs.first_chunk_mut::<COLUMNS>() {
+            Some(whole) => whole.copy_from_slice(&sums[..COLUMNS]),
+            None => outputs.copy_from_slice(&sums[..outputs.len()]),
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The CPU, which has every operation.
+//!
+//! Loading lowers each node to *tasks*. Most are kernels that fill tiles, and a row of those is one
+//! job of the pool, with a barrier after each.
+
+mod attention;
+mod elementwise;
+mod gemm;
+mod images;
+mod memory;
+mod weights;
+
+use std::fmt;
+use std::ops::Range;
+
+use conv::CpuKernels;
+use cpu_kernels::Isa;
+use sched::Pool;
+
+use self::attention::Caches;
+use self::images::ImageTask;
+pub use self::memory::{Inputs, Tile, View};
+use self::memory::{Memory, Slot, TileTask};
+use self::weights::Packer;
+use crate::op::{Closure, Op};
+use crate::{Device, Error, Node, NodeId};
+
+/// The device that every [`Program`](crate::Program) has, for all that no other takes.
+pub struct Cpu {
+    isa: Isa,
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    memory: Memory,
+    tile_tasks: Vec<TileTask>,
+    /// For each node.
+    work: Vec<Work>,
+    /// Only made for a graph that needs it.
+    image_kernels: Option<CpuKernels>,
+}
+
+enum Work {
+    /// Among the tile tasks.
+    Tiles(Range<usize>),
+    /// Convolution runs jobs of its own.
+    Images(Box<ImageTask>),
+}
+
+impl Cpu {
+    /// With no graph yet.
+    pub fn new(isa: Isa) -> Self {
+        Self { isa, loaded: None }
+    }
+
+    pub(crate) fn words(&self, node: NodeId) -> &[u32] {
+        self.loaded.as_ref().expect("a graph is loaded").memory.words(node)
+    }
+
+    pub(crate) fn words_mut(&mut self, node: NodeId) -> &mut [u32] {
+        self.loaded().memory.words_mut(node)
+    }
+
+    fn loaded(&mut self) -> &mut Loaded {
+        self.loaded.as_mut().expect("a graph is loaded")
+    }
+}
+
+impl Device for Cpu {
+    fn name(&self) -> String {
+        format!("CPU ({})", self.isa)
+    }
+
+    fn supports(&self, _: &Op) -> bool {
+        true
+    }
+
+    fn can_reuse(&self, first: &Node, node: &Node) -> bool {
+        first.shape.values() >= node.shape.values()
+    }
+
+    fn load(&mut self, nodes: &[Node], own: &[NodeId], pool: &mut Pool) -> Result<(), Error> {
+        self.loaded = None;
+        let isa = self.isa;
+        let mut slots = Vec::from_iter(nodes.iter().map(|_| None));
+        own.iter().for_each(|&id| slots[id] = Some(Slot::of(&nodes[id])));
+        let mut work = Vec::from_iter(nodes.iter().map(|_| Work::Tiles(0..0)));
+        let (mut tile_tasks, mut image_kernels) = (Vec::new(), None);
+        let (mut packer, mut caches) = (Packer::new(isa, pool), Caches::default());
+        // A product's packed input is read by the very next task, so all share one more buffer.
+        let packing_buffer = own.iter().map(|&id| nodes[id].buffer + 1).max().unwrap_or(0);
+
+        for &id in own {
+            let (node, first_task) = (&nodes[id], tile_tasks.len());
+            let mut reads = node.inputs.clone();
+            let kernel = match &node.op {
+                Op::Input | Op::Send(_) | Op::Receive(_) | Op::Copy => continue,
+                Op::Host(Closure(kernel)) => kernel.clone(),
+                Op::Embed(table) => gemm::embed(node, packer.pack(table, false, pool)?),
+                Op::MatMul(matmul) => {
+                    let weights = packer.pack(&matmul.weights, matmul.gated, pool)?;
+                    let (kernel, columns) = gemm::pack_input(isa, node, &weights);
+                    tile_tasks.push(TileTask { kernel, reads: reads.clone(), output: slots.len() });
+                    reads[0] = slots.len();
+                    slots.push(Some(Slot { columns, buffer: packing_buffer, ..Slot::of(node) }));
+                    gemm::multiply(isa, matmul, weights, &reads)?
+                }
+                Op::RmsNorm(norm) => elementwise::rms_norm(isa, node, norm)?,
+                Op::RopeAngles(frequencies) => attention::rope_angles(node, frequencies.clone()),
+                Op::Rope => attention::rope(node),
+                Op::StoreKv(store) => caches.store(isa, node, store)?,
+                Op::Attention(cache) => caches.attend(isa, node, cache, &nodes[node.inputs[2]])?,
+                Op::Add => elementwise::add(node),
+                Op::Bias(bias) => elementwise::bias(node, bias.read_all()?),
+                Op::Relu => elementwise::relu(node),
+                Op::SwiGlu => elementwise::swiglu(isa, node),
+                &Op::Columns(first) => elementwise::columns(node, first),
+                Op::Gather => elementwise::gather(node),
+                Op::LastRows => elementwise::last_rows(node, nodes[node.inputs[0]].rows),
+                Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool => {
+                    let kernels = image_kernels.get_or_insert_with(|| CpuKernels::new(pool, isa));
+                    work[id] = Work::Images(Box::new(ImageTask::new(nodes, id, kernels, pool)?));
+                    continue;
+                }
+            };
+            tile_tasks.push(TileTask { kernel, reads, output: id });
+            work[id] = Work::Tiles(first_task..tile_tasks.len());
+        }
+        let memory = Memory::new(slots, &tile_tasks, pool)?;
+        self.loaded = Some(Loaded { memory, tile_tasks, work, image_kernels });
+        Ok(())
+    }
+
+    fn set_rows(&mut self, counts: &[usize]) -> Result<(), Error> {
+        self.loaded().memory.set_counts(counts);
+        Ok(())
+    }
+
+    fn write(&mut self, node: NodeId, words: &[u32]) -> Result<(), Error> {
+        self.words_mut(node).copy_from_slice(words);
+        Ok(())
+    }
+
+    fn run(
+        &mut self,
+        nodes: &[NodeId],
+        pool: &mut Pool,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<(), Error> {
+        let Loaded { memory, tile_tasks, work, image_kernels } = self.loaded();
+        let tiles = |node: NodeId| match &work[node] {
+            Work::Tiles(tasks) => Some(tasks.clone()),
+            Work::Images(_) => None,
+        };
+        for job in nodes.chunk_by(|&a, &b| tiles(a).and(tiles(b)).is_some()) {
+            if let (Work::Images(task), Some(kernels)) = (&work[job[0]], &mut *image_kernels) {
+                task.run(memory, kernels, pool)?;
+                meanwhile();
+            } else {
+                let tasks = job.iter().filter_map(|&node| tiles(node)).flatten();
+                memory.fill_tiles(tile_tasks, tasks, pool, &mut *meanwhile);
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, node: NodeId, words: &mut [u32]) -> Result<(), Error> {
+        words.copy_from_slice(self.words(node));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("Cpu").field(&self.isa).finish()
+    }
+}

@@ -1,0 +1,255 @@
+//! Operations, as data that passes rewrite and devices run.
+//!
+//! Each variant of [`Op`] names its inputs, in their order. Unless it says otherwise, they hold
+//! `f32`, and a row of the output depends only on that row of each input.
+
+use std::fmt;
+use std::sync::Arc;
+
+use comm::{Rank, Tag};
+use conv::{Activation, Layer, Pooling, Shape};
+use cpu_kernels::{WeightFormat, Weights};
+
+use crate::host::Kernel;
+use crate::{Error, Parameter};
+
+/// What a node does.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Op {
+    /// Filled by the caller.
+    Input,
+    /// A closure of the caller's, which runs on the host.
+    Host(Closure),
+    /// `x`, to another rank. It has no output.
+    Send(Channel),
+    /// From another rank.
+    Receive(Channel),
+    /// `x`, which is on another device.
+    Copy,
+
+    /// `ids` (u32): those rows of the matrix.
+    Embed(Matrix),
+    /// `x`, and the residual if there is one: `x · weightsᵀ`.
+    MatMul(MatMul),
+    /// `x`.
+    RmsNorm(Norm),
+    /// `positions` ([`Paging`](crate::Paging)'s): the cosines, then the sines, of each position
+    /// times these frequencies.
+    RopeAngles(Arc<[f64]>),
+    /// `x`, `angles`: the rotary position embedding of each head, whose two halves make the pairs.
+    Rope,
+    /// `queries`, `keys`, `values`, `positions`, `page_tables`, and the `angles` if it has RoPE.
+    /// Writes the keys and values to the KV cache, row after row. Its output is the queries, so
+    /// whatever reads that finds the cache up to date.
+    StoreKv(StoreKv),
+    /// `queries`, `positions`, `page_tables`: causal grouped-query attention over the KV cache.
+    Attention(KvCache),
+
+    /// `x`, `y`.
+    Add,
+    /// `x`: adds one number to each channel.
+    Bias(Parameter),
+    /// `x`.
+    Relu,
+    /// `gates`, `values`: `silu(gates) * values`.
+    SwiGlu,
+
+    /// `x`: its columns from this one on.
+    Columns(usize),
+    /// `x` (of either type), `indices` (u32): those rows of `x`.
+    Gather,
+    /// `x` (of either type): its last rows.
+    LastRows,
+
+    /// `images`, and the residual if there is one.
+    Convolution(Convolution),
+    /// `images`.
+    MaxPool(Pooling),
+    /// `images`: the mean of each channel.
+    GlobalAveragePool,
+}
+
+impl Op {
+    /// As listings have it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input => "input",
+            Self::Host(_) => "host",
+            Self::Send(_) => "send",
+            Self::Receive(_) => "receive",
+            Self::Copy => "copy",
+            Self::Embed(_) => "embed",
+            Self::MatMul(_) => "matmul",
+            Self::RmsNorm(_) => "rms_norm",
+            Self::RopeAngles(_) => "rope_angles",
+            Self::Rope => "rope",
+            Self::StoreKv(_) => "store_kv",
+            Self::Attention(_) => "attention",
+            Self::Add => "add",
+            Self::Bias(_) => "bias",
+            Self::Relu => "relu",
+            Self::SwiGlu => "swiglu",
+            Self::Columns(_) => "columns",
+            Self::Gather => "gather",
+            Self::LastRows => "last_rows",
+            Self::Convolution(_) => "convolution",
+            Self::MaxPool(_) => "max_pool",
+            Self::GlobalAveragePool => "global_average_pool",
+        }
+    }
+
+    /// Whether it moves a tensor, and so is no device's work.
+    pub(crate) fn is_transfer(&self) -> bool {
+        matches!(self, Self::Input | Self::Send(_) | Self::Receive(_) | Self::Copy)
+    }
+}
+
+/// What [`Graph::compute`](crate::Graph::compute) was given.
+#[derive(Clone)]
+pub struct Closure(pub(crate) Kernel);
+
+impl fmt::Debug for Closure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Closure")
+    }
+}
+
+/// The other end of a send or a receive.
+#[derive(Clone, Copy, Debug)]
+pub struct Channel {
+    pub(crate) peer: Rank,
+    pub(crate) tag: Tag<u32>,
+}
+
+/// The weights of a product: a row for each output, and a column for each input.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Matrix {
+    /// The rows of these, one after another. They have one format, and there is at least one.
+    Stacked(Vec<Parameter>),
+    /// Already packed for the CPU. Those of a gated product are laid out as
+    /// [`Graph::gated_linear`](crate::Graph::gated_linear) says.
+    Packed(Arc<Weights>),
+}
+
+impl Matrix {
+    /// The format on a device.
+    pub fn format(&self) -> WeightFormat {
+        match self {
+            Self::Stacked(parts) => parts[0].format(),
+            Self::Packed(weights) => weights.format(),
+        }
+    }
+
+    /// Its rows and its columns.
+    pub fn shape(&self) -> [usize; 2] {
+        match self {
+            Self::Stacked(parts) => [parts.iter().map(Parameter::rows).sum(), parts[0].columns()],
+            Self::Packed(weights) => [weights.rows(), weights.columns()],
+        }
+    }
+}
+
+/// A product with weights: a GEMM, or for one row a GEMV.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MatMul {
+    /// With `gated`, the gates and then the values.
+    pub weights: Matrix,
+    /// Whether the output is `silu(gates) * values`. Such a product has no epilogue.
+    pub gated: bool,
+    /// What follows.
+    pub epilogue: Epilogue,
+}
+
+/// What is done to the sums of a product or a convolution: `activation(sum + bias + residual)`.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Epilogue {
+    /// None, or end to end one number for each channel.
+    pub bias: Vec<Parameter>,
+    /// Whether the node's second input is added.
+    pub residual: bool,
+    /// What comes last.
+    pub activation: Activation,
+}
+
+impl Epilogue {
+    /// The bias as one vector, which is empty if there is none.
+    pub fn read_bias(&self) -> Result<Vec<f32>, Error> {
+        let parts: Result<Vec<_>, _> = self.bias.iter().map(Parameter::read_all).collect();
+        Ok(parts?.concat())
+    }
+
+    /// Whether nothing follows the bias.
+    pub(crate) fn ends_at_bias(&self) -> bool {
+        !self.residual && self.activation == Activation::Identity
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bias.is_empty() && self.ends_at_bias()
+    }
+}
+
+/// Divides each run of as many columns as there are gains by its root mean square.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Norm {
+    /// They multiply the result.
+    pub gains: Parameter,
+    /// Added to the mean square.
+    pub epsilon: f32,
+}
+
+/// One attention layer's KV cache, which lives on its nodes' device from run to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KvCache {
+    /// Tells the caches of a graph apart.
+    pub id: usize,
+    /// The number of heads of keys and of values.
+    pub heads: usize,
+    /// The length of each.
+    pub head_dim: usize,
+    /// The number of pages.
+    pub pages: usize,
+}
+
+/// A write to a KV cache, with the steps before it that were fused into it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoreKv {
+    /// Where it writes.
+    pub cache: KvCache,
+    /// For the queries, the keys and the values: their first column in their input.
+    pub first_columns: [usize; 3],
+    /// Likewise: the norm that each head then takes.
+    pub norms: [Option<Norm>; 3],
+    /// Whether the queries and keys then take RoPE.
+    pub rope: bool,
+}
+
+/// A two-dimensional convolution.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Convolution {
+    /// For a batch of as many images as the node can have.
+    pub shape: Shape,
+    /// A row for each filter, in CRS order.
+    pub filters: Parameter,
+    /// What follows.
+    pub epilogue: Epilogue,
+}
+
+impl Convolution {
+    /// Reads the weights, and lends them to `plan` as a layer.
+    pub fn with_layer<T>(
+        &self,
+        plan: impl FnOnce(&Layer) -> Result<T, conv::Error>,
+    ) -> Result<T, Error> {
+        let (filters, bias) = (self.filters.read_all()?, self.epilogue.read_bias()?);
+        let layer = Layer::new(self.shape, &filters)?.with_activation(self.epilogue.activation);
+        Ok(plan(&if bias.is_empty() { layer } else { layer.with_bias(&bias)? })?)
+    }
+}

@@ -1,0 +1,107 @@
+//! Handles on learnt values, which are only read when a device loads them.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cpu_kernels::WeightFormat;
+
+use crate::{BoxedError, Error};
+
+/// Where a [`Parameter`]'s values are: in a file, or in memory.
+pub trait Storage: Send + Sync {
+    /// Fills `values` with these `rows`, end to end.
+    fn read(&self, rows: Range<usize>, values: &mut [f32]) -> Result<(), BoxedError>;
+
+    /// The format of the stored values, which a device keeps unless it is told otherwise.
+    fn format(&self) -> WeightFormat {
+        WeightFormat::F32
+    }
+
+    /// A row's blocks as GGUF has them, if they are at hand. They are then not rounded again.
+    fn stored_row(&self, _row: usize) -> Option<&[u8]> {
+        None
+    }
+
+    /// A device has made its copy, so memory that only caches a file can be given up.
+    fn release(&self) {}
+}
+
+impl Storage for Vec<f32> {
+    fn read(&self, rows: Range<usize>, values: &mut [f32]) -> Result<(), BoxedError> {
+        let first = rows.start * (values.len() / rows.len().max(1));
+        values.copy_from_slice(self.get(first..first + values.len()).ok_or("too few values")?);
+        Ok(())
+    }
+}
+
+/// A matrix of weights, or with one row a vector.
+#[derive(Clone)]
+pub struct Parameter {
+    name: Arc<str>,
+    rows: usize,
+    columns: usize,
+    format: WeightFormat,
+    storage: Arc<dyn Storage>,
+}
+
+impl Parameter {
+    /// `name` is for listings and errors.
+    pub fn new(name: &str, [rows, columns]: [usize; 2], storage: Arc<dyn Storage>) -> Self {
+        Self { name: name.into(), rows, columns, format: storage.format(), storage }
+    }
+
+    /// A vector that is in memory.
+    pub fn vector(name: &str, values: Vec<f32>) -> Self {
+        Self::new(name, [1, values.len()], Arc::new(values))
+    }
+
+    /// Has a device round a matrix to `format` as it loads it.
+    pub fn converted_to(self, format: WeightFormat) -> Self {
+        Self { format, ..self }
+    }
+
+    /// As it was given.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The number of outputs of a matrix.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of inputs of a matrix, or the length of a vector.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The format on a device.
+    pub fn format(&self) -> WeightFormat {
+        self.format
+    }
+
+    /// Where its values are.
+    pub fn storage(&self) -> &dyn Storage {
+        &*self.storage
+    }
+
+    /// All values as they are stored, row by row.
+    pub fn read_all(&self) -> Result<Vec<f32>, Error> {
+        let mut values = vec![0.0; self.rows * self.columns];
+        self.storage.read(0..self.rows, &mut values).map_err(Error::Parameter)?;
+        Ok(values)
+    }
+
+    /// Whether one copy on a device can serve both, as for tied embeddings.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+            && (self.rows, self.columns, self.format) == (other.rows, other.columns, other.format)
+    }
+}
+
+impl fmt::Debug for Parameter {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}[{}, {}]", self.name, self.format, self.rows, self.columns)
+    }
+}

@@ -1,0 +1,57 @@
+//! A request's text, up to the first of its stop texts.
+
+use crate::text::TextStream;
+use crate::{Error, Tokenizer};
+
+pub(super) struct Transcript<'t> {
+    stream: TextStream<'t>,
+    stop_texts: Vec<String>,
+    text: String,
+    /// The bytes of it in which no stop text can begin.
+    certain: usize,
+}
+
+impl<'t> Transcript<'t> {
+    pub fn after(
+        tokenizer: &'t Tokenizer,
+        prompt: &[u32],
+        stop_texts: Vec<String>,
+    ) -> Result<Self, Error> {
+        if stop_texts.iter().any(String::is_empty) {
+            return Err(Error::option("stop", "a stop text cannot be empty"));
+        }
+        Ok(Self {
+            stream: TextStream::after(tokenizer, prompt),
+            stop_texts,
+            text: String::new(),
+            certain: 0,
+        })
+    }
+
+    pub fn has_stop_texts(&self) -> bool {
+        !self.stop_texts.is_empty()
+    }
+
+    /// Returns the text that has become certain, and whether a stop text follows it.
+    pub fn extend(&mut self, tokens: &[u32], are_last: bool) -> Result<(&str, bool), Error> {
+        // Token by token, so that the text does not depend on whether it is streamed.
+        for &token in tokens {
+            self.text += &self.stream.push(token)?;
+        }
+        if are_last {
+            self.text += &self.stream.unshown()?;
+        }
+        let (first, stops) = (self.certain, &self.stop_texts);
+        let open = &self.text[first..];
+        let stop = stops.iter().filter_map(|stop| open.find(stop)).min();
+        let may_begin_one = |&at: &usize| stops.iter().any(|stop| stop.starts_with(&open[at..]));
+        let held_back = || open.char_indices().map(|(at, _)| at).find(may_begin_one);
+        self.certain += stop.or_else(|| held_back().filter(|_| !are_last)).unwrap_or(open.len());
+        Ok((&self.text[first..self.certain], stop.is_some()))
+    }
+
+    pub fn into_text(mut self) -> String {
+        self.text.truncate(self.certain);
+        self.text
+    }
+}
