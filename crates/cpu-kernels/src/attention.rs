@@ -16,7 +16,7 @@ use crate::blocks::{
     BLOCK_COLUMNS, BlockRow, F16Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, WeightBlock,
     for_each_block, pack_inputs,
 };
-use crate::prefetch::{Elsewhere, NextPanel, Prefetch};
+use crate::prefetch::{NextPanel, Prefetch, TwoRuns};
 use crate::product::{Accumulate, Panel, PanelProduct};
 use crate::simd::{Kernel, LANES, Simd};
 
@@ -24,9 +24,6 @@ type Block = FloatBlock<F16Column>;
 
 /// The positions in one page of a [`HeadCache`].
 pub const PAGE_POSITIONS: usize = PANEL_ROWS;
-
-/// How many pages ahead of the one in use are fetched.
-const PAGES_AHEAD: usize = 2;
 
 /// The keys and values of one head: of one sequence, or in pages of many. Memory is taken as
 /// positions are stored.
@@ -162,7 +159,7 @@ struct Pages<'a> {
     blocks_per_page: usize,
     /// Without one, the sequence's pages are the cache's.
     table: Option<&'a [u32]>,
-    /// The panel's place among the sequence's pages, and their number.
+    /// The panel's index among the sequence's pages, and their number.
     first: usize,
     len: usize,
     total: usize,
@@ -181,6 +178,7 @@ impl Panel<Block> for Pages<'_> {
         self.len * self.blocks_per_page
     }
 
+    /// Unused, as the pages that follow in memory may be another sequence's.
     #[inline(always)]
     fn next_panel(self, passes: usize) -> NextPanel {
         NextPanel::new(self.blocks, passes)
@@ -188,12 +186,19 @@ impl Panel<Block> for Pages<'_> {
 
     #[inline(always)]
     fn add_to(self, tile: &mut impl Accumulate<Block>, _: &mut impl Prefetch) {
+        let page_bytes = self.blocks_per_page * size_of::<Block>();
+        // Pages are fetched in two runs, each of which is at least a page of the system's.
+        let run = if self.blocks_per_page == 1 { 2 } else { 1 };
         for page in self.first..self.first + self.len {
-            let here = self.first_block(page);
-            let ahead = self.first_block((page + PAGES_AHEAD).min(self.total - 1));
-            let distance = (ahead as isize - here as isize) * size_of::<Block>() as isize;
-            for block in &self.blocks[here..][..self.blocks_per_page] {
-                tile.add(block, &mut Elsewhere(distance));
+            let within = page % (2 * run);
+            let ahead = page - within + 2 * run + within / 2;
+            let mut prefetch = TwoRuns([ahead, ahead + run].map(|page| {
+                let start =
+                    self.blocks.as_ptr().wrapping_add(self.first_block(page.min(self.total - 1)));
+                start.cast::<u8>().wrapping_add(within % 2 * page_bytes / 2)
+            }));
+            for block in &self.blocks[self.first_block(page)..][..self.blocks_per_page] {
+                tile.add(block, &mut prefetch);
             }
         }
     }

@@ -59,14 +59,16 @@ impl Prefetch for NextPanel {
     }
 }
 
-/// For the pages of a KV cache: fetches the same piece of a block that lies so many bytes away.
-pub(crate) struct Elsewhere(pub isize);
+/// For the pages of a KV cache, which may lie anywhere: fetches two runs of memory, a line of each in
+/// turn, as [`JustAhead`] does.
+pub(crate) struct TwoRuns(pub [*const u8; 2]);
 
-impl Prefetch for Elsewhere {
+impl Prefetch for TwoRuns {
     #[inline(always)]
-    fn step<S: Simd, T>(&mut self, simd: S, reading: &T) {
-        let there = std::ptr::from_ref(reading).cast::<u8>().wrapping_offset(self.0);
-        simd.prefetch_to_l1(there);
-        simd.prefetch_to_l1(there.wrapping_add(LINE));
+    fn step<S: Simd, T>(&mut self, simd: S, _: &T) {
+        for next in &mut self.0 {
+            simd.prefetch_to_l1(*next);
+            *next = next.wrapping_add(LINE);
+        }
     }
 }

@@ -185,8 +185,8 @@ impl<S: Simd, B: WeightBlock, const VECTORS: usize, const ROWS: usize> Accumulat
             let inputs;
             (inputs, self.inputs) = self.inputs.split_at(self.group_rows);
             let inputs = inputs[self.first_row..].first_chunk().expect("the tile is in the group");
-            let place = (slab, self.first_vector);
-            block.accumulate(self.simd, place, inputs, &mut self.sums, prefetch);
+            let origin = (slab, self.first_vector);
+            block.accumulate(self.simd, origin, inputs, &mut self.sums, prefetch);
         }
     }
 }

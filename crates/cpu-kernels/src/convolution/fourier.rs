@@ -10,7 +10,7 @@
 
 use std::f64::consts::{FRAC_PI_2, PI};
 
-use super::transform::{TileGrid, place};
+use super::transform::{TileGrid, pixel_index};
 use super::{LANES, Lanes};
 use crate::Isa;
 use crate::simd::{Kernel, Registers, Simd};
@@ -184,9 +184,9 @@ impl Lines {
             let node = moduli + modulus;
             // The second child's twiddle is the first's times `i`.
             let [w, child] = [twiddles[node], twiddles[if RADIX == 4 { 2 * node } else { node }]];
-            let w = [simd.fill(w[0]), simd.fill(w[1])];
-            let child = [simd.fill(child[0]), simd.fill(child[1])];
-            let sibling = [simd.minus(simd.fill(0.0), child[1]), child[0]];
+            let w = [simd.splat(w[0]), simd.splat(w[1])];
+            let child = [simd.splat(child[0]), simd.splat(child[1])];
+            let sibling = [simd.sub(simd.splat(0.0), child[1]), child[0]];
             for line in self.indexes.clone() {
                 for first in modulus * apart * RADIX..(modulus * RADIX + 1) * apart {
                     for part in 0..S::PARTS {
@@ -227,20 +227,20 @@ impl Lines {
 /// `(a, b)` becomes `(a + wb, a - wb)`.
 #[inline(always)]
 fn split<S: Simd>(simd: S, a: &mut Complex<S>, b: &mut Complex<S>, w: Complex<S>) {
-    let re = simd.minus(simd.times(w[0], b[0]), simd.times(w[1], b[1]));
-    let im = simd.times_plus(w[0], b[1], simd.times(w[1], b[0]));
-    *b = [simd.minus(a[0], re), simd.minus(a[1], im)];
-    *a = [simd.plus(a[0], re), simd.plus(a[1], im)];
+    let re = simd.sub(simd.mul(w[0], b[0]), simd.mul(w[1], b[1]));
+    let im = simd.mul_add(w[0], b[1], simd.mul(w[1], b[0]));
+    *b = [simd.sub(a[0], re), simd.sub(a[1], im)];
+    *a = [simd.add(a[0], re), simd.add(a[1], im)];
 }
 
 /// Undoes [`split`], but for a factor of 2.
 #[inline(always)]
 fn join<S: Simd>(simd: S, a: &mut Complex<S>, b: &mut Complex<S>, w: Complex<S>) {
-    let (re, im) = (simd.minus(a[0], b[0]), simd.minus(a[1], b[1]));
-    *a = [simd.plus(a[0], b[0]), simd.plus(a[1], b[1])];
+    let (re, im) = (simd.sub(a[0], b[0]), simd.sub(a[1], b[1]));
+    *a = [simd.add(a[0], b[0]), simd.add(a[1], b[1])];
     *b = [
-        simd.times_plus(w[0], re, simd.times(w[1], im)),
-        simd.minus(simd.times(w[0], im), simd.times(w[1], re)),
+        simd.mul_add(w[0], re, simd.mul(w[1], im)),
+        simd.sub(simd.mul(w[0], im), simd.mul(w[1], re)),
     ];
 }
 
@@ -262,8 +262,8 @@ impl Kernel for Forward<'_> {
             for y in rows.indexes.clone() {
                 for (x, (&left, &right)) in left.iter().zip(right).enumerate() {
                     let [re, im] = rows.cell(work, y, x);
-                    *re = pixels[place(grid.rows[y], left, pixels.len())];
-                    *im = pixels[place(grid.rows[y], right, pixels.len())];
+                    *re = pixels[pixel_index(grid.rows[y], left, pixels.len())];
+                    *im = pixels[pixel_index(grid.rows[y], right, pixels.len())];
                 }
             }
             rows.transform::<S, true>(simd, &fourier.twiddles, work);
@@ -306,8 +306,8 @@ impl Kernel for Inverse<'_> {
                         let shared = simd.read(&points[first * pitch], part);
                         let of_a = simd.read(&points[(first + 1) * pitch], part);
                         let of_b = simd.read(&points[(first + 2) * pitch], part);
-                        simd.write(re, part, simd.minus(shared, of_b));
-                        simd.write(im, part, simd.plus(shared, of_a));
+                        simd.write(re, part, simd.sub(shared, of_b));
+                        simd.write(im, part, simd.add(shared, of_a));
                     }
                 }
             }
@@ -320,7 +320,7 @@ impl Kernel for Inverse<'_> {
             for y in rows.indexes.clone() {
                 for (x, &column) in (left..).zip(grid.columns) {
                     let half = usize::from(x >= fourier.width);
-                    pixels[place(grid.rows[y - top], column, pixels.len())] =
+                    pixels[pixel_index(grid.rows[y - top], column, pixels.len())] =
                         rows.cell(work, y, x - half * fourier.width)[half];
                 }
             }

@@ -123,8 +123,12 @@ impl Kernel for GatherPlanes<'_> {
                 let (from, to) = (&source[from..], &mut target[to..]);
                 let vectors = runs.len.div_ceil(LANES);
                 match runs.step {
-                    1 if from.len() >= vectors * LANES => pick::<S, 1>(simd, from, to, vectors),
-                    2 if from.len() >= vectors * 2 * LANES => pick::<S, 2>(simd, from, to, vectors),
+                    1 if from.len() >= vectors * LANES => {
+                        subsample::<S, 1>(simd, from, to, vectors)
+                    }
+                    2 if from.len() >= vectors * 2 * LANES => {
+                        subsample::<S, 2>(simd, from, to, vectors)
+                    }
                     step => {
                         for (at, value) in to[..runs.len].iter_mut().enumerate() {
                             *value = from[at * step];
@@ -139,14 +143,14 @@ impl Kernel for GatherPlanes<'_> {
 
 /// Takes every `STEP`th value.
 #[inline(always)]
-fn pick<S: Simd, const STEP: usize>(_: S, source: &[f32], target: &mut [f32], vectors: usize) {
+fn subsample<S: Simd, const STEP: usize>(_: S, source: &[f32], target: &mut [f32], vectors: usize) {
     let target = &mut target.as_chunks_mut::<LANES>().0[..vectors];
     for (to, from) in target.iter_mut().zip(source.chunks_exact(STEP * LANES)) {
-        let mut picked = [0.0; LANES];
+        let mut kept = [0.0; LANES];
         for lane in 0..LANES {
-            picked[lane] = from[lane * STEP];
+            kept[lane] = from[lane * STEP];
         }
-        *to = picked;
+        *to = kept;
         keep_as_loop();
     }
 }

@@ -24,7 +24,7 @@ enum Method {
 
 /// Where a tile's pixels lie: the one in row `y` and column `x` at `rows[y] + columns[x]`.
 ///
-/// Any place past the end stands for the last pixel of the slice. That one holds the zero that pads
+/// Any index past the end stands for the last pixel of the slice. That one holds the zero that pads
 /// an input, or takes the outputs that are not wanted.
 #[derive(Clone, Copy, Debug)]
 pub struct TileGrid<'a> {
@@ -39,9 +39,9 @@ impl TileGrid<'_> {
     pub const OUTSIDE: usize = usize::MAX / 2;
 }
 
-/// The place of a pixel among `len`.
+/// The index of a pixel among `len`.
 #[inline(always)]
-pub(super) fn place(row: usize, column: usize, len: usize) -> usize {
+pub(super) fn pixel_index(row: usize, column: usize, len: usize) -> usize {
     (row + column).min(len - 1)
 }
 

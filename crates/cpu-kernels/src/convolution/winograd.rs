@@ -9,7 +9,7 @@
 //!
 //! The two points of a pair share their even and their odd terms, which halves the work.
 
-use super::transform::{TileGrid, place};
+use super::transform::{TileGrid, pixel_index};
 use super::{LANES, Lanes};
 use crate::Isa;
 use crate::simd::{Kernel, Simd};
@@ -50,7 +50,7 @@ const fn products(n: usize) -> [[f32; LONGEST / 2]; LONGEST / 2] {
 fn weigh<S: Simd>(simd: S, line: &Line<S>, first: usize, lower: &[f32]) -> S::Register {
     let mut sum = line[first + 2 * lower.len()];
     for (power, &coefficient) in lower.iter().enumerate() {
-        sum = simd.times_plus(simd.fill(coefficient), line[first + 2 * power], sum);
+        sum = simd.mul_add(simd.splat(coefficient), line[first + 2 * power], sum);
     }
     sum
 }
@@ -66,8 +66,8 @@ fn to_points<S: Simd, const N: usize>(simd: S, pixels: Line<S>) -> Line<S> {
     for (pair, &p) in pairs.iter().enumerate() {
         let others = &products[pair][..pairs.len() - 1];
         let (odd, even) = (weigh(simd, &pixels, 1, others), weigh(simd, &pixels, 2, others));
-        points[2 * pair + 1] = simd.times_plus(simd.fill(p), odd, even);
-        points[2 * pair + 2] = simd.times_plus(simd.fill(-p), odd, even);
+        points[2 * pair + 1] = simd.mul_add(simd.splat(p), odd, even);
+        points[2 * pair + 2] = simd.mul_add(simd.splat(-p), odd, even);
     }
     points
 }
@@ -87,19 +87,19 @@ fn to_outputs<S: Simd, const N: usize>(
     let mut halves = [[points[0]; 2]; LONGEST / 2];
     for pair in 0..pairs.len() {
         let (positive, negative) = (points[2 * pair + 1], points[2 * pair + 2]);
-        halves[pair] = [simd.plus(positive, negative), simd.minus(positive, negative)];
+        halves[pair] = [simd.add(positive, negative), simd.sub(positive, negative)];
     }
     let mut powers = [1.0; LONGEST / 2];
     for output in 0..N - 1 {
-        let mut sum = simd.times(simd.fill(powers[0]), halves[0][output % 2]);
+        let mut sum = simd.mul(simd.splat(powers[0]), halves[0][output % 2]);
         for pair in 1..pairs.len() {
-            sum = simd.times_plus(simd.fill(powers[pair]), halves[pair][output % 2], sum);
+            sum = simd.mul_add(simd.splat(powers[pair]), halves[pair][output % 2], sum);
         }
         if output == 0 {
-            sum = simd.plus(sum, points[0]);
+            sum = simd.add(sum, points[0]);
         }
         if output + 1 == count {
-            return store(output, simd.plus(sum, points[N - 1]));
+            return store(output, simd.add(sum, points[N - 1]));
         }
         store(output, sum);
         for pair in 0..pairs.len() {
@@ -213,10 +213,10 @@ impl Forward<'_> {
         for (&column, work) in self.grid.columns.iter().zip(self.work.as_chunks_mut::<N>().0) {
             let mut pixels = [&self.pixels[0]; N];
             for y in 0..N {
-                pixels[y] = &self.pixels[place(rows[y], column, self.pixels.len())];
+                pixels[y] = &self.pixels[pixel_index(rows[y], column, self.pixels.len())];
             }
             for part in 0..S::PARTS {
-                let mut line = [simd.fill(0.0); LONGEST];
+                let mut line = [simd.splat(0.0); LONGEST];
                 for y in 0..N {
                     line[y] = simd.read(pixels[y], part);
                 }
@@ -233,7 +233,7 @@ impl Forward<'_> {
         let height = self.grid.rows.len();
         for y in 0..height {
             for part in 0..S::PARTS {
-                let mut line = [simd.fill(0.0); LONGEST];
+                let mut line = [simd.splat(0.0); LONGEST];
                 for (x, pixel) in line[..N].iter_mut().enumerate() {
                     *pixel = simd.read(&self.work[x * height + y], part);
                 }
@@ -270,7 +270,7 @@ impl Inverse<'_> {
         let height = self.tile[0];
         for y in 0..height {
             for part in 0..S::PARTS {
-                let mut line = [simd.fill(0.0); LONGEST];
+                let mut line = [simd.splat(0.0); LONGEST];
                 for (x, point) in line[..N].iter_mut().enumerate() {
                     *point = simd.read(&self.points[(y * N + x) * self.pitch], part);
                 }
@@ -291,7 +291,7 @@ impl Inverse<'_> {
         let (rows, len) = (self.grid.rows, self.pixels.len());
         for (&column, work) in self.grid.columns.iter().zip(self.work.as_chunks::<N>().0) {
             for part in 0..S::PARTS {
-                let mut line = [simd.fill(0.0); LONGEST];
+                let mut line = [simd.splat(0.0); LONGEST];
                 for y in 0..N {
                     line[y] = simd.read(&work[y], part);
                 }
@@ -301,7 +301,11 @@ impl Inverse<'_> {
                     rows.len(),
                     #[inline(always)]
                     |y, output| {
-                        simd.write(&mut self.pixels[place(rows[y], column, len)], part, output);
+                        simd.write(
+                            &mut self.pixels[pixel_index(rows[y], column, len)],
+                            part,
+                            output,
+                        );
                     },
                 );
             }

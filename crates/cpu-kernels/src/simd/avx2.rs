@@ -10,7 +10,7 @@ use super::{Kernel, LANES, Simd, intrinsics};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Avx2(());
 
-type Floats = [__m256; 2];
+type Vector = [__m256; 2];
 type Ints = [__m256i; 2];
 
 /// Evaluates an expression for each of a vector's registers.
@@ -86,7 +86,7 @@ fn dot_pairs(mut sum: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
 }
 
 impl Simd for Avx2 {
-    type F32 = Floats;
+    type F32 = Vector;
     type I32 = Ints;
     type Quads = Ints;
 
@@ -99,35 +99,26 @@ impl Simd for Avx2 {
     }
 
     intrinsics! {
-        fn splat(value: f32) -> Floats { [_mm256_set1_ps(value); 2] }
-        fn load(values: &[f32; LANES]) -> Floats {
+        fn load(values: &[f32; LANES]) -> Vector {
             each!(i => _mm256_loadu_ps(values.as_ptr().add(8 * i)))
         }
-        fn load_f16(values: &[f16; LANES]) -> Floats {
+        fn load_f16(values: &[f16; LANES]) -> Vector {
             each!(i => _mm256_cvtph_ps(_mm_loadu_si128(values.as_ptr().add(8 * i).cast())))
         }
-        fn load_i8(values: &[i8; LANES]) -> Floats {
+        fn load_i8(values: &[i8; LANES]) -> Vector {
             let bytes = each!(i => _mm_loadl_epi64(values.as_ptr().add(8 * i).cast()));
             each!(i => _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes[i])))
         }
-        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Floats {
+        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Vector {
             let pairs = each!(i => _mm256_loadu_si256(pairs.as_ptr().add(8 * i).cast()));
             each!(i => _mm256_castsi256_ps(match high {
                 true => _mm256_and_si256(pairs[i], _mm256_set1_epi32(-1 << 16)),
                 false => _mm256_slli_epi32::<16>(pairs[i]),
             }))
         }
-        fn to_array(vector: Floats) -> [f32; LANES] { std::mem::transmute(vector) }
+        fn to_array(vector: Vector) -> [f32; LANES] { std::mem::transmute(vector) }
 
-        fn add(a: Floats, b: Floats) -> Floats { each!(i => _mm256_add_ps(a[i], b[i])) }
-        fn mul(a: Floats, b: Floats) -> Floats { each!(i => _mm256_mul_ps(a[i], b[i])) }
-        fn div(a: Floats, b: Floats) -> Floats { each!(i => _mm256_div_ps(a[i], b[i])) }
-        fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats {
-            each!(i => _mm256_fmadd_ps(a[i], b[i], c[i]))
-        }
-        fn max(a: Floats, b: Floats) -> Floats { each!(i => _mm256_max_ps(a[i], b[i])) }
-        fn min(a: Floats, b: Floats) -> Floats { each!(i => _mm256_min_ps(a[i], b[i])) }
-        fn shift_into_exponent(vector: Floats) -> Floats {
+        fn shift_into_exponent(vector: Vector) -> Vector {
             each!(i => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(vector[i]))))
         }
 
@@ -139,7 +130,7 @@ impl Simd for Avx2 {
             let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
             each!(i => dot_bytes(sum[i], weights[i], inputs))
         }
-        fn to_f32(vector: Ints) -> Floats { each!(i => _mm256_cvtepi32_ps(vector[i])) }
+        fn to_f32(vector: Ints) -> Vector { each!(i => _mm256_cvtepi32_ps(vector[i])) }
 
         fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Ints {
             let bytes = each!(i => _mm256_loadu_si256(bytes.as_ptr().add(8 * i).cast()));
@@ -154,7 +145,7 @@ impl Simd for Avx2 {
                 None => each!(i => _mm256_maddubs_epi16(codes[i], inputs)),
             }
         }
-        fn narrow_to_f32(sum: Ints) -> Floats {
+        fn narrow_to_f32(sum: Ints) -> Vector {
             each!(i => _mm256_cvtepi32_ps(_mm256_madd_epi16(sum[i], _mm256_set1_epi16(1))))
         }
 

@@ -47,7 +47,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     }
 
     intrinsics! {
-        fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
         fn load(values: &[f32; LANES]) -> __m512 { _mm512_loadu_ps(values.as_ptr()) }
         fn load_f16(values: &[f16; LANES]) -> __m512 {
             _mm512_cvtph_ps(_mm256_loadu_si256(values.as_ptr().cast()))
@@ -64,12 +63,6 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         }
         fn to_array(vector: __m512) -> [f32; LANES] { std::mem::transmute(vector) }
 
-        fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
-        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
-        fn div(a: __m512, b: __m512) -> __m512 { _mm512_div_ps(a, b) }
-        fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
-        fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
-        fn min(a: __m512, b: __m512) -> __m512 { _mm512_min_ps(a, b) }
         fn shift_into_exponent(vector: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
         }

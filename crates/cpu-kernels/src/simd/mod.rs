@@ -5,6 +5,7 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod floats;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
@@ -12,6 +13,7 @@ mod register;
 
 use half::f16;
 
+use self::floats::Floats;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::Neon;
 pub(crate) use self::portable::Portable;
@@ -31,7 +33,7 @@ pub(crate) trait Kernel {
 
 /// A value of an implementing type proves that the processor has the instruction set.
 pub(crate) trait Simd: Registers {
-    type F32: Copy;
+    type F32: Floats<Self>;
     type I32: Copy;
     /// Four weight bytes in each lane, in the form that [`Simd::dot`] wants.
     type Quads: Copy;
@@ -42,7 +44,6 @@ pub(crate) trait Simd: Registers {
     /// Runs `kernel` as a function of its own, compiled for this instruction set.
     fn enter(self, kernel: impl Kernel);
 
-    fn splat(self, value: f32) -> Self::F32;
     fn load(self, values: &[f32; LANES]) -> Self::F32;
     fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
     fn load_i8(self, values: &[i8; LANES]) -> Self::F32;
@@ -50,15 +51,6 @@ pub(crate) trait Simd: Registers {
     fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32;
     fn to_array(self, vector: Self::F32) -> [f32; LANES];
 
-    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    /// `a * b + c`.
-    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32;
-    /// A NaN in `b` is kept.
-    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32;
-    /// A NaN in `b` is kept.
-    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32;
     /// Moves each lane's lowest bits into the place of the exponent.
     fn shift_into_exponent(self, vector: Self::F32) -> Self::F32;
 

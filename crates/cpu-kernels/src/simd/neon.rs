@@ -11,7 +11,7 @@ use super::{Kernel, LANES, Simd, intrinsics};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Neon<const DOTPROD: bool>(());
 
-type Floats = [float32x4_t; 4];
+type Vector = [float32x4_t; 4];
 type Ints = [int32x4_t; 4];
 type Bytes = [int8x16_t; 4];
 
@@ -77,7 +77,7 @@ fn fcvtl(halves: uint16x4_t) -> float32x4_t {
 }
 
 impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
-    type F32 = Floats;
+    type F32 = Vector;
     type I32 = Ints;
     type Quads = Bytes;
 
@@ -97,38 +97,29 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     }
 
     intrinsics! {
-        fn splat(value: f32) -> Floats { [vdupq_n_f32(value); 4] }
-        fn load(values: &[f32; LANES]) -> Floats {
+        fn load(values: &[f32; LANES]) -> Vector {
             each!(i => vld1q_f32(values.as_ptr().add(4 * i)))
         }
-        fn load_f16(values: &[f16; LANES]) -> Floats {
+        fn load_f16(values: &[f16; LANES]) -> Vector {
             each!(i => fcvtl(vld1_u16(values.as_ptr().add(4 * i).cast())))
         }
-        fn load_i8(values: &[i8; LANES]) -> Floats {
+        fn load_i8(values: &[i8; LANES]) -> Vector {
             let halves = [0, 8].map(|first| vmovl_s8(vld1_s8(values.as_ptr().add(first))));
             each!(i => vcvtq_f32_s32(match i % 2 {
                 0 => vmovl_s16(vget_low_s16(halves[i / 2])),
                 _ => vmovl_high_s16(halves[i / 2]),
             }))
         }
-        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Floats {
+        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Vector {
             let pairs = each!(i => vld1q_u32(pairs.as_ptr().add(4 * i)));
             each!(i => vreinterpretq_f32_u32(match high {
                 true => vandq_u32(pairs[i], vdupq_n_u32(0xffff_0000)),
                 false => vshlq_n_u32::<16>(pairs[i]),
             }))
         }
-        fn to_array(vector: Floats) -> [f32; LANES] { std::mem::transmute(vector) }
+        fn to_array(vector: Vector) -> [f32; LANES] { std::mem::transmute(vector) }
 
-        fn add(a: Floats, b: Floats) -> Floats { each!(i => vaddq_f32(a[i], b[i])) }
-        fn mul(a: Floats, b: Floats) -> Floats { each!(i => vmulq_f32(a[i], b[i])) }
-        fn div(a: Floats, b: Floats) -> Floats { each!(i => vdivq_f32(a[i], b[i])) }
-        fn mul_add(a: Floats, b: Floats, c: Floats) -> Floats {
-            each!(i => vfmaq_f32(c[i], a[i], b[i]))
-        }
-        fn max(a: Floats, b: Floats) -> Floats { each!(i => vmaxq_f32(a[i], b[i])) }
-        fn min(a: Floats, b: Floats) -> Floats { each!(i => vminq_f32(a[i], b[i])) }
-        fn shift_into_exponent(vector: Floats) -> Floats {
+        fn shift_into_exponent(vector: Vector) -> Vector {
             each!(i => vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(vector[i]))))
         }
 
@@ -146,7 +137,7 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
                 vpadalq_s16(sum[i], vpaddq_s16(low, vmull_high_s8(weights[i], inputs)))
             })
         }
-        fn to_f32(vector: Ints) -> Floats { each!(i => vcvtq_f32_s32(vector[i])) }
+        fn to_f32(vector: Ints) -> Vector { each!(i => vcvtq_f32_s32(vector[i])) }
 
         fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Bytes {
             let bytes = each!(i => vld1q_u8(bytes.as_ptr().add(4 * i).cast()));

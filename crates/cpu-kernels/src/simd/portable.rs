@@ -9,11 +9,6 @@ use super::{Kernel, LANES, Simd};
 #[derive(Clone, Copy)]
 pub(crate) struct Portable;
 
-#[inline(always)]
-fn zip(a: [f32; LANES], b: [f32; LANES], combine: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
-    from_fn(|lane| combine(a[lane], b[lane]))
-}
-
 impl Simd for Portable {
     type F32 = [f32; LANES];
     type I32 = [i32; LANES];
@@ -24,10 +19,6 @@ impl Simd for Portable {
     #[inline(never)]
     fn enter(self, kernel: impl Kernel) {
         kernel.run(self);
-    }
-
-    fn splat(self, value: f32) -> Self::F32 {
-        [value; LANES]
     }
 
     fn load(self, values: &[f32; LANES]) -> Self::F32 {
@@ -48,31 +39,6 @@ impl Simd for Portable {
 
     fn to_array(self, vector: Self::F32) -> [f32; LANES] {
         vector
-    }
-
-    fn add(self, a: Self::F32, b: Self::F32) -> Self::F32 {
-        zip(a, b, |a, b| a + b)
-    }
-
-    fn mul(self, a: Self::F32, b: Self::F32) -> Self::F32 {
-        zip(a, b, |a, b| a * b)
-    }
-
-    fn div(self, a: Self::F32, b: Self::F32) -> Self::F32 {
-        zip(a, b, |a, b| a / b)
-    }
-
-    /// Rounds twice: without the instruction, a fused operation is a slow library call.
-    fn mul_add(self, a: Self::F32, b: Self::F32, c: Self::F32) -> Self::F32 {
-        self.add(self.mul(a, b), c)
-    }
-
-    fn max(self, a: Self::F32, b: Self::F32) -> Self::F32 {
-        zip(a, b, |a, b| if a > b { a } else { b })
-    }
-
-    fn min(self, a: Self::F32, b: Self::F32) -> Self::F32 {
-        zip(a, b, |a, b| if a < b { a } else { b })
     }
 
     fn shift_into_exponent(self, vector: Self::F32) -> Self::F32 {

@@ -37,7 +37,7 @@ pub enum Predictor {
     MeanOfWords,
 }
 
-/// Places in [`Windows::text`]. A window holds its centre, and at least one other word.
+/// Positions in [`Windows::text`]. A window holds its centre, and at least one other word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     /// The first word.

@@ -39,7 +39,7 @@ impl<R: Registers> Tiles<R> {
 
     #[inline(always)]
     unsafe fn load<const N: usize>(self, rows: [Row; N], at: usize) -> [R::Register; N] {
-        let mut values = [self.registers.fill(0.0); N];
+        let mut values = [self.registers.splat(0.0); N];
         for i in 0..N {
             // SAFETY: the column lies within the row.
             values[i] = unsafe { self.registers.load_shared(rows[i], at) };
@@ -65,7 +65,7 @@ impl<R: Registers> Tiles<R> {
         soon: &[Row],
     ) -> [Totals; N] {
         let r = self.registers;
-        let mut sums = [[r.fill(0.0); TOTALS]; N];
+        let mut sums = [[r.splat(0.0); TOTALS]; N];
         self.for_each_column(
             soon,
             // SAFETY: the columns lie within the rows.
@@ -75,7 +75,7 @@ impl<R: Registers> Tiles<R> {
                 for o in 0..TOTALS {
                     let y = r.load_shared(outputs[o], at);
                     for i in 0..N {
-                        sums[i][o] = r.times_plus(xs[i], y, sums[i][o]);
+                        sums[i][o] = r.mul_add(xs[i], y, sums[i][o]);
                     }
                 }
             },
@@ -109,14 +109,14 @@ impl<R: Registers> Tiles<R> {
                     // Two sums, because each term of one must wait for the term before it.
                     let mut halves = [x, x];
                     for o in 0..TOTALS {
-                        let step = r.fill(steps[i][o]);
+                        let step = r.splat(steps[i][o]);
                         halves[o % 2] = match o {
-                            1 => r.times(step, ys[o]),
-                            _ => r.times_plus(step, ys[o], halves[o % 2]),
+                            1 => r.mul(step, ys[o]),
+                            _ => r.mul_add(step, ys[o], halves[o % 2]),
                         };
-                        new_ys[o] = r.times_plus(step, x, new_ys[o]);
+                        new_ys[o] = r.mul_add(step, x, new_ys[o]);
                     }
-                    r.store_shared(inputs[i], at, r.plus(halves[0], halves[1]));
+                    r.store_shared(inputs[i], at, r.add(halves[0], halves[1]));
                 }
                 self.store(outputs, at, new_ys);
             },
@@ -135,7 +135,7 @@ impl<R: Registers> Tiles<R> {
         soon: &[Row],
     ) -> Totals {
         let r = self.registers;
-        let mut sums = [r.fill(0.0); TOTALS];
+        let mut sums = [r.splat(0.0); TOTALS];
         self.for_each_column(
             soon,
             // SAFETY: the columns lie within the rows.
@@ -143,12 +143,12 @@ impl<R: Registers> Tiles<R> {
             |at| unsafe {
                 let mut total = r.load_shared(rows[0], at);
                 for &row in &rows[1..] {
-                    total = r.plus(total, r.load_shared(row, at));
+                    total = r.add(total, r.load_shared(row, at));
                 }
-                let x = r.times(total, r.fill(factor));
+                let x = r.mul(total, r.splat(factor));
                 r.store_shared(mean, at, x);
                 for o in 0..TOTALS {
-                    sums[o] = r.times_plus(x, r.load_shared(outputs[o], at), sums[o]);
+                    sums[o] = r.mul_add(x, r.load_shared(outputs[o], at), sums[o]);
                 }
             },
         );
@@ -174,17 +174,17 @@ impl<R: Registers> Tiles<R> {
                 let (x, mut ys) = (r.load_shared(mean, at), self.load(outputs, at));
                 let mut halves = [x, x];
                 for o in 0..TOTALS {
-                    let step = r.fill(steps[o]);
+                    let step = r.splat(steps[o]);
                     halves[o % 2] = match o {
-                        0 | 1 => r.times(step, ys[o]),
-                        _ => r.times_plus(step, ys[o], halves[o % 2]),
+                        0 | 1 => r.mul(step, ys[o]),
+                        _ => r.mul_add(step, ys[o], halves[o % 2]),
                     };
-                    ys[o] = r.times_plus(step, x, ys[o]);
+                    ys[o] = r.mul_add(step, x, ys[o]);
                 }
                 self.store(outputs, at, ys);
-                let change = r.plus(halves[0], halves[1]);
+                let change = r.add(halves[0], halves[1]);
                 for &row in rows {
-                    r.store_shared(row, at, r.plus(r.load_shared(row, at), change));
+                    r.store_shared(row, at, r.add(r.load_shared(row, at), change));
                 }
             },
         );

@@ -1,5 +1,5 @@
-//! One register at the processor's own width, for kernels that keep so many values at hand that
-//! vectors of 16 lanes would use up the registers.
+//! The processor's own registers. Their arithmetic takes one, or the several that make 16 lanes.
+//! Kernels work on single ones if they keep so many values at hand that wider ones would not fit.
 #![expect(unsafe_code)]
 
 #[cfg(target_arch = "aarch64")]
@@ -9,6 +9,7 @@ mod portable;
 mod x86;
 
 use super::LANES;
+use super::floats::Floats;
 
 /// How many dot products [`Registers::totals`] ends at once. Twice as many accumulators and their
 /// operands just fit AVX2's 16 registers.
@@ -24,7 +25,7 @@ pub(crate) const SIDE: usize = 8;
 /// where they act as one relaxed atomic access for each lane; Rust's atomics are never vectorised.
 pub(crate) trait Registers: Copy {
     /// Nothing but floats.
-    type Register: Copy;
+    type Register: Floats<Self>;
 
     /// How many registers make up 16 lanes.
     const PARTS: usize = size_of::<[f32; LANES]>() / size_of::<Self::Register>();
@@ -43,12 +44,49 @@ pub(crate) trait Registers: Copy {
         unsafe { registers.add(part % Self::PARTS).write_unaligned(value) }
     }
 
-    fn fill(self, value: f32) -> Self::Register;
-    fn plus(self, a: Self::Register, b: Self::Register) -> Self::Register;
-    fn minus(self, a: Self::Register, b: Self::Register) -> Self::Register;
-    fn times(self, a: Self::Register, b: Self::Register) -> Self::Register;
+    #[inline(always)]
+    fn splat<V: Floats<Self>>(self, value: f32) -> V {
+        V::splat(self, value)
+    }
+
+    #[inline(always)]
+    fn add<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::add(self, a, b)
+    }
+
+    #[inline(always)]
+    fn sub<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::sub(self, a, b)
+    }
+
+    #[inline(always)]
+    fn mul<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::mul(self, a, b)
+    }
+
+    #[inline(always)]
+    fn div<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::div(self, a, b)
+    }
+
     /// `a * b + c`.
-    fn times_plus(self, a: Self::Register, b: Self::Register, c: Self::Register) -> Self::Register;
+    #[inline(always)]
+    fn mul_add<V: Floats<Self>>(self, a: V, b: V, c: V) -> V {
+        V::mul_add(self, a, b, c)
+    }
+
+    /// A NaN in `b` is kept.
+    #[inline(always)]
+    fn max<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::max(self, a, b)
+    }
+
+    /// A NaN in `b` is kept.
+    #[inline(always)]
+    fn min<V: Floats<Self>>(self, a: V, b: V) -> V {
+        V::min(self, a, b)
+    }
+
     /// The sum of each register's lanes. The padding repeats earlier sums, or is zero.
     fn totals(self, registers: [Self::Register; TOTALS]) -> Totals;
     fn transpose(self, rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE];

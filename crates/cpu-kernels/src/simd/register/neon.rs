@@ -4,19 +4,27 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 
 use super::{Registers, SIDE, TOTALS, Totals};
+use crate::simd::floats::{Floats, by_intrinsics};
 use crate::simd::{Neon, intrinsics};
+
+impl<const DOTPROD: bool> Floats<Neon<DOTPROD>> for float32x4_t {
+    by_intrinsics! {
+        Neon<DOTPROD>;
+        splat(value: f32) { vdupq_n_f32(value) }
+        add(a: Self, b: Self) { vaddq_f32(a, b) }
+        sub(a: Self, b: Self) { vsubq_f32(a, b) }
+        mul(a: Self, b: Self) { vmulq_f32(a, b) }
+        div(a: Self, b: Self) { vdivq_f32(a, b) }
+        mul_add(a: Self, b: Self, c: Self) { vfmaq_f32(c, a, b) }
+        max(a: Self, b: Self) { vmaxq_f32(a, b) }
+        min(a: Self, b: Self) { vminq_f32(a, b) }
+    }
+}
 
 impl<const DOTPROD: bool> Registers for Neon<DOTPROD> {
     type Register = float32x4_t;
 
     intrinsics! {
-        fn fill(value: f32) -> float32x4_t { vdupq_n_f32(value) }
-        fn plus(a: float32x4_t, b: float32x4_t) -> float32x4_t { vaddq_f32(a, b) }
-        fn minus(a: float32x4_t, b: float32x4_t) -> float32x4_t { vsubq_f32(a, b) }
-        fn times(a: float32x4_t, b: float32x4_t) -> float32x4_t { vmulq_f32(a, b) }
-        fn times_plus(a: float32x4_t, b: float32x4_t, c: float32x4_t) -> float32x4_t {
-            vfmaq_f32(c, a, b)
-        }
         fn totals(registers: [float32x4_t; TOTALS]) -> Totals {
             let [a, b, c, d, e, f] = registers;
             let first = vpaddq_f32(vpaddq_f32(a, b), vpaddq_f32(c, d));

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::{Registers, SIDE, TOTALS, Totals};
 use crate::simd::Portable;
+use crate::simd::floats::Floats;
 
 type Lanes = [f32; 4];
 
@@ -16,28 +17,43 @@ unsafe fn cells<'a>(row: *mut f32, offset: usize) -> &'a [AtomicU32; 4] {
     unsafe { &*row.byte_add(offset).cast() }
 }
 
+impl Floats<Portable> for f32 {
+    fn splat(_: Portable, value: f32) -> f32 {
+        value
+    }
+
+    fn add(_: Portable, a: f32, b: f32) -> f32 {
+        a + b
+    }
+
+    fn sub(_: Portable, a: f32, b: f32) -> f32 {
+        a - b
+    }
+
+    fn mul(_: Portable, a: f32, b: f32) -> f32 {
+        a * b
+    }
+
+    fn div(_: Portable, a: f32, b: f32) -> f32 {
+        a / b
+    }
+
+    /// Rounds twice: without the instruction, a fused operation is a slow library call.
+    fn mul_add(_: Portable, a: f32, b: f32, c: f32) -> f32 {
+        a * b + c
+    }
+
+    fn max(_: Portable, a: f32, b: f32) -> f32 {
+        if a > b { a } else { b }
+    }
+
+    fn min(_: Portable, a: f32, b: f32) -> f32 {
+        if a < b { a } else { b }
+    }
+}
+
 impl Registers for Portable {
     type Register = Lanes;
-
-    fn fill(self, value: f32) -> Lanes {
-        [value; 4]
-    }
-
-    fn plus(self, a: Lanes, b: Lanes) -> Lanes {
-        from_fn(|lane| a[lane] + b[lane])
-    }
-
-    fn minus(self, a: Lanes, b: Lanes) -> Lanes {
-        from_fn(|lane| a[lane] - b[lane])
-    }
-
-    fn times(self, a: Lanes, b: Lanes) -> Lanes {
-        from_fn(|lane| a[lane] * b[lane])
-    }
-
-    fn times_plus(self, a: Lanes, b: Lanes, c: Lanes) -> Lanes {
-        from_fn(|lane| a[lane] * b[lane] + c[lane])
-    }
 
     fn totals(self, registers: [Lanes; TOTALS]) -> Totals {
         from_fn(|at| registers.get(at).map_or(0.0, |[a, b, c, d]| (a + b) + (c + d)))

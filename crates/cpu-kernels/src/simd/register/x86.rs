@@ -4,6 +4,7 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Registers, SIDE, TOTALS, Totals};
+use crate::simd::floats::{Floats, by_intrinsics};
 use crate::simd::{Avx2, Avx512, intrinsics};
 
 /// The methods that differ between the two in their kind of register alone.
@@ -103,15 +104,38 @@ unsafe fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
     }
 }
 
+impl Floats<Avx2> for __m256 {
+    by_intrinsics! {
+        Avx2;
+        splat(value: f32) { _mm256_set1_ps(value) }
+        add(a: Self, b: Self) { _mm256_add_ps(a, b) }
+        sub(a: Self, b: Self) { _mm256_sub_ps(a, b) }
+        mul(a: Self, b: Self) { _mm256_mul_ps(a, b) }
+        div(a: Self, b: Self) { _mm256_div_ps(a, b) }
+        mul_add(a: Self, b: Self, c: Self) { _mm256_fmadd_ps(a, b, c) }
+        max(a: Self, b: Self) { _mm256_max_ps(a, b) }
+        min(a: Self, b: Self) { _mm256_min_ps(a, b) }
+    }
+}
+
+impl<const VNNI: bool> Floats<Avx512<VNNI>> for __m512 {
+    by_intrinsics! {
+        Avx512<VNNI>;
+        splat(value: f32) { _mm512_set1_ps(value) }
+        add(a: Self, b: Self) { _mm512_add_ps(a, b) }
+        sub(a: Self, b: Self) { _mm512_sub_ps(a, b) }
+        mul(a: Self, b: Self) { _mm512_mul_ps(a, b) }
+        div(a: Self, b: Self) { _mm512_div_ps(a, b) }
+        mul_add(a: Self, b: Self, c: Self) { _mm512_fmadd_ps(a, b, c) }
+        max(a: Self, b: Self) { _mm512_max_ps(a, b) }
+        min(a: Self, b: Self) { _mm512_min_ps(a, b) }
+    }
+}
+
 impl Registers for Avx2 {
     type Register = __m256;
 
     intrinsics! {
-        fn fill(value: f32) -> __m256 { _mm256_set1_ps(value) }
-        fn plus(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
-        fn minus(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
-        fn times(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
-        fn times_plus(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn totals(registers: [__m256; TOTALS]) -> Totals { totals(registers) }
         fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] { transpose(rows) }
     }
@@ -122,11 +146,6 @@ impl<const VNNI: bool> Registers for Avx512<VNNI> {
     type Register = __m512;
 
     intrinsics! {
-        fn fill(value: f32) -> __m512 { _mm512_set1_ps(value) }
-        fn plus(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
-        fn minus(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
-        fn times(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
-        fn times_plus(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn totals(registers: [__m512; TOTALS]) -> Totals {
             let mut halved = [_mm256_setzero_ps(); TOTALS];
             for (halved, register) in halved.iter_mut().zip(registers) {
