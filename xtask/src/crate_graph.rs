@@ -8,28 +8,43 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("comm", &[]),
     ("sched", &[]),
     ("cpu-kernels", &[]),
-    ("hub", &[]),
+    ("draft", &[]),
+    ("hub", &["draft"]),
     ("npy", &[]),
     ("gguf", &[]),
     ("text", &[]),
     ("walk", &[]),
     ("pretrained", &["hub", "text"]),
-    ("graph", &["conv", "comm", "sched", "cpu-kernels"]),
-    ("llm", &["graph", "gguf", "pretrained", "hub", "text", "comm", "sched", "cpu-kernels"]),
-    ("w2v-pipeline", &["text", "walk", "comm", "sched", "cpu-kernels"]),
     ("conv", &["sched", "cpu-kernels"]),
-    ("conv-dist", &["conv", "comm", "sched"]),
-    ("conv-cuda", &["conv"]),
-    ("conv-vulkan", &["conv"]),
+    ("cuda", &["conv"]),
+    ("vulkan", &["conv", "draft"]),
+    ("conv-cuda", &["conv", "cuda"]),
+    ("conv-vulkan", &["conv", "vulkan"]),
+    ("conv-dist", &["conv", "npy", "comm", "sched"]),
+    ("graph", &["conv", "comm", "sched", "cpu-kernels"]),
+    ("graph-cuda", &["graph", "conv-cuda", "cuda"]),
+    ("graph-vulkan", &["graph", "conv-vulkan", "vulkan"]),
+    (
+        "backends",
+        &["graph-cuda", "graph-vulkan", "graph", "conv-cuda", "conv-vulkan", "conv", "comm"],
+    ),
+    ("llm", &["graph", "gguf", "pretrained", "hub", "text", "comm", "sched", "cpu-kernels"]),
     ("vision", &["graph", "conv", "pretrained", "hub", "text", "walk", "comm", "sched"]),
+    ("word-vectors", &["text", "npy", "comm", "sched", "cpu-kernels"]),
+    ("w2v-pipeline", &["word-vectors", "text", "walk", "comm", "sched", "cpu-kernels"]),
     ("gpu-kit", &["conv", "npy"]),
     ("test-support", &[]),
     ("xtask", &[]),
 ];
 
 /// Outside packages that only the given crates may name.
-const CONFINED: &[(&str, &[&str])] =
-    &[("mpi", &["comm"]), ("rayon", &["app"]), ("anyhow", &["app", "gpu-kit", "xtask"])];
+const CONFINED: &[(&str, &[&str])] = &[
+    ("mpi", &["comm"]),
+    ("encoding_rs", &["text"]),
+    ("encoding_rs_io", &["text"]),
+    ("rayon", &["app"]),
+    ("anyhow", &["app", "gpu-kit", "xtask"]),
+];
 
 /// `metadata` is what `cargo metadata --no-deps` prints.
 pub fn check(metadata: &Value) -> Result<()> {

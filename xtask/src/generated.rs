@@ -1,6 +1,7 @@
 //! Compiled GPU code is committed beside a list of checksums, which tells when it is stale.
 
 use std::fs;
+use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -44,9 +45,9 @@ impl Generated {
     fn checksums(&self) -> Result<String> {
         let line = |path: PathBuf| {
             // FNV-1a, because the standard library's hash may change between releases.
-            let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-            let hash = fs::read(root().join(&path))?.into_iter().fold(0xcbf2_9ce4_8422_2325, step);
-            Ok(format!("{hash:016x}  {}\n", path.display()))
+            let mut hasher = fnv::FnvHasher::default();
+            hasher.write(&fs::read(root().join(&path))?);
+            Ok(format!("{:016x}  {}\n", hasher.finish(), path.display()))
         };
         [files(self.sources)?, files(self.outputs)?].concat().into_iter().map(line).collect()
     }

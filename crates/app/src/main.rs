@@ -1,6 +1,5 @@
 //! The `convoy` command: parses, chooses the transport, and prints.
 
-mod backends;
 mod bench;
 mod classify;
 mod cli;

@@ -20,6 +20,13 @@ fn folder() -> TempDir {
     folder
 }
 
+/// All of a row that does not depend on the other prompts.
+fn answer(row: &Value) -> Value {
+    let mut row = row.clone();
+    row["cached_tokens"].take();
+    row
+}
+
 #[test]
 fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     let folder = folder();
@@ -36,7 +43,7 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     let alone = |prompt| {
         json_lines(&run_in(folder.path(), PLAIN, &format!("{GENERATE} --prompt {prompt}")))
     };
-    let expected = [alone("one"), alone("two")].concat();
+    let expected = ["one", "two"].map(|prompt| answer(&alone(prompt)[0]));
     for ranks in [PLAIN, 3] {
         let output = run_in(folder.path(), ranks, &format!("{GENERATE} --prompts in.txt"));
         assert_eq!(output.status.code(), Some(1));
@@ -48,7 +55,7 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
         let to_file = format!("{GENERATE} --prompts in.txt --output rows");
         assert_fails(&run_in(folder.path(), ranks, &to_file), 1, "4 of 6");
         assert_eq!(fs::read(folder.path().join("rows")).unwrap(), output.stdout);
-        assert_eq!((rows.len(), &rows[0], &rows[5]), (6, &expected[0], &expected[1]));
+        assert_eq!((rows.len(), &[answer(&rows[0]), answer(&rows[5])]), (6, &expected));
         for (row, (line, cause)) in
             rows[1..].iter().zip([(2, "not JSON"), (4, "robot"), (5, "zero"), (6, "--ctx")])
         {
@@ -57,7 +64,28 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     }
     fs::write(folder.path().join("in.txt"), "one\n\ntwo\n{three").unwrap();
     let rows = json_lines(&run_in(folder.path(), 2, &format!("{GENERATE} --prompts in.txt")));
+    let rows = Vec::from_iter(rows.iter().map(answer));
     assert_eq!((rows.len(), &rows[..2]), (3, &expected[..]));
+}
+
+#[test]
+fn a_shared_prefix_is_computed_once_and_counted() {
+    let folder = folder();
+    let prefix = "x".repeat(70);
+    let prompts = ["1", "2", "3"].map(|end| format!("{prefix}{end}"));
+    fs::write(folder.path().join("in.txt"), prompts.join("\n")).unwrap();
+    let generate = |ranks, input: &str| {
+        json_lines(&run_in(folder.path(), ranks, &format!("{GENERATE} --raw {input}")))
+    };
+    let mut expected =
+        prompts.map(|prompt| generate(PLAIN, &format!("--prompt {prompt}")).remove(0));
+    assert_eq!(expected[0]["cached_tokens"], 0);
+    for later in &mut expected[1..] {
+        later["cached_tokens"] = json!(later["prompt_tokens"].as_u64().unwrap() - 1);
+    }
+    for (ranks, sequences) in [(PLAIN, 1), (PLAIN, 3), (2, 3)] {
+        assert_eq!(generate(ranks, &format!("--prompts in.txt --sequences {sequences}")), expected);
+    }
 }
 
 #[test]

@@ -1,46 +1,23 @@
 //! The backend trait, on one GPU.
 #![expect(unsafe_code)]
 
-use conv::conformance::TOLERANCE;
 use conv::{Backend, Layer, Pooling, TensorShape};
 
-use crate::driver::{Buffer, Context};
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
 use crate::plan::{CudaPlan, choose};
 use crate::tiles::{F32_TILES, F32_TRIALS, TF32_TILES, TF32_TRIALS};
 use crate::transfer::Direction;
-use crate::{Error, Gpu, self_check};
+use crate::{Error, Gpu, Precision, self_check};
+use cuda::{Buffer, Context};
 
 /// In floats of input and output together.
 const LONGEST_CHUNK: usize = 16 << 20;
 
-/// How the matrix products multiply. Sums are always taken in `f32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Precision {
-    /// Exactly as the other backends do.
-    #[default]
-    F32,
-    /// On tensor cores, with the factors rounded to ten bits of mantissa. It needs an A100, an
-    /// RTX 3090 or a later GPU.
-    Tf32,
-}
-
-impl Precision {
-    /// The largest [relative error](conv::reference::relative_error) to expect.
-    pub fn tolerance(self) -> f64 {
-        match self {
-            Self::F32 => TOLERANCE,
-            Self::Tf32 => 2e-3,
-        }
-    }
-
-    /// The matrix products that are compiled, those that a plan chooses among first.
-    pub(crate) fn kernels(self) -> Vec<Kernel> {
-        match self {
-            Self::F32 => F32_TILES.into_iter().chain(F32_TRIALS).map(Kernel::F32).collect(),
-            Self::Tf32 => TF32_TILES.into_iter().chain(TF32_TRIALS).map(Kernel::Tf32).collect(),
-        }
+/// The matrix products that are compiled, those that a plan chooses among first.
+fn kernels(precision: Precision) -> Vec<Kernel> {
+    match precision {
+        Precision::Tf32 => TF32_TILES.into_iter().chain(TF32_TRIALS).map(Kernel::Tf32).collect(),
+        _ => F32_TILES.into_iter().chain(F32_TRIALS).map(Kernel::F32).collect(),
     }
 }
 
@@ -96,7 +73,7 @@ impl CudaBackend {
     /// For tuning: the names of the matrix products' tiles, as pixels by filters. Some are there
     /// only to be timed, and no plan chooses them.
     pub fn tiles(&self) -> Vec<String> {
-        let tiles = self.precision.kernels().into_iter().filter_map(Kernel::tile);
+        let tiles = kernels(self.precision).into_iter().filter_map(Kernel::tile);
         tiles.map(|tile| tile.to_string()).collect()
     }
 
@@ -106,7 +83,7 @@ impl CudaBackend {
         let Some(index) = tiles.iter().position(|tile| tile == name) else {
             return Err(Error::NoSuchTile { name: name.into(), known: tiles.join(", ") });
         };
-        self.forced = Some(self.precision.kernels()[index]);
+        self.forced = Some(kernels(self.precision)[index]);
         Ok(())
     }
 
@@ -160,7 +137,7 @@ impl Backend for CudaBackend {
     type Plan = CudaPlan;
 
     fn name(&self) -> String {
-        self.launcher.context.gpu.to_string()
+        self.launcher.context.gpu().to_string()
     }
 
     fn allocate(&mut self, shape: TensorShape) -> Result<CudaTensor, conv::Error> {
@@ -192,7 +169,8 @@ impl Backend for CudaBackend {
     }
 
     fn plan(&mut self, layer: &Layer) -> Result<CudaPlan, conv::Error> {
-        let best = choose(layer.shape(), self.precision, self.launcher.context.gpu.multiprocessors);
+        let best =
+            choose(layer.shape(), self.precision, self.launcher.context.gpu().multiprocessors());
         let kernel =
             self.forced.filter(|forced| forced.tile().and(best.tile()).is_some()).unwrap_or(best);
         self.trust(kernel)?;
@@ -228,7 +206,7 @@ impl Backend for CudaBackend {
             [plan.shape.input(), plan.shape.output()].map(|shape| shape.with_batch(images));
         for (buffer, len) in self.chunk.iter_mut().zip(shapes.map(floats)) {
             // The old one goes first, to leave its memory to the new.
-            buffer.take_if(|buffer| buffer.len() < len);
+            buffer.take_if(|buffer| buffer.capacity() < len);
             if buffer.is_none() {
                 *buffer = Some(Buffer::new(&self.launcher.context, len)?);
             }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use conv::{Axis, TensorShape};
 
 use crate::Error;
-use crate::driver::{Context, Module, Stream};
 use crate::tiles::{F32_TILES, TF32_TILES, Tile};
+use cuda::{Context, Module, Stream};
 
 pub(crate) const LANES: usize = 4;
 

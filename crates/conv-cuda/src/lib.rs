@@ -18,11 +18,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod api;
 mod backend;
-mod driver;
-mod error;
-mod gpu;
 mod kernels;
 mod plan;
 mod self_check;
@@ -31,9 +27,8 @@ mod tests;
 mod tiles;
 mod transfer;
 
-pub use backend::{CudaBackend, CudaTensor, Precision};
-pub use error::Error;
-pub use gpu::Gpu;
+pub use backend::{CudaBackend, CudaTensor};
+pub use cuda::{Error, Gpu, Precision};
 pub use plan::CudaPlan;
 
 // Their types are part of this crate's interface.

@@ -3,11 +3,11 @@
 
 use conv::{Layer, Shape};
 
-use crate::driver::Buffer;
 use crate::kernels::{Kernel, LANES, Launcher, Problem, Term, counted};
 use crate::tiles::{F32_TILES, TF32_TILES, Tile};
 use crate::transfer::constant;
 use crate::{Error, Precision};
+use cuda::Buffer;
 
 /// A plan of [`CudaBackend`](crate::CudaBackend).
 #[derive(Debug)]
@@ -76,7 +76,8 @@ impl CudaPlan {
         (problem.weights, problem.bias) =
             (address(Some(&self.weights))?, address(Some(&self.bias))?);
         (problem.residual, problem.terms) = (address(residual)?, address(self.terms.as_ref())?);
-        problem.term_count = counted(self.terms.as_ref().map_or(0, |terms| terms.len() / LANES))?;
+        problem.term_count =
+            counted(self.terms.as_ref().map_or(0, |terms| terms.capacity() / LANES))?;
         (problem.groups, problem.floor) = (counted(self.shape.groups())?, self.floor);
         // SAFETY: the caller vouches for the tensors, and `new` has laid out the rest.
         unsafe { launcher.launch(self.kernel, problem) }

@@ -167,9 +167,10 @@ fn old_drivers_and_gpus_are_told_apart() {
 #[test]
 fn the_peak_is_the_data_sheets() {
     on_stand_in(&[&[]], |_| {
-        let a100 = &mut Gpu::all().unwrap()[0];
-        a100.multiprocessors = 108;
-        let peak = |precision| (a100.peak_gflops(precision).unwrap() / 100.0).round() / 10.0;
+        let gpu = &Gpu::all().unwrap()[0];
+        let to_a100 = 108.0 / gpu.multiprocessors() as f64;
+        let peak =
+            |precision| (to_a100 * gpu.peak_gflops(precision).unwrap() / 100.0).round() / 10.0;
         assert_eq!([peak(Precision::F32), peak(Precision::Tf32)], [19.5, 155.9]);
     });
 }

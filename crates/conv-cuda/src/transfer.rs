@@ -10,8 +10,8 @@ use std::sync::Arc;
 use conv::TensorShape;
 
 use crate::Error;
-use crate::driver::{Buffer, Context, Event, Pinned, Stream};
 use crate::kernels::{Kernel, Launcher, Problem};
+use cuda::{Buffer, Context, Event, Pinned, Stream};
 
 /// NCHW floats on both sides.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ impl Direction {
     fn next(&mut self, context: &Arc<Context>, len: usize) -> Result<(&Stream, &mut Slot), Error> {
         self.turn ^= 1;
         let slot = &mut self.slots[self.turn];
-        slot.take_if(|slot| slot.buffer.len() < len);
+        slot.take_if(|slot| slot.buffer.capacity() < len);
         let slot = match slot {
             Some(slot) => slot,
             none => none.insert(Slot {

@@ -28,4 +28,7 @@ pub enum Error {
     /// The system refused a thread.
     #[error("cannot start a thread")]
     Thread(#[source] std::io::Error),
+    /// An array cannot be read or written.
+    #[error(transparent)]
+    Array(#[from] crate::ArrayError),
 }

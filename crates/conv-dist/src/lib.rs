@@ -28,6 +28,7 @@
 //! # Ok::<(), BoxedError>(())
 //! ```
 
+mod arrays;
 mod chunks;
 mod devices;
 mod error;
@@ -37,6 +38,7 @@ mod polling;
 mod protocol;
 mod routing;
 
+pub use arrays::{ArrayError, ImageFile, Weights};
 pub use devices::{Device, Devices, share_of_devices};
 pub use error::{BoxedError, Error};
 pub use follower::Follower;

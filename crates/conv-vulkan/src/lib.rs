@@ -19,7 +19,11 @@
 //! ```
 
 mod backend;
-pub mod compute;
+
+/// The compute layer, which is the crate `convoy-vulkan`.
+pub mod compute {
+    pub use vulkan::*;
+}
 
 pub use backend::{VulkanBackend, VulkanPlan, VulkanTensor};
 

@@ -15,7 +15,7 @@ use crate::{Element, Inputs, Node, NodeId, Operation, Rows, Tensor, Tile};
 #[derive(Clone, Debug)]
 pub struct Graph {
     isa: Isa,
-    /// Those that no root depends on are dead, and only keep their places.
+    /// Those that no root depends on are dead, and only keep their indices.
     pub(crate) nodes: Vec<Node>,
     /// The most rows that each [`Rows`] can stand for.
     pub(crate) capacities: Vec<usize>,

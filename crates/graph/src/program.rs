@@ -197,14 +197,14 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
                 Step::Write { from, .. }
                     if *are_counts_set && states[from] == State::CopiedInput => {}
                 Step::Write { from, device, to } => {
-                    devices[device - 1].write(to, host.words(from))?
+                    devices[device - 1].write(to, host.words(from))?;
                 }
                 Step::Read { device, from, to } => {
-                    devices[device - 1].read(from, host.words_mut(to))?
+                    devices[device - 1].read(from, host.words_mut(to))?;
                 }
                 Step::Send { node, number } => messages.send(number, host.words(node))?,
                 Step::Receive { node, channel } => {
-                    messages.receive(channel, host.words_mut(node))?
+                    messages.receive(channel, host.words_mut(node))?;
                 }
             }
         }

@@ -30,7 +30,7 @@ mod sealed {
 pub struct Rows(pub(crate) usize);
 
 impl Rows {
-    /// For devices: its place among the graph's.
+    /// For devices: its index among the graph's.
     pub fn index(self) -> usize {
         self.0
     }

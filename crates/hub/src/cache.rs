@@ -12,7 +12,7 @@
 //! rename once it has been checked.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -48,9 +48,7 @@ impl Cache {
     pub(crate) fn set_commit(&self, commit: &str) -> Result<(), Error> {
         let path = self.folder.join("refs/main");
         create_parent(&path)?;
-        let mut draft = new_file(Builder::new().prefix(".ref"), &self.folder)?;
-        draft.write_all(commit.as_bytes()).map_err(at(&path))?;
-        draft.persist(&path).map(drop).map_err(|failed| at(&path)(failed.error))
+        draft::write(&path, commit.as_bytes()).map_err(at(&path))
     }
 
     pub(crate) fn snapshot(&self, commit: &str) -> PathBuf {

@@ -3,7 +3,8 @@
 use crate::engine::InOrder;
 use crate::sampler::Sampler;
 use crate::{
-    Completion, Engine, Error, Event, GenerateOptions, Message, Request, Session, Tokenizer,
+    Completion, Engine, Error, Event, GenerateOptions, Message, Prompt, Prompts, Request, Session,
+    Tokenizer,
 };
 
 /// Samples and decodes text, on rank 0.
@@ -51,10 +52,34 @@ impl<'a> Generator<'a> {
         &self,
         session: &mut Session,
         prompts: impl IntoIterator<Item = Result<(T, Vec<u32>), E>>,
+        done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let prompts =
+            prompts.into_iter().map(|prompt| prompt.map(|(tag, tokens)| (tag, Ok(tokens))));
+        self.complete_in_order(session, prompts, done)
+    }
+
+    /// Like [`Generator::complete_all`], for the lines of a file, each of which `encode` turns into
+    /// tokens. `done` gets each line's number. A line that holds no prompt fails alone.
+    pub fn complete_lines<E: From<Error>>(
+        &self,
+        session: &mut Session,
+        prompts: Prompts,
+        encode: impl Fn(Prompt) -> Result<Vec<u32>, Error>,
+        done: impl FnMut(usize, Result<Completion, Error>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let encoded =
+            prompts.map(|line| Ok(line.map(|it| (it.number, it.prompt.and_then(&encode)))?));
+        self.complete_in_order(session, encoded, done)
+    }
+
+    fn complete_in_order<T, E: From<Error>>(
+        &self,
+        session: &mut Session,
+        prompts: impl Iterator<Item = Result<(T, Result<Vec<u32>, Error>), E>>,
         mut done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut prompts, mut outcomes) =
-            (prompts.into_iter().fuse(), InOrder::new(session.plan()));
+        let (mut prompts, mut outcomes) = (prompts.fuse(), InOrder::new(session.plan()));
         let mut engine = Engine::new(session, self.tokenizer).for_one_pass();
         loop {
             while engine.has_room()
@@ -62,7 +87,7 @@ impl<'a> Generator<'a> {
                 && let Some(prompt) = prompts.next()
             {
                 let (tag, prompt) = prompt?;
-                match engine.submit(Request::new(prompt, &self.options)) {
+                match prompt.and_then(|prompt| engine.submit(Request::new(prompt, &self.options))) {
                     Ok(id) => outcomes.expect(id, tag),
                     Err(error) => outcomes.push(tag, Err(error)),
                 }

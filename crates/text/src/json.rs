@@ -1,31 +1,24 @@
 //! JSON as Python writes it.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
-const NON_FINITE: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+use regex::{Captures, Regex};
+
+/// Strings match too, so that nothing inside one does.
+static NON_FINITE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?s)("(?:[^"\\]|\\.)*"?)|NaN|-?Infinity"#).expect("it is valid")
+});
 
 /// Replaces `NaN` and `Infinity` outside of strings by `null`. Python and pandas write them for
 /// missing numbers, though JSON has neither.
 pub fn without_non_finite(json: &str) -> Cow<'_, str> {
-    if !NON_FINITE.iter().any(|word| json.contains(word)) {
+    if !(json.contains("NaN") || json.contains("Infinity")) {
         return json.into();
     }
-    let (mut result, mut rest) = (String::with_capacity(json.len()), json);
-    let (mut in_string, mut is_escaped) = (false, false);
-    while let Some(next) = rest.chars().next() {
-        if !in_string
-            && let Some(after) = NON_FINITE.iter().find_map(|word| rest.strip_prefix(word))
-        {
-            result.push_str("null");
-            rest = after;
-            continue;
-        }
-        in_string ^= next == '"' && !is_escaped;
-        is_escaped = next == '\\' && !is_escaped;
-        result.push(next);
-        rest = &rest[next.len_utf8()..];
-    }
-    result.into()
+    NON_FINITE.replace_all(json, |found: &Captures| {
+        found.get(1).map_or("null", |it| it.as_str()).to_owned()
+    })
 }
 
 #[cfg(test)]

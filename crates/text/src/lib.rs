@@ -9,10 +9,16 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod encoding;
 mod json;
 mod lines;
+#[cfg(feature = "packed")]
+mod packed;
 mod whole;
 
+pub use encoding::{Encoding, decode, without_utf16};
 pub use json::without_non_finite;
-pub use lines::{Line, Lines};
+pub use lines::{Line, Lines, next_line};
+#[cfg(feature = "packed")]
+pub use packed::{is_packed, peek, unpacked};
 pub use whole::read_all;

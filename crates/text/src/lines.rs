@@ -1,20 +1,17 @@
 //! Splits a stream into lines, and decodes each.
 
-use std::io::{BufRead, Error, ErrorKind, Read, Result};
+use std::io::{BufRead, Error, ErrorKind, Result};
 
-use crate::whole::{decode_bytes, not_text};
+use crate::whole::not_text;
+use crate::{Encoding, decode};
 
 /// Far more than a prompt or a label needs. It stops an endless stream from filling the memory.
 const LONGEST_LINE: usize = 1 << 24;
 /// The end of a longer line is no longer looked for.
 const LONGEST_SKIPPED: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug)]
-enum Encoding {
-    /// UTF-8, or Windows-1252 for a line that is not.
-    Bytes,
-    Utf16(fn([u8; 2]) -> u16),
-}
+const LINE_FEED: u16 = 0x0a;
+const RETURN: u16 = 0x0d;
 
 /// A line that is not blank.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,69 +68,85 @@ impl<R: BufRead> Lines<R> {
     fn next_line(&mut self) -> Result<Option<String>> {
         let encoding = match self.encoding {
             Some(encoding) => encoding,
-            None => match self.input.fill_buf()? {
-                [] => return Ok(None),
-                [0xff, 0xfe, ..] => Encoding::Utf16(u16::from_le_bytes),
-                [0xfe, 0xff, ..] => Encoding::Utf16(u16::from_be_bytes),
-                _ => Encoding::Bytes,
-            },
+            None => *self.encoding.insert(Encoding::of(self.input.fill_buf()?).0),
         };
-        self.encoding = Some(encoding);
+        let mut bytes = Vec::new();
         if self.is_within_line {
             self.skip_line(encoding)?;
         }
-        let mut units = Vec::new();
-        loop {
-            let Some(unit) = self.next_unit(encoding)? else {
-                return (!units.is_empty()).then(|| decode(&units, encoding)).transpose();
-            };
-            let after_return = std::mem::replace(&mut self.after_return, unit == 0x0d);
+        while let Some(unit) = self.next_unit(encoding, &mut bytes)? {
+            let len = bytes.len() - encoding.unit_len();
+            let after_return = std::mem::replace(&mut self.after_return, unit == RETURN);
             match unit {
-                0x0a if after_return => {}
-                0x0a | 0x0d => return decode(&units, encoding).map(Some),
-                _ if units.len() == LONGEST_LINE => {
+                LINE_FEED if after_return => bytes.clear(),
+                LINE_FEED | RETURN => return text_of(&bytes[..len], encoding).map(Some),
+                _ if len == LONGEST_LINE * encoding.unit_len() => {
                     self.is_within_line = true;
                     let problem = format!("it is longer than {LONGEST_LINE} characters");
-                    let too_long = Error::new(ErrorKind::FileTooLarge, problem);
-                    return Err(if units.contains(&0) { not_text() } else { too_long });
+                    let is_binary = encoding.units(&bytes).any(|unit| unit == 0);
+                    return Err(if is_binary {
+                        not_text()
+                    } else {
+                        Error::new(ErrorKind::FileTooLarge, problem)
+                    });
                 }
-                unit => units.push(unit),
+                _ => {}
             }
         }
+        (!bytes.is_empty()).then(|| text_of(&bytes, encoding)).transpose()
     }
 
     fn skip_line(&mut self, encoding: Encoding) -> Result<()> {
+        let mut bytes = Vec::new();
         for _ in 0..LONGEST_SKIPPED {
-            if let unit @ (None | Some(0x0a | 0x0d)) = self.next_unit(encoding)? {
-                (self.is_within_line, self.after_return) = (false, unit == Some(0x0d));
+            if let unit @ (None | Some(LINE_FEED | RETURN)) =
+                self.next_unit(encoding, &mut bytes)?
+            {
+                (self.is_within_line, self.after_return) = (false, unit == Some(RETURN));
                 return Ok(());
             }
+            bytes.clear();
         }
         Err(Error::other("the line before it does not end"))
     }
 
-    fn next_unit(&mut self, encoding: Encoding) -> Result<Option<u16>> {
-        let mut bytes = (&mut self.input).bytes();
-        let Some(first) = bytes.next().transpose()? else { return Ok(None) };
-        Ok(match encoding {
-            Encoding::Bytes => Some(first.into()),
-            Encoding::Utf16(join) => bytes.next().transpose()?.map(|second| join([first, second])),
-        })
+    /// Also appends its bytes. A decoding reader would read ahead, and so wait for the keyboard.
+    fn next_unit(&mut self, encoding: Encoding, bytes: &mut Vec<u8>) -> Result<Option<u16>> {
+        let unit = &mut [0; 2][..encoding.unit_len()];
+        match self.input.read_exact(unit) {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(None),
+            outcome => outcome?,
+        }
+        bytes.extend_from_slice(unit);
+        Ok(encoding.units(unit).next())
     }
 }
 
-fn decode(units: &[u16], encoding: Encoding) -> Result<String> {
-    let text = match encoding {
-        Encoding::Utf16(_) => String::from_utf16_lossy(units),
-        Encoding::Bytes => {
-            decode_bytes(&Vec::from_iter(units.iter().map(|&unit| unit as u8))).into_owned()
-        }
-    };
+fn text_of(line: &[u8], encoding: Encoding) -> Result<String> {
+    let text =
+        if encoding == Encoding::BYTES { decode(line) } else { encoding.decode_strictly(line) };
     if text.contains('\0') {
         Err(not_text())
     } else {
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
+}
+
+/// Reads bytes up to a line end of any kind, and faster than [`Lines`]. A CRLF gives an empty line
+/// too. Returns false at the end of the input.
+pub fn next_line(input: &mut impl BufRead, line: &mut Vec<u8>, longest: usize) -> Result<bool> {
+    line.clear();
+    while line.len() < longest {
+        let buffer = input.fill_buf()?;
+        let (len, end) =
+            (buffer.len(), buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r')));
+        line.extend_from_slice(&buffer[..end.unwrap_or(len)]);
+        input.consume(end.map_or(len, |end| end + 1));
+        if end.is_some() || len == 0 {
+            return Ok(len > 0 || !line.is_empty());
+        }
+    }
+    Err(Error::other(format!("it has a line of over {} MB", longest >> 20)))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::io::{Error, ErrorKind, Read, Result};
 
-use encoding_rs::{Encoding, WINDOWS_1252};
+use crate::{Encoding, decode};
 
 /// All of `input`, with its line ends as they are. A zero byte is an error, and so is more than
 /// `most_bytes`.
@@ -11,17 +11,11 @@ pub fn read_all(input: impl Read, most_bytes: u64) -> Result<String> {
     if input.take(most_bytes.saturating_add(1)).read_to_end(&mut bytes)? as u64 > most_bytes {
         return Err(Error::other(format!("it is longer than {most_bytes} bytes")));
     }
-    let text = match Encoding::for_bom(&bytes) {
-        Some((encoding, _)) => encoding.decode(&bytes).0.into_owned(),
-        None => bytes.split_inclusive(|&byte| byte == b'\n').map(decode_bytes).collect(),
+    let text = match Encoding::of(&bytes) {
+        (_, 0) => bytes.split_inclusive(|&byte| byte == b'\n').map(decode).collect(),
+        (encoding, mark) => encoding.decode_strictly(&bytes[mark..]).into_owned(),
     };
     if text.contains('\0') { Err(not_text()) } else { Ok(text) }
-}
-
-/// UTF-8, or Windows-1252 for a line that is not.
-pub(crate) fn decode_bytes(line: &[u8]) -> std::borrow::Cow<'_, str> {
-    str::from_utf8(line)
-        .map_or_else(|_| WINDOWS_1252.decode_without_bom_handling(line).0, Into::into)
 }
 
 pub(crate) fn not_text() -> Error {

@@ -19,6 +19,7 @@
 //! ```
 
 mod error;
+mod footprint;
 mod images;
 mod job;
 mod model;
@@ -26,6 +27,7 @@ mod network;
 mod prediction;
 
 pub use error::{Error, ImageError};
+pub use footprint::Footprint;
 pub use images::{Images, MOST_PIXELS};
 pub use job::{Classifier, Options, Outcome};
 pub use model::Model;

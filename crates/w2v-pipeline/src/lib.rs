@@ -1,5 +1,5 @@
 //! word2vec across ranks: skip-gram and CBOW with negative sampling, with checkpoints and a
-//! live view; and vector files, their scores and their neighbours.
+//! live view. The result's files, scores and neighbours are those of [`word_vectors`].
 //!
 //! A chain of a tokenizer, a filterer and a batcher turns text into batches. Learners train on
 //! those, each on its own copy of the model, and merge their changes in rounds that a dispatcher
@@ -31,7 +31,6 @@ mod chain;
 mod checkpoint;
 mod dispatcher;
 mod error;
-mod eval;
 mod footprint;
 mod held_out;
 mod layout;
@@ -53,14 +52,14 @@ mod vocabulary;
 pub use self::text::{Caveat, CaveatKind};
 pub use checkpoint::Checkpoint;
 pub use error::Error;
-pub use eval::{AnalogyScore, Evaluator, PairScore, Score, Section, TestSet};
 pub use layout::{Layout, Role};
 pub use options::{Merge, Mode, Options, Tokenizer};
 pub use plan::Plan;
 pub use report::{Event, Observer, Progress, Summary, Trained};
 pub use training::{train, train_from};
-pub use vectors::{Format, Neighbour, Vectors};
+pub use vectors::{Evaluator, TestSet, Vectors};
 pub use visualizer::Page;
+pub use word_vectors::{AnalogyScore, Format, Neighbour, PairScore, Score, Section};
 
 // Their types are part of this crate's interface.
-pub use {comm, sched};
+pub use {comm, sched, word_vectors};

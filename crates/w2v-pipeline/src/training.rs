@@ -94,7 +94,8 @@ pub fn train_from(
         Run { comm, options, plan: &plan, vocabulary, validation, parts, filter, start, server };
     Ok(run.play(role, pool, observer)?.map(|((summary, page), values)| {
         let words = vocabulary.words().map(|word| decode(word.bytes()).into_owned()).collect();
-        Trained { vectors: Vectors::new(words, options.dim.get().into(), values), summary, page }
+        let vectors = Vectors(word_vectors::Vectors::new(words, options.dim.get().into(), values));
+        Trained { vectors, summary, page }
     }))
 }
 

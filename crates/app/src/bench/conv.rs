@@ -1,6 +1,7 @@
 //! A convolution's time on made-up values.
 
 use anyhow::{Context, Result, ensure};
+use backends::Opened;
 use comm::{Rank, Room};
 use conv::conformance::random_values;
 use conv::{Backend, Layer, Shape, TensorShape};
@@ -9,11 +10,10 @@ use cpu_kernels::Floats;
 use serde::Serialize;
 
 use super::{median_seconds, seconds};
-use crate::backends::Opened;
 use crate::cli::BenchConvArgs;
 use crate::conv::name_the_flag;
 use crate::launch::RankContext;
-use crate::{backends, console};
+use crate::{console, devices};
 
 /// Convolutions are queued for about this long at once, to hide the wait for a device.
 const BURST_SECONDS: f64 = 0.01;
@@ -49,7 +49,7 @@ pub fn conv(args: &BenchConvArgs, rank: &RankContext) -> Result<()> {
 
 /// Rank 0 gets the timing.
 fn through_host(args: &BenchConvArgs, rank: &RankContext) -> Result<Option<Timing>> {
-    let devices = backends::devices(&args.flags.device, rank)?;
+    let devices = devices::for_convolution(&args.flags.device, rank)?;
     // Rank 0 says before each run whether there is one.
     let agree = |goes_on: bool| {
         let mut flag = vec![u8::from(goes_on)];
@@ -86,11 +86,11 @@ fn resident(
 ) -> Result<()> {
     ensure!(rank.comm.size() == 1, "--resident times one device, and takes one rank");
     let shape = shape(args).context("--shape")?;
-    let mut opened = backends::open(&args.flags.device, rank)?.swap_remove(0);
-    let tiles = opened.tiles_named(&args.tile)?;
+    let mut opened = devices::open(&args.flags.device, rank)?.swap_remove(0);
+    let tiles = devices::tiles_named(&mut opened, &args.tile)?;
     let values = [made_up(shape.input())?, made_up(shape.filter().into())?];
     let time = |opened: &mut Opened| match opened {
-        Opened::Cpu(backend) => time_resident(backend, shape, &values, args.seconds),
+        Opened::Cpu(backend) => time_resident(&mut **backend, shape, &values, args.seconds),
         Opened::Cuda(backend) => time_resident(&mut **backend, shape, &values, args.seconds),
         Opened::Vulkan(backend) => time_resident(&mut **backend, shape, &values, args.seconds),
     };

@@ -1,23 +1,22 @@
 //! `convoy classify`.
 
-mod batch;
 mod rows;
 
 use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
+use backends::Opened;
 use comm::Rank;
-use vision::{Classifier, Images, Model, Network, Options, Outcome};
+use vision::{Classifier, Footprint, Images, Model, Network, Options, Outcome};
 
 use self::rows::Rows;
-use crate::backends::{self, Opened};
 use crate::cli::{ClassifyArgs, NetworkArgs};
 use crate::console::{ClosedPipe, some_paths};
-use crate::downloads;
 use crate::launch::{Incomplete, RankContext};
 use crate::output::{Output, Results};
 use crate::progress::{Meter, QUIET_SECONDS};
+use crate::{devices, downloads};
 
 pub fn classify(args: &ClassifyArgs, rank: &RankContext) -> Result<()> {
     if !rank.is_root() {
@@ -61,18 +60,22 @@ pub fn open(args: &NetworkArgs, rank: &RankContext) -> Result<Model> {
 
 /// On this rank's first device, for exactly `--batch` images. Collective.
 pub fn first_network(model: &Model, args: &NetworkArgs, rank: &RankContext) -> Result<Network> {
-    let mut devices = backends::open(&args.device, rank)?;
+    let mut devices = devices::open(&args.device, rank)?;
     devices.truncate(1);
-    batch::must_fit(model, &devices, args.batch.get(), rank)?;
-    network(model, devices.remove(0), args.batch.get())
+    must_fit(footprint(model, &devices)?, args.batch.get(), rank)?;
+    Ok(Network::on_device(model, devices.remove(0).into_device(), args.batch.get())?)
 }
 
-fn network(model: &Model, device: Opened, batch: usize) -> Result<Network> {
-    Ok(Network::on_device(
-        model,
-        Box::new(vision::graph::ConvDevice::new(device.into_backend())),
-        batch,
-    )?)
+fn footprint(model: &Model, devices: &[Opened]) -> Result<Footprint> {
+    Ok(Footprint::new(model, devices.iter().map(Opened::uses_host_memory))?)
+}
+
+/// Collective.
+fn must_fit(footprint: Footprint, batch: usize, rank: &RankContext) -> Result<()> {
+    let advice = if batch > 1 { "lower --batch" } else { "run fewer ranks on a host" };
+    footprint
+        .check(rank.comm, batch)?
+        .with_context(|| format!("a batch of {batch} does not fit; {advice}"))
 }
 
 /// Only rank 0 knows the number of `images`. Collective.
@@ -84,10 +87,16 @@ fn classifier<'a>(
 ) -> Result<Classifier<'a>> {
     let mut batch = vec![images.div_ceil(rank.comm.size()).min(args.network.batch.get())];
     rank.comm.broadcast(Rank::ROOT, &mut batch)?;
-    let devices = backends::open(&args.network.device, rank)?;
-    let batch = batch::that_fits(model, &devices, batch[0], rank)?;
-    let networks = devices.into_iter().map(|device| network(model, device, batch.get()));
-    let (networks, mut options) = (networks.collect::<Result<_>>()?, Options::default());
+    let devices = devices::open(&args.network.device, rank)?;
+    let (footprint, wanted) = (footprint(model, &devices)?, batch[0]);
+    let batch = footprint.comfortable_batch(rank.comm, wanted)?;
+    must_fit(footprint, batch.get(), rank)?;
+    if batch.get() < wanted && rank.is_root() {
+        rank.warn(format_args!("--batch is lowered to {batch}, for lack of memory"));
+    }
+    let network = |device: Opened| Network::on_device(model, device.into_device(), batch.get());
+    let networks = devices.into_iter().map(network).collect::<Result<_, _>>()?;
+    let mut options = Options::default();
     (options.batch, options.top) = (batch, args.top);
     options.features = args.features.is_some();
     Ok(Classifier::new(rank.comm, model, networks, rank.another_pool()?, options)?)

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use backends::{Choice, Kind};
 use clap::{Args, ValueEnum};
 use conv::{Algorithm, Geometry};
 use conv_cuda::Precision;
@@ -137,6 +138,18 @@ impl ConvFlags {
 }
 
 impl DeviceFlags {
+    pub fn choice(&self) -> Choice {
+        let mut choice = Choice::default();
+        (choice.algorithm, choice.precision) = (self.algorithm(), self.precision());
+        choice.kind = match self.backend {
+            BackendChoice::Auto => Kind::Auto,
+            BackendChoice::Cpu => Kind::Cpu,
+            BackendChoice::Cuda => Kind::Cuda,
+            BackendChoice::Vulkan => Kind::Vulkan,
+        };
+        choice
+    }
+
     pub fn precision(&self) -> Precision {
         match self.precision {
             PrecisionChoice::F32 => Precision::F32,

@@ -15,7 +15,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
-pub use self::conv::{BackendChoice, BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
+pub use self::conv::{BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
 pub use self::llm::{
     BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, ModelSource, PerplexityArgs, Quantization,
     SamplingArgs,

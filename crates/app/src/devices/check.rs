@@ -1,11 +1,11 @@
 //! The conformance cases and a short timing, on one device.
 
 use anyhow::{Result, ensure};
+use backends::Opened;
 use conv::conformance::{self, Case, Failure};
 use conv::{AnyBackend, Geometry, Shape};
 use serde::{Deserialize, Serialize};
 
-use crate::backends::Opened;
 use crate::bench::time_on_devices;
 use crate::cli::{DevicesArgs, Part};
 
@@ -36,12 +36,12 @@ fn cases(Part { number, of }: Part) -> Vec<Case> {
 
 impl Check {
     /// A device that did not open passes nothing.
-    pub fn of(opened: Result<Opened>, tolerance: f64, args: &DevicesArgs) -> Self {
+    pub fn of(opened: Result<Opened, backends::Error>, tolerance: f64, args: &DevicesArgs) -> Self {
         let cases = Vec::from_iter(cases(args.part).into_iter().map(|case| case.within(tolerance)));
         let mut check = Self { cases: cases.len(), ..Self::default() };
         let is_timed =
             args.tile.is_empty() && args.device.as_ref().is_none_or(|it| it.algorithm().is_none());
-        let outcome = opened.and_then(|opened| {
+        let outcome = opened.map_err(anyhow::Error::from).and_then(|opened| {
             if let (true, Opened::Vulkan(backend)) = (is_timed, &opened) {
                 check.peak_gflops = Some(backend.measure_peak_gflops()?);
             }

@@ -1,8 +1,10 @@
 //! `convoy devices`.
 
 mod check;
+mod flags;
 
 use anyhow::{Result, ensure};
+use backends::{Gpu, Opened};
 use comm::Rank;
 use conv::Backend;
 use conv::conformance::TOLERANCE;
@@ -11,10 +13,11 @@ use cpu_kernels::Isa;
 use serde::{Deserialize, Serialize};
 
 use self::check::{Check, timed_shape};
-use crate::backends::{Gpu, Opened};
+use self::flags::{TILE_NEEDS_GPU, chooser, cpu, name_the_flag};
+pub use self::flags::{for_convolution, open, tiles_named};
 use crate::cli::{DeviceFlags, DevicesArgs};
+use crate::console;
 use crate::launch::RankContext;
-use crate::{backends, console};
 
 #[derive(Serialize, Deserialize)]
 struct RankReport {
@@ -76,11 +79,11 @@ fn inspect(args: &DevicesArgs, rank: &RankContext) -> Result<RankReport> {
 
 /// With the reasons why a backend has no device. A check has a second line for tensor cores.
 fn all(args: &DevicesArgs, rank: &RankContext) -> Result<(Vec<DeviceReport>, Vec<String>)> {
-    let (mut devices, mut missing) = (vec![of_cpu(backends::cpu(None, rank)?, args)], Vec::new());
+    let (mut devices, mut missing) = (vec![of_cpu(cpu(None, rank)?, args)], Vec::new());
     for found in [Gpu::of_cuda(), Gpu::of_vulkan()] {
         let gpus = found.inspect_err(|reason| missing.push(reason.to_string())).unwrap_or_default();
-        let eligible = backends::eligible(gpus.clone(), rank);
-        let (share, mut next) = (backends::share(&eligible, rank)?, 0);
+        let eligible = chooser(rank).eligible(gpus.clone());
+        let (share, mut next) = (chooser(rank).share(&eligible)?, 0);
         for gpu in &gpus {
             // The eligible keep their order. UUIDs alone would not do, because they may repeat.
             let is_eligible = eligible.get(next).is_some_and(|it| it.uuid() == gpu.uuid());
@@ -105,16 +108,17 @@ fn chosen(
     flags: &DeviceFlags,
     rank: &RankContext,
 ) -> Result<Vec<DeviceReport>> {
-    let (gpus, cpu) = (backends::choose(flags, rank)?, backends::cpu(flags.algorithm(), rank)?);
+    let gpus = chooser(rank).choose(flags.choice()).map_err(name_the_flag)?;
+    let cpu = cpu(flags.algorithm(), rank)?;
     if gpus.is_empty() {
-        ensure!(args.tile.is_empty(), "--tile is for --backend cuda and vulkan");
+        ensure!(args.tile.is_empty(), TILE_NEEDS_GPU);
         return Ok(vec![of_cpu(cpu, args)]);
     }
     let (precision, mut devices) = (flags.precision(), Vec::new());
     for gpu in &gpus {
         let open = || gpu.open(precision, flags.algorithm());
         let mut opened = open()?;
-        let named = opened.tiles_named(&args.tile)?;
+        let named = tiles_named(&mut opened, &args.tile)?;
         if named.is_empty() {
             let tiles = opened.tiles();
             devices.push(DeviceReport { tiles, ..of_gpu(gpu, precision, || Ok(opened), args) });
@@ -136,14 +140,14 @@ fn of_cpu(cpu: conv::Cpu, args: &DevicesArgs) -> DeviceReport {
         driver: None,
         used: true,
         tiles: Vec::new(),
-        check: args.check.then(|| Check::of(Ok(Opened::Cpu(cpu)), TOLERANCE, args)),
+        check: args.check.then(|| Check::of(Ok(Opened::Cpu(cpu.into())), TOLERANCE, args)),
     }
 }
 
 fn of_gpu(
     gpu: &Gpu,
     precision: Precision,
-    open: impl FnOnce() -> Result<Opened>,
+    open: impl FnOnce() -> Result<Opened, backends::Error>,
     args: &DevicesArgs,
 ) -> DeviceReport {
     // `auto` may have come to Vulkan, which has only f32.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use llm::{Checkpoint, Completion, Generator, Plan, Prompt, PromptLine, Prompts, Tokenizer};
+use llm::{Checkpoint, Completion, Generator, Plan, Prompt, Prompts, Tokenizer};
 use serde_json::json;
 
 use super::{answer, load, name_the_flag, open, options, plan};
@@ -52,19 +52,12 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
         rank.is_root().then(|| tokenizer(&checkpoint, &plan, args, rank)).transpose()?;
     load(plan, rank, |session| {
         let (prompts, tokenizer) = prompts.zip(tokenizer).expect("rank 0 has both");
-        let encoded = prompts.map(|line| {
-            let PromptLine { number, prompt, .. } = line?;
-            // A line that fails here runs as an empty prompt, to keep its place in the output.
-            Ok(match prompt.and_then(|prompt| encode(&tokenizer, prompt, args)) {
-                Ok(tokens) => ((number, None), tokens),
-                Err(error) => ((number, Some(name_the_flag(error))), Vec::new()),
-            })
-        });
         let mut tally = Tally::new();
         let generator = Generator::new(&tokenizer, &options(&args.sampling))?;
         Results::during(output.as_ref(), |results| {
-            generator.complete_all(session, encoded, |(number, error), completion| {
-                let outcome = error.map_or(completion.map_err(name_the_flag), Err);
+            let encode = |prompt| encode(&tokenizer, prompt, args);
+            generator.complete_lines(session, prompts, encode, |number, completion| {
+                let outcome = completion.map_err(name_the_flag);
                 tally.count(&outcome, rank);
                 print_row(results, number, outcome, rank.flags.json)
             })

@@ -72,10 +72,13 @@ pub fn load(
         rank.note(String::from_utf8_lossy(line));
     }
     if rank.is_root() {
+        let (sequences, context) = (plan.sequences(), plan.context());
+        let shorter = match plan.concurrency() {
+            more if more > sequences => format!(", or up to {more} shorter ones"),
+            _ => String::new(),
+        };
         rank.note(format_args!(
-            "the cache holds {} sequence(s) of up to {} tokens",
-            plan.sequences(),
-            plan.context()
+            "the cache holds {sequences} sequence(s) of up to {context} tokens{shorter}"
         ));
     }
     plan.load(&mut pool)?.run(drive).map(drop)

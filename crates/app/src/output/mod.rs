@@ -1,6 +1,6 @@
 //! A file that appears whole or not at all.
 
-mod draft;
+mod drafts;
 mod guard;
 mod results;
 
@@ -9,9 +9,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use draft::Draft;
 
-use self::draft::Draft;
-pub use self::draft::remove_drafts;
+pub use self::drafts::remove_drafts;
 pub use self::guard::keep_apart;
 pub use self::results::Results;
 
@@ -38,7 +38,8 @@ impl<'a> Output<'a> {
         if self.is_stream() {
             return job(&mut File::create(&self.real).with_context(|| self.cannot_write())?);
         }
-        let mut draft = Draft::beside(&self.real).with_context(|| self.cannot_write())?;
+        let mut draft =
+            Draft::beside(&self.real, drafts::note).with_context(|| self.cannot_write())?;
         let outcome = job(draft.file())?;
         draft.replace(&self.real).with_context(|| self.cannot_write())?;
         Ok(outcome)
@@ -81,7 +82,7 @@ impl<'a> Output<'a> {
         }
         match File::options().append(true).open(&self.real) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(Draft::beside(&self.real).map(drop)?),
+            _ => Ok(Draft::beside(&self.real, drafts::note).map(drop)?),
         }
     }
 

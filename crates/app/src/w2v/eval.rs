@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Result;
 use serde::Serialize;
-use w2v_pipeline::{AnalogyScore, Evaluator, PairScore, Score, TestSet, Vectors};
+use word_vectors::{AnalogyScore, Evaluator, PairScore, Score, TestSet, Vectors};
 
 use crate::cli::EvalArgs;
 use crate::console;

@@ -1,7 +1,7 @@
 //! `convoy w2v similar` and `convoy w2v analogy`.
 
 use anyhow::{Result, bail};
-use w2v_pipeline::Vectors;
+use word_vectors::Vectors;
 
 use crate::cli::{AnalogyArgs, QueryArgs, SimilarArgs};
 use crate::console::{self, printable};

@@ -1,13 +1,11 @@
 //! Writes the vectors as `--output` and `--format` say.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use flate2::write::GzEncoder;
 use sched::Pool;
-use w2v_pipeline::{Format, Vectors};
+use word_vectors::{Format, Vectors};
 
 use crate::cli::{TrainArgs, VectorFormat};
 use crate::launch::RankContext;
@@ -87,22 +85,11 @@ impl<'a> VectorFile<'a> {
             }),
             // Both are whole before either takes an earlier file's place.
             Layout::Array(ref words) => words.write_during(|list| {
-                write_words(vectors, list)
+                vectors
+                    .write_words(list)
                     .map_err(|error| anyhow::Error::new(error).context(words.cannot_write()))?;
-                self.output.write(|file| write_array(vectors, file))
+                self.output.write(|file| vectors.write_array(file))
             }),
         }
     }
-}
-
-fn write_words(vectors: &Vectors, file: &File) -> io::Result<()> {
-    let mut file = BufWriter::new(file);
-    vectors.words().iter().try_for_each(|word| writeln!(file, "{word}"))?;
-    file.flush()
-}
-
-fn write_array(vectors: &Vectors, file: &File) -> io::Result<()> {
-    let (words, dim) = (vectors.words().len(), vectors.dim());
-    let mut writer = npy::Writer::new(file, &[words, dim])?;
-    (0..words).try_for_each(|word| writer.write_at(word * dim, vectors.vector(word)))
 }

@@ -11,7 +11,7 @@ use super::passes::{Pass, Reach, Terms, passes};
 use super::tensor::{LANES, Region, VulkanTensor};
 use super::tile::Tile;
 use super::tuning::Tuning;
-use crate::compute::{Algorithm, Error, Sequence, Tensor};
+use vulkan::{Algorithm, Error, Sequence, Tensor};
 
 #[derive(Debug)]
 pub(super) struct Direct {

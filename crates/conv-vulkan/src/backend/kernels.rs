@@ -7,7 +7,7 @@ use conv::Axis;
 
 use super::passes::{Constants, combinations};
 use super::tile::Tile;
-use crate::compute::{Algorithm, Constant, Device, Error, Sequence, Tensor};
+use vulkan::{Algorithm, Constant, Device, Error, Sequence, Tensor};
 
 /// The workgroup size of the shaders that have no tile.
 pub(super) const THREADS: usize = 64;

@@ -23,7 +23,7 @@ use self::streaming::Stages;
 pub use self::tensor::VulkanTensor;
 use self::tile::{GPU_TRIALS, Tile};
 use self::tuning::Tuning;
-use crate::compute::{Adapter, Algorithm, Device, DeviceKind, Error, Sequence, Submission, Tensor};
+use vulkan::{Adapter, Algorithm, Device, DeviceKind, Error, Sequence, Submission, Tensor};
 
 /// The host runs at most so many operations ahead of the device.
 const MOST_QUEUED: usize = 16;
@@ -42,12 +42,6 @@ pub struct VulkanBackend {
     queued: VecDeque<Submission>,
     stages: Option<Stages>,
     scratch: Option<[Tensor; 2]>,
-}
-
-impl From<Error> for conv::Error {
-    fn from(error: Error) -> Self {
-        Self::Device(error.into())
-    }
 }
 
 impl VulkanBackend {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::compute::{Algorithm, Constant, Device, Error};
+use vulkan::{Algorithm, Constant, Device, Error};
 
 /// The threads of a workgroup, and the rounds, chains and steps of each, as `shaders/peak.comp`
 /// numbers them.

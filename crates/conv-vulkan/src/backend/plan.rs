@@ -5,7 +5,7 @@ use conv::{Algorithm, Layer, Shape};
 use super::VulkanBackend;
 use super::direct::{Direct, Operands};
 use super::winograd::{self, Winograd};
-use crate::compute::{Error, Sequence};
+use vulkan::{Error, Sequence};
 
 /// A plan of [`VulkanBackend`].
 #[derive(Debug)]

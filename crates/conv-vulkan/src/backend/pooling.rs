@@ -6,7 +6,7 @@ use super::kernels::{Kernel, THREADS, dispatch};
 use super::passes::{Reach, Span, Terms, passes};
 use super::tensor::{LANES, Region, VulkanTensor};
 use super::tuning::Tuning;
-use crate::compute::{Algorithm, Error, Sequence};
+use vulkan::{Algorithm, Error, Sequence};
 
 struct Window {
     /// `None` for all pixels of a part.

@@ -10,7 +10,7 @@ use super::direct::Operands;
 use super::plan::VulkanPlan;
 use super::tensor::VulkanTensor;
 use super::tuning::Tuning;
-use crate::compute::{Device, Download, Error, Submission};
+use vulkan::{Device, Download, Error, Submission};
 
 /// Two chunks of input and two of output, which are kept from call to call.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use conv::TensorShape;
 
-use crate::compute::{Device, Download, Error, Finished, Sequence, Tensor};
+use vulkan::{Device, Download, Error, Finished, Sequence, Tensor};
 
 pub(super) const LANES: usize = 4;
 

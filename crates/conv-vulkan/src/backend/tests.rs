@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::tile::{GPU_TILES, SOFTWARE_TILES};
 use super::*;
-use crate::compute::{Validation, Vulkan};
+use vulkan::{Validation, Vulkan};
 
 /// Lends `test` a backend on the most capable device.
 fn validated(validation: Validation, test: impl FnOnce(&mut VulkanBackend)) {

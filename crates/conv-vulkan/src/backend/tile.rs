@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::tensor::LANES;
-use crate::compute::Limits;
+use vulkan::Limits;
 
 /// A tile of `shaders/tiled_product.glsl`. All sizes are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

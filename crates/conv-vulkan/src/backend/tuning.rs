@@ -4,7 +4,7 @@ use conv::Shape;
 
 use super::tensor::LANES;
 use super::tile::{GPU_TILES, SOFTWARE_TILES, Tile};
-use crate::compute::{Adapter, DeviceKind, Limits};
+use vulkan::{Adapter, DeviceKind, Limits};
 
 #[derive(Clone, Debug)]
 pub(super) struct Tuning {
@@ -34,7 +34,7 @@ impl Tuning {
         let (tiles, busy_invocations, [load_cost, memory_cost], terms) = match kind {
             DeviceKind::Discrete => (&GPU_TILES[..], 16_384, [6, 160], 2048),
             DeviceKind::Integrated => (&GPU_TILES[1..], 4096, [6, 160], 2048),
-            DeviceKind::Software => (&SOFTWARE_TILES[..], 128, [60, 120], 512),
+            _ => (&SOFTWARE_TILES[..], 128, [60, 120], 512),
         };
         let memory_words = (limits.memory_bytes / 4) as usize;
         Self {

@@ -16,7 +16,7 @@ use super::kernels::{Kernel, THREADS, dispatch};
 use super::passes::{Reach, Terms, passes};
 use super::tensor::{LANES, Region, VulkanTensor, image_words};
 use super::tuning::Tuning;
-use crate::compute::{Algorithm, Error, Sequence, Tensor};
+use vulkan::{Algorithm, Error, Sequence, Tensor};
 
 const TAPS: usize = 3;
 const OUTPUTS: usize = 4;

@@ -2,7 +2,17 @@
 //!
 //! Tensors are plain NCHW, so host memory needs no conversion. Every algorithm cuts the output into
 //! blocks, copies a block's input into the cache in a layout of its own, and then computes the
-//! block for one panel of filters after another.
+//! block for one panel of filters after another. A unit of work is one panel of one block. A thread
+//! remembers what it has staged, so threads share even a single block without a barrier.
+//!
+//! | algorithm | lanes span | staging |
+//! | --- | --- | --- |
+//! | direct, pointwise | neighbouring pixels | shifted copies of each channel, in which each tap's pixels lie at one offset |
+//! | depthwise | 16 channels | a transposed, padded patch |
+//! | Winograd, FFT | 16 channels or filters | transposed and transformed tiles; a stride becomes more channels, and a dilation more tiles |
+//!
+//! The products prefetch the outputs that they are about to write, the next block's input, and the
+//! next filters.
 
 mod blocks;
 mod choice;

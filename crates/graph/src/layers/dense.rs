@@ -128,15 +128,20 @@ impl Graph {
         self.push(Op::LastRows, vec![input.node], rows, self.row_shape(input))
     }
 
-    /// A gather: the rows of `input` that the one column of `picks` names. A run panics on one past
+    /// A gather: the rows of `input` that the one column of `indices` names. A run panics on one past
     /// its end.
     pub fn pick_rows<T: Element>(
         &mut self,
         input: Tensor<T>,
-        picks: Tensor<u32>,
+        indices: Tensor<u32>,
     ) -> Result<Tensor<T>, Error> {
-        expect_count("pick_rows", "columns of picks", picks.columns(), 1)?;
-        Ok(self.push(Op::Gather, vec![input.node, picks.node], picks.rows(), self.row_shape(input)))
+        expect_count("pick_rows", "columns of indices", indices.columns(), 1)?;
+        Ok(self.push(
+            Op::Gather,
+            vec![input.node, indices.node],
+            indices.rows(),
+            self.row_shape(input),
+        ))
     }
 
     fn embed_from(&mut self, ids: Tensor<u32>, table: Matrix) -> Result<Tensor<f32>, Error> {

@@ -72,7 +72,7 @@ impl Page {
     }
 }
 
-/// The places in [`KvPages::lists`]: two heads, and then three for each page.
+/// The indices into [`KvPages::lists`]: two heads, and then three for each page.
 const ROOTS: usize = 0;
 const IDLE: usize = 1;
 

@@ -30,28 +30,18 @@ pub(super) fn read_start(file: &File) -> io::Result<Vec<u8>> {
 }
 
 pub(super) fn recognise(start: &[u8]) -> Option<Kind> {
-    let has = |at: usize, bytes: &[u8]| start.get(at..).is_some_and(|rest| rest.starts_with(bytes));
-    let has_any = |at, choices: &[&[u8]]| choices.iter().any(|bytes| has(at, bytes));
-    Some(if has(0, b"\xff\xd8\xff") {
-        Kind::Readable(ImageFormat::Jpeg)
-    } else if has(0, b"\x89PNG") {
-        Kind::Readable(ImageFormat::Png)
-    } else if has(0, b"RIFF") && has(8, b"WEBP") {
-        Kind::Readable(ImageFormat::WebP)
-    } else if has_any(0, &[b"GIF87a", b"GIF89a"]) {
-        Kind::Readable(ImageFormat::Gif)
-    } else if has_any(0, &[b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"]) {
-        Kind::Readable(ImageFormat::Tiff)
-    } else if has(0, b"BM") && has(15, &[0; 3]) {
-        // Text can begin with those two letters, but has no short header's length after them.
-        Kind::Readable(ImageFormat::Bmp)
-    } else if has_any(4, &[b"ftypheic", b"ftypheix", b"ftypmif1"]) {
-        Kind::Unreadable("HEIF")
-    } else if has_any(4, &[b"ftypavif", b"ftypavis"]) {
-        Kind::Unreadable("AVIF")
-    } else if has(0, b"\0\0\0\x0cJXL ") {
-        Kind::Unreadable("JPEG XL")
-    } else {
-        return None;
-    })
+    use ImageFormat::{Bmp, Gif, Jpeg, Png, Tiff, WebP};
+    Some(
+        match (image::guess_format(start), start.get(..4)?, start.get(4..12).unwrap_or_default()) {
+            (Ok(format @ (Gif | Jpeg | Png | Tiff | WebP)), ..) => Kind::Readable(format),
+            // Text can begin with `BM`, but has no short header's length after that.
+            (Ok(Bmp), ..) if start.get(15..18) == Some(&[0; 3]) => Kind::Readable(Bmp),
+            // The crate knows no BigTIFF, and none of the others by all their brands.
+            (_, b"II+\0" | b"MM\0+", _) => Kind::Readable(Tiff),
+            (.., b"ftypheic" | b"ftypheix" | b"ftypmif1") => Kind::Unreadable("HEIF"),
+            (.., b"ftypavif" | b"ftypavis") => Kind::Unreadable("AVIF"),
+            (.., b"JXL \r\n\x87\n") => Kind::Unreadable("JPEG XL"),
+            _ => return None,
+        },
+    )
 }

@@ -1,15 +1,13 @@
-//! Recognises a text file's encoding, and refuses what is no text.
+//! A file of the corpus, once it is known to hold text.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use text::{Encoding, is_packed, peek, unpacked};
 
-use super::unpack::{is_packed, peek, unpacked};
 use crate::Error;
 
 pub(super) const SNIFFED_BYTES: u64 = 8192;
@@ -23,8 +21,7 @@ pub(crate) struct TextFile {
     handle: Option<Arc<File>>,
     len: u64,
     pub(super) is_packed: bool,
-    /// UTF-16 if a byte-order mark says so. Otherwise UTF-8, which [`decode`] takes loosely.
-    pub(super) encoding: &'static Encoding,
+    pub(super) encoding: Encoding,
     /// Where the byte-order mark ends.
     pub(super) start: u64,
 }
@@ -43,10 +40,9 @@ impl TextFile {
         if !file.is_packed {
             (file.encoding, file.start) = (encoding, mark as u64);
         }
-        Ok((
-            file,
-            if encoding == UTF_8 { head } else { encoding.decode(&head).0.into_owned().into() },
-        ))
+        let mut opening = Vec::new();
+        text::without_utf16(&head[..]).read_to_end(&mut opening)?;
+        Ok((file, opening))
     }
 
     pub(super) fn of_spool(file: File, len: u64) -> Self {
@@ -54,7 +50,7 @@ impl TextFile {
     }
 
     fn plain(path: PathBuf, len: u64) -> Self {
-        Self { path, handle: None, len, is_packed: false, encoding: UTF_8, start: 0 }
+        Self { path, handle: None, len, is_packed: false, encoding: Encoding::BYTES, start: 0 }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -82,35 +78,12 @@ impl TextFile {
 }
 
 /// The encoding, and the length of its mark.
-pub(super) fn recognise(head: &[u8]) -> io::Result<(&'static Encoding, usize)> {
-    let (encoding, mark) = Encoding::for_bom(head).unwrap_or((UTF_8, 0));
-    let unit = if encoding == UTF_8 { 1 } else { 2 };
-    if head.chunks_exact(unit).any(|unit| unit.iter().all(|&byte| byte == 0)) {
+pub(super) fn recognise(head: &[u8]) -> io::Result<(Encoding, usize)> {
+    let (encoding, mark) = Encoding::of(head);
+    if encoding.units(head).any(|unit| unit == 0) {
         let problem =
             "this is a binary file, or UTF-16 with no byte-order mark: it has NUL characters";
         return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
     }
     Ok((encoding, mark))
-}
-
-/// Borrows UTF-8, and reads anything else as Windows-1252.
-pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => WINDOWS_1252.decode_without_bom_handling(bytes).0,
-    }
-}
-
-/// A small file, or a pipe, with `\n` at the end of each line.
-pub(crate) fn read_whole(path: &Path) -> Result<String, Error> {
-    let failed = |error| Error::file(path, error);
-    let input = File::open(path).and_then(unpacked).map_err(failed)?;
-    let ((head, mut file), mut bytes) = (peek(input, SNIFFED_BYTES).map_err(failed)?, Vec::new());
-    let (encoding, mark) = recognise(&head).map_err(failed)?;
-    file.read_to_end(&mut bytes).map_err(failed)?;
-    let text = match encoding == UTF_8 {
-        true => decode(&bytes[mark..]),
-        false => encoding.decode_without_bom_handling(&bytes[mark..]).0,
-    };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

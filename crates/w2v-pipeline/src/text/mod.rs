@@ -10,15 +10,14 @@ mod split;
 mod spool;
 mod stream;
 mod table;
-mod unpack;
 mod word_list;
+
+pub(crate) use ::text::decode;
 
 pub use self::caveat::{Caveat, CaveatKind};
 pub(crate) use self::corpus::Corpus;
-pub(crate) use self::file::{TextFile, decode, read_whole};
+pub(crate) use self::file::TextFile;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::share::{Part, share};
-pub(crate) use self::split::{is_line_end, normalise, split};
-pub(crate) use self::stream::next_line;
-pub(crate) use self::unpack::unpacked;
+pub(crate) use self::split::{is_line_end, split};
 pub(crate) use self::word_list::{Packed, Token, Word, WordList};

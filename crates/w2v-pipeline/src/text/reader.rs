@@ -1,10 +1,8 @@
 //! Reads parts of files as blocks that end between words.
 
 use std::fs::File;
-use std::io::{Read, Take};
+use std::io::{self, Read, Take};
 use std::{mem, vec};
-
-use encoding_rs::{Decoder, UTF_8};
 
 use super::Part;
 use super::split::is_space;
@@ -21,8 +19,7 @@ pub(crate) struct Reader {
 
 struct OpenPart {
     part: Part,
-    file: Take<File>,
-    utf16: Option<Decoder>,
+    input: Box<dyn Read + Send>,
     /// The start of a word that the last block stopped in.
     carried: Vec<u8>,
 }
@@ -41,8 +38,7 @@ impl Reader {
             },
         };
         let mut block = mem::take(&mut open.carried);
-        open.read_into(&mut block)?;
-        if open.file.limit() == 0 {
+        if open.read_into(&mut block)? < BLOCK_BYTES {
             block.push(b'\n');
             self.open = None;
         } else {
@@ -55,27 +51,29 @@ impl Reader {
 impl OpenPart {
     fn new(part: Part) -> Result<Self, Error> {
         let file = part.file.open_at(part.bytes.start)?.take(part.bytes.end - part.bytes.start);
-        let encoding = part.file.encoding;
-        let utf16 = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
-        Ok(Self { part, file, utf16, carried: Vec::new() })
+        let input = Box::new(part.file.encoding.without_utf16(Whole(file)));
+        Ok(Self { part, input, carried: Vec::new() })
     }
 
-    fn read_into(&mut self, block: &mut Vec<u8>) -> Result<(), Error> {
-        let start = block.len();
-        let len = self.file.limit().min(BLOCK_BYTES as u64) as usize;
-        block.resize(start + len, 0);
-        self.file.read_exact(&mut block[start..]).map_err(|error| match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => self.part.file.error("it shrank during the run"),
-            _ => self.part.file.error(error),
-        })?;
-        if let Some(decoder) = &mut self.utf16 {
-            let units = block.split_off(start);
-            block.resize(start + decoder.max_utf8_buffer_length(len).expect("blocks are small"), 0);
-            let is_last = self.file.limit() == 0;
-            let (_, _, written, _) = decoder.decode_to_utf8(&units, &mut block[start..], is_last);
-            block.truncate(start + written);
+    /// Returns how many bytes it has added.
+    fn read_into(&mut self, block: &mut Vec<u8>) -> Result<usize, Error> {
+        block.reserve_exact(BLOCK_BYTES + 1);
+        let mut next = self.input.by_ref().take(BLOCK_BYTES as u64);
+        next.read_to_end(block).map_err(|error| self.part.file.error(error))
+    }
+}
+
+/// Fails if the file ends before the part does.
+struct Whole(Take<File>);
+
+impl Read for Whole {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if self.0.limit() > 0 && !buffer.is_empty() => {
+                Err(io::Error::other("it shrank during the run"))
+            }
+            len => Ok(len),
         }
-        Ok(())
     }
 }
 

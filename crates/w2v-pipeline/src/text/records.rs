@@ -5,8 +5,8 @@ use std::io::{self, BufReader, Read};
 use serde_json::Value;
 
 use super::table::{Column, Header};
-use super::unpack::peek;
-use super::{decode, next_line};
+use text::peek;
+use text::{decode, next_line};
 
 /// A record is parsed whole.
 pub(super) const LONGEST_RECORD: usize = 256 << 20;

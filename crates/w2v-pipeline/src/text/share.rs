@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use encoding_rs::{UTF_8, UTF_16BE};
-
 use super::TextFile;
 use super::split::{is_line_end, is_space};
 use crate::Error;
@@ -36,14 +34,10 @@ fn next_cut(file: &TextFile, offset: u64) -> Result<u64, Error> {
     if offset <= file.start || offset >= file.len() {
         return Ok(offset.clamp(file.start, file.len()));
     }
-    let width = if file.encoding == UTF_8 { 1 } else { 2 };
+    let width = file.encoding.unit_len() as u64;
     let offset = offset.next_multiple_of(width);
     let bytes = file.read_at(offset, SEARCHED_BYTES)?;
-    let units = bytes.chunks_exact(width as usize).map(|unit| match *unit {
-        [high, low] if file.encoding == UTF_16BE => u16::from_be_bytes([high, low]),
-        [low, high] => u16::from_le_bytes([low, high]),
-        _ => unit[0].into(),
-    });
+    let units = file.encoding.units(&bytes);
     let after = |test: fn(u8) -> bool| {
         units.clone().position(|unit| u8::try_from(unit).is_ok_and(test)).map(|at| at + 1)
     };

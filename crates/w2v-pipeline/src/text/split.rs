@@ -5,8 +5,8 @@
 
 use std::borrow::Cow;
 
-use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 use unicode_segmentation::UnicodeSegmentation;
+use word_vectors::normalise;
 
 use super::{WordList, decode};
 use crate::Tokenizer;
@@ -108,26 +108,11 @@ fn without_punctuation(run: &[u8]) -> &[u8] {
     &run[..run.len() - run.iter().rev().take_while(is_mark).count()]
 }
 
-/// ASCII must be in lower case already.
-pub(crate) fn normalise(token: &str) -> Cow<'_, str> {
-    const CURLY_APOSTROPHES: [char; 2] = ['‘', '’'];
-    if token.is_ascii() {
-        return token.into();
-    }
-    let mut token = token.to_lowercase();
-    if token.contains(CURLY_APOSTROPHES) {
-        token = token.replace(CURLY_APOSTROPHES, "'");
-    }
-    match is_nfc_quick(token.chars()) {
-        IsNormalized::Yes => token.into(),
-        _ => token.nfc().collect(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
     use test_support::seeded;
+    use unicode_normalization::UnicodeNormalization;
 
     use super::*;
     use crate::text::Token;

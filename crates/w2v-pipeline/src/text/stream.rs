@@ -1,16 +1,15 @@
 //! Text that can be read only from its start: a packed file, a pipe, or a field of records.
 
 use std::fs::File;
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use text::{peek, unpacked};
 
 use super::file::{SNIFFED_BYTES, recognise};
 use super::is_line_end;
 use super::reader::last_cut;
 use super::records::Records;
-use super::unpack::{peek, unpacked};
 use crate::Error;
 
 const PIECE_BYTES: usize = 64 << 10;
@@ -85,24 +84,5 @@ fn as_utf8(path: &Path) -> io::Result<Box<dyn Read>> {
         if is_standard_input(path) { unpacked(io::stdin()) } else { unpacked(File::open(path)?) };
     let (head, input) = peek(input?, SNIFFED_BYTES)?;
     recognise(&head)?;
-    Ok(Box::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
-}
-
-/// Reads up to a line end of any kind. Returns false at the end of the input.
-pub(crate) fn next_line(
-    input: &mut impl BufRead,
-    line: &mut Vec<u8>,
-    longest: usize,
-) -> io::Result<bool> {
-    line.clear();
-    while line.len() < longest {
-        let buffer = input.fill_buf()?;
-        let (len, end) = (buffer.len(), buffer.iter().copied().position(is_line_end));
-        line.extend_from_slice(&buffer[..end.unwrap_or(len)]);
-        input.consume(end.map_or(len, |end| end + 1));
-        if end.is_some() || len == 0 {
-            return Ok(len > 0 || !line.is_empty());
-        }
-    }
-    Err(io::Error::other(format!("it has a line of over {} MB", longest >> 20)))
+    Ok(Box::new(text::without_utf16(input)))
 }

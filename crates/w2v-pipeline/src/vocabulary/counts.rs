@@ -1,5 +1,7 @@
 //! How often each word has been seen.
 
+use std::hash::Hasher;
+
 use foldhash::HashMap;
 
 use crate::text::{Packed, Word};
@@ -52,7 +54,8 @@ impl Counts {
 
 /// FNV-1a, mixed once more. It is the same on every host, which the maps' own hash is not.
 pub(super) fn hash(word: &[u8]) -> u64 {
-    let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    let hash = word.iter().fold(0xcbf2_9ce4_8422_2325, step);
+    let mut hasher = fnv::FnvHasher::default();
+    hasher.write(word);
+    let hash = hasher.finish();
     (hash ^ hash >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(16)
 }

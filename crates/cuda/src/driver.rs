@@ -1,0 +1,289 @@
+//! The driver's objects, each of which frees itself. The order of streams is left to the caller.
+#![expect(unsafe_code)]
+
+use std::ffi::{CString, c_void};
+use std::ptr;
+use std::sync::Arc;
+
+use crate::api::{Address, Api, EVENT_DISABLE_TIMING, Handle, STREAM_NON_BLOCKING, Status};
+use crate::{Error, Gpu};
+
+/// A GPU's primary context, which all its other objects keep alive.
+#[derive(Debug)]
+pub struct Context {
+    gpu: Gpu,
+    handle: Handle,
+}
+
+// SAFETY: the driver may be called from any thread, and each call here binds the context first.
+unsafe impl Send for Context {}
+// SAFETY: as above.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Opens `gpu`.
+    pub fn new(gpu: &Gpu) -> Result<Arc<Self>, Error> {
+        let mut handle = ptr::null_mut();
+        // SAFETY: the device is the driver's.
+        let status = unsafe { (gpu.api.cuDevicePrimaryCtxRetain)(&mut handle, gpu.handle) };
+        gpu.api.check(gpu, "cuDevicePrimaryCtxRetain", status)?;
+        Ok(Arc::new(Self { gpu: gpu.clone(), handle }))
+    }
+
+    /// The one that was opened.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
+    }
+
+    /// Every call goes through here, and is checked.
+    fn call(&self, name: &'static str, call: impl FnOnce(&Api) -> Status) -> Result<(), Error> {
+        let (gpu, api) = (&self.gpu, &self.gpu.api);
+        // SAFETY: the context lives as long as `self`.
+        api.check(gpu, "cuCtxSetCurrent", unsafe { (api.cuCtxSetCurrent)(self.handle) })?;
+        api.check(gpu, name, call(api))
+    }
+
+    /// Of the GPU's memory.
+    pub fn free_bytes(&self) -> Result<usize, Error> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: it writes two numbers.
+        self.call("cuMemGetInfo", |api| unsafe { (api.cuMemGetInfo_v2)(&mut free, &mut total) })?;
+        Ok(free)
+    }
+
+    /// Waits until the GPU has finished all that it was given.
+    pub fn synchronize(&self) -> Result<(), Error> {
+        // SAFETY: it takes no pointer.
+        self.call("cuCtxSynchronize", |api| unsafe { (api.cuCtxSynchronize)() })
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: everything that was made in the context has held on to it until now.
+        let _ = unsafe { (self.gpu.api.cuDevicePrimaryCtxRelease_v2)(self.gpu.handle) };
+    }
+}
+
+/// Something of the driver's, which is freed once the GPU has finished all that it was given.
+#[derive(Debug)]
+struct Owned<H: Copy> {
+    context: Arc<Context>,
+    handle: H,
+    free: unsafe extern "C" fn(H) -> Status,
+}
+
+// SAFETY: as for `Context`.
+unsafe impl<H: Copy> Send for Owned<H> {}
+
+impl<H: Copy + Default> Owned<H> {
+    fn create(
+        context: &Arc<Context>,
+        name: &'static str,
+        create: impl FnOnce(&Api, &mut H) -> Status,
+        free: unsafe extern "C" fn(H) -> Status,
+    ) -> Result<Self, Error> {
+        let mut handle = H::default();
+        context.call(name, |api| create(api, &mut handle))?;
+        Ok(Self { handle, context: Arc::clone(context), free })
+    }
+}
+
+impl<H: Copy> Drop for Owned<H> {
+    fn drop(&mut self) {
+        // After a failure the GPU may still be using it, so then it is left.
+        if self.context.synchronize().is_ok() {
+            // SAFETY: `free` is the handle's own function, and nothing uses the handle any more.
+            let _ = unsafe { (self.free)(self.handle) };
+        }
+    }
+}
+
+/// A mark in a stream, which the host or another stream can wait for.
+#[derive(Debug)]
+pub struct Event(Owned<Handle>);
+
+/// A queue of copies and kernels, which run in their order.
+#[derive(Debug)]
+pub struct Stream(Owned<Handle>);
+
+/// Kernels that have been compiled for a GPU.
+#[derive(Debug)]
+pub struct Module(Owned<Handle>);
+
+/// Floats on the GPU.
+#[derive(Debug)]
+pub struct Buffer {
+    memory: Owned<Address>,
+    len: usize,
+}
+
+/// Floats in host memory that the GPU can copy by itself.
+#[derive(Debug)]
+pub struct Pinned {
+    memory: Owned<*mut c_void>,
+    len: usize,
+}
+
+fn bytes(floats: usize) -> usize {
+    floats.max(1).saturating_mul(size_of::<f32>())
+}
+
+impl Buffer {
+    /// Room for `len` floats, whose values are not specified.
+    pub fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
+        // SAFETY: it writes one address.
+        let allocate = |api: &Api, start: &mut _| unsafe { (api.cuMemAlloc_v2)(start, bytes(len)) };
+        let memory = Owned::create(context, "cuMemAlloc", allocate, context.gpu.api.cuMemFree_v2)?;
+        Ok(Self { memory, len })
+    }
+
+    /// For a kernel that runs in `context`.
+    pub fn address(&self, context: &Arc<Context>) -> Result<u64, Error> {
+        Arc::ptr_eq(context, &self.memory.context)
+            .then_some(self.memory.handle)
+            .ok_or(Error::Foreign)
+    }
+
+    /// How many floats it has room for.
+    pub fn capacity(&self) -> usize {
+        self.len
+    }
+}
+
+impl Pinned {
+    /// Room for `len` floats, which are zero.
+    pub fn new(context: &Arc<Context>, len: usize) -> Result<Self, Error> {
+        // SAFETY: it writes one address.
+        let allocate = |api: &Api, at: &mut _| unsafe { (api.cuMemHostAlloc)(at, bytes(len), 0) };
+        let free = context.gpu.api.cuMemFreeHost;
+        let memory = Owned::create(context, "cuMemHostAlloc", allocate, free)?;
+        // SAFETY: the allocation is new, and as long as what is cleared.
+        unsafe { memory.handle.cast::<u8>().write_bytes(0, bytes(len)) };
+        Ok(Self { memory, len })
+    }
+
+    /// Its floats.
+    ///
+    /// # Safety
+    ///
+    /// No copy to or from it is under way.
+    pub unsafe fn values(&mut self) -> &mut [f32] {
+        // SAFETY: the memory is initialised, and the caller vouches that the GPU leaves it alone.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.handle.cast(), self.len) }
+    }
+}
+
+impl Event {
+    /// With no mark yet.
+    pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
+        // SAFETY: it writes one handle.
+        let create =
+            |api: &Api, at: &mut _| unsafe { (api.cuEventCreate)(at, EVENT_DISABLE_TIMING) };
+        Owned::create(context, "cuEventCreate", create, context.gpu.api.cuEventDestroy_v2).map(Self)
+    }
+
+    /// Until its last mark is reached. With none, it returns at once.
+    pub fn wait(&self) -> Result<(), Error> {
+        let Owned { context, handle, .. } = &self.0;
+        // SAFETY: the event is alive.
+        context.call("cuEventSynchronize", |api| unsafe { (api.cuEventSynchronize)(*handle) })
+    }
+}
+
+impl Module {
+    /// Has the driver compile `ptx`.
+    ///
+    /// # Panics
+    ///
+    /// If it holds a zero byte.
+    pub fn load(context: &Arc<Context>, ptx: &str) -> Result<Self, Error> {
+        let text = CString::new(ptx).expect("PTX is text");
+        // SAFETY: the text ends with a zero.
+        let load =
+            |api: &Api, at: &mut _| unsafe { (api.cuModuleLoadData)(at, text.as_ptr().cast()) };
+        Owned::create(context, "cuModuleLoadData", load, context.gpu.api.cuModuleUnload).map(Self)
+    }
+}
+
+impl Stream {
+    /// One that does not wait for the default stream.
+    pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
+        // SAFETY: it writes one handle.
+        let create =
+            |api: &Api, at: &mut _| unsafe { (api.cuStreamCreate)(at, STREAM_NON_BLOCKING) };
+        let free = context.gpu.api.cuStreamDestroy_v2;
+        Owned::create(context, "cuStreamCreate", create, free).map(Self)
+    }
+
+    /// Lends `call` the stream's handle too.
+    fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&Api, Handle) -> Status,
+    ) -> Result<(), Error> {
+        self.0.context.call(name, |api| call(api, self.0.handle))
+    }
+
+    /// `event` is reached once all that the stream has been given so far is done.
+    pub fn mark(&self, event: &Event) -> Result<(), Error> {
+        // SAFETY: both are alive.
+        self.call("cuEventRecord", |api, stream| unsafe {
+            (api.cuEventRecord)(event.0.handle, stream)
+        })
+    }
+
+    /// What the stream is given from now on waits until `event` is reached.
+    pub fn wait_for(&self, event: &Event) -> Result<(), Error> {
+        // SAFETY: both are alive.
+        self.call("cuStreamWaitEvent", |api, stream| unsafe {
+            (api.cuStreamWaitEvent)(stream, event.0.handle, 0)
+        })
+    }
+
+    /// Queues a copy of the first `len` floats.
+    ///
+    /// # Panics
+    ///
+    /// If either has fewer.
+    pub fn copy_to_gpu(&self, from: &Pinned, to: &Buffer, len: usize) -> Result<(), Error> {
+        assert!(len <= from.len && len <= to.len);
+        // SAFETY: both are long enough, and are not freed before the GPU is done.
+        self.call("cuMemcpyHtoDAsync", |api, stream| unsafe {
+            (api.cuMemcpyHtoDAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
+        })
+    }
+
+    /// Likewise, the other way.
+    pub fn copy_to_host(&self, from: &Buffer, to: &Pinned, len: usize) -> Result<(), Error> {
+        assert!(len <= from.len && len <= to.len);
+        // SAFETY: as above.
+        self.call("cuMemcpyDtoHAsync", |api, stream| unsafe {
+            (api.cuMemcpyDtoHAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
+        })
+    }
+
+    /// Queues the kernel `name`, with so many blocks of so many threads.
+    ///
+    /// # Safety
+    ///
+    /// The kernel takes one `T`, and with this one and this grid stays within its buffers.
+    pub unsafe fn launch<T>(
+        &self,
+        module: &Module,
+        name: &str,
+        [blocks, threads]: [u32; 2],
+        mut argument: T,
+    ) -> Result<(), Error> {
+        let (name, mut function) = (CString::new(name).expect("a name is text"), ptr::null_mut());
+        // SAFETY: the module is alive.
+        self.call("cuModuleGetFunction", |api, _| unsafe {
+            (api.cuModuleGetFunction)(&mut function, module.0.handle, name.as_ptr())
+        })?;
+        let (arguments, extra) = (&mut (&raw mut argument).cast(), ptr::null_mut());
+        // SAFETY: the caller's duty.
+        self.call("cuLaunchKernel", |api, stream| unsafe {
+            (api.cuLaunchKernel)(function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra)
+        })
+    }
+}
