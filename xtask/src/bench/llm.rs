@@ -1,11 +1,13 @@
-//! `convoy bench llm` beside llama.cpp, and on two ranks beside one.
+//! `convoy bench llm` beside llama.cpp, and on two ranks beside one; and the prefix cache.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::json;
 
-use super::{Reports, THREADS, take_turns};
+use super::{Reports, THREADS, measured, peers_folder, take_turns};
 use crate::process::mpirun;
 use crate::{build, llama_cpp};
 
@@ -31,7 +33,8 @@ pub fn run() -> Result<()> {
     compare("wide model, Q4_K_M", &llama_cpp::wide_model()?, ["128", "32", "0"])?;
     println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
     print!("{:<24}{:>25}{:>25}\n{table}", "", "prompt", "generating");
-    two_ranks_beside_one(&convoy, &q8_0)
+    two_ranks_beside_one(&convoy, &q8_0)?;
+    shared_prefix(&convoy, &q8_0)
 }
 
 fn bench_llm(
@@ -107,6 +110,38 @@ fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {
         ("peak MB of any rank", megabytes(&two, 0)?.max(megabytes(&two, 1)?), megabytes(&one, 0)?),
     ] {
         println!("{name:<24}{two:>9.1}{one:>11.1}  {:.2}×", two / one);
+    }
+    Ok(())
+}
+
+/// Whole jobs of prompts under a system prompt of about 500 tokens. A number before that keeps it
+/// from being shared.
+fn shared_prefix(convoy: &Path, model: &Path) -> Result<()> {
+    const PROMPTS: usize = 200;
+    let rule = |number| format!("Rule {number}: answer briefly, and show no working. ");
+    let rules = String::from_iter((1..=39).map(rule));
+    let job = |is_shared: bool| {
+        let line = |number: usize| {
+            let system = format!("{:03}. {rules}", if is_shared { 0 } else { number });
+            let question = format!("Tell me about the number {number}.");
+            let messages = [("system", system), ("user", question)]
+                .map(|(role, content)| json!({ "role": role, "content": content }));
+            format!("{}\n", json!({ "messages": messages }))
+        };
+        let prompts = peers_folder()?.join(format!("prompts-shared-{is_shared}.jsonl"));
+        fs::write(&prompts, String::from_iter((0..PROMPTS).map(line)))?;
+        let mut command = Command::new(convoy);
+        command.args(["generate", "--quiet", "--max-tokens", "16", "--temperature", "0"]);
+        command.args(["--threads", THREADS, "--model"]).arg(model).arg("--prompts").arg(prompts);
+        measured(&command)
+    };
+    let [shared, apart] = take_turns(ROUNDS, [job(true)?, job(false)?])?;
+    println!("Q8_0, {PROMPTS} answers of 16 tokens under a long system prompt");
+    println!("{:<24}{:>9}{:>11}", "", "shared", "unshared");
+    for unit in ["seconds", "megabytes"] {
+        let [shared, apart] = [&shared, &apart].map(|it| it.median(&format!("/{unit}")));
+        let (shared, apart) = (shared?, apart?);
+        println!("{unit:<24}{shared:>9.1}{apart:>11.1}  {:.2}×", apart / shared);
     }
     Ok(())
 }
