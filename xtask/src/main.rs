@@ -15,6 +15,7 @@ mod other_builds;
 mod photos;
 mod process;
 mod python;
+mod semver;
 mod setup;
 mod shaders;
 
@@ -33,6 +34,7 @@ usage: cargo xtask COMMAND
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
+  semver       check that the libraries keep every public item of the last release
   compare      check token ids and perplexities against llama.cpp's
   cluster      as root: run every job over TCP, between hosts made of network namespaces
   mpich        run the tests that start ranks, built against MPICH
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         ["build"] => build_all(None),
         ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
+        ["semver"] => semver::check(),
         ["compare"] => llama_cpp::compare_results(),
         ["cluster"] => cluster::run(),
         ["mpich"] => other_builds::mpich(),
