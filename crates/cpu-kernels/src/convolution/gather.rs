@@ -124,10 +124,10 @@ impl Kernel for GatherPlanes<'_> {
                 let vectors = runs.len.div_ceil(LANES);
                 match runs.step {
                     1 if from.len() >= vectors * LANES => {
-                        subsample::<S, 1>(simd, from, to, vectors)
+                        subsample::<S, 1>(simd, from, to, vectors);
                     }
                     2 if from.len() >= vectors * 2 * LANES => {
-                        subsample::<S, 2>(simd, from, to, vectors)
+                        subsample::<S, 2>(simd, from, to, vectors);
                     }
                     step => {
                         for (at, value) in to[..runs.len].iter_mut().enumerate() {
