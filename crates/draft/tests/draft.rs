@@ -18,9 +18,9 @@ fn only_a_finished_draft_shows_and_it_keeps_the_permissions() {
         draft.file().write_all(b"new").unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
         if finishes {
-            draft.replace(&path).unwrap()
+            draft.replace(&path).unwrap();
         } else {
-            drop(draft)
+            drop(draft);
         }
         assert_eq!(fs::read_to_string(&path).unwrap(), expected);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
