@@ -4,57 +4,17 @@ usage: cudnn.py cuda|cpu SECONDS NAME=BATCH,SIDE,WIDTH,BLOCKS... LAYER...
 
 A layer is NAME=N,C,H,W,K,R,S,STRIDE,PAD,DILATION,GROUPS. Each timing is printed at once,
 as a line of JSON. It is the best of both memory formats, autotuned, and of running
-eagerly and as a CUDA graph. `cpu` is only there to try this script without a GPU.
+eagerly and as a CUDA graph.
 """
 
 import json
-import statistics
 import sys
-import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-NO_PEER = 3
+from torch_timing import DEVICE, Work, best_seconds, torch
+
 BURST = 20
-
-try:
-    import torch  # type: ignore[import-not-found,unused-ignore]
-except ImportError:
-    print("this Python has no PyTorch", file=sys.stderr)
-    sys.exit(NO_PEER)
-
-DEVICE, SECONDS = sys.argv[1], float(sys.argv[2])
-IS_CUDA = DEVICE == "cuda"
-if IS_CUDA and not torch.cuda.is_available():
-    print("this PyTorch finds no CUDA device", file=sys.stderr)
-    sys.exit(NO_PEER)
-
-Work = Callable[[], object]
-
-
-def median_seconds(work: Work, burst: int) -> float:
-    times: list[float] = []
-    while len(times) <= 5 or sum(times[1:]) < SECONDS:
-        start = time.perf_counter()
-        for _ in range(burst):
-            work()
-        if IS_CUDA:
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) / burst
-
-
-def best_seconds(work: Work, burst: int) -> float:
-    # This also autotunes, which must not happen during a capture.
-    eager = median_seconds(work, burst)
-    if not IS_CUDA:
-        return eager
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for _ in range(burst):
-            work()
-    return min(eager, median_seconds(graph.replay, 1) / burst)
 
 
 def random(layout: Any, *shape: int) -> Any:
@@ -101,7 +61,6 @@ def resnet(sizes: list[int], layout: Any) -> Work:
     return forward
 
 
-torch.set_grad_enabled(False)
 torch.backends.cudnn.benchmark = True
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 JOBS = [(layer, BURST, it) for it in sys.argv[4:]] + [(resnet, 1, sys.argv[3])]

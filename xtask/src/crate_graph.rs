@@ -22,8 +22,9 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("conv-vulkan", &["conv", "vulkan"]),
     ("conv-dist", &["conv", "npy", "comm", "sched"]),
     ("graph", &["conv", "comm", "sched", "cpu-kernels"]),
-    ("graph-cuda", &["graph", "conv-cuda", "cuda"]),
-    ("graph-vulkan", &["graph", "conv-vulkan", "vulkan"]),
+    ("graph-gpu", &["graph", "sched", "cpu-kernels"]),
+    ("graph-cuda", &["graph", "graph-gpu", "conv-cuda", "cuda"]),
+    ("graph-vulkan", &["graph", "graph-gpu", "conv-vulkan", "vulkan"]),
     (
         "backends",
         &["graph-cuda", "graph-vulkan", "graph", "conv-cuda", "conv-vulkan", "conv", "comm"],
@@ -32,7 +33,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("vision", &["graph", "conv", "pretrained", "hub", "text", "walk", "comm", "sched"]),
     ("word-vectors", &["text", "npy", "comm", "sched", "cpu-kernels"]),
     ("w2v-pipeline", &["word-vectors", "text", "walk", "comm", "sched", "cpu-kernels"]),
-    ("gpu-kit", &["conv", "npy"]),
+    ("gpu-kit", &["conv", "npy", "test-support"]),
     ("test-support", &[]),
     ("xtask", &[]),
 ];

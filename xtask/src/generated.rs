@@ -10,9 +10,11 @@ use crate::root;
 
 const STAMP: &str = "checksums.txt";
 
-/// Two folders, from the workspace's root.
+/// Folders, from the workspace's root.
 pub struct Generated {
     pub sources: &'static str,
+    /// Those that the sources include files from, besides their own.
+    pub included: &'static [&'static str],
     pub outputs: &'static str,
 }
 
@@ -35,7 +37,7 @@ impl Generated {
 
     /// Needs no compiler.
     pub fn check(&self) -> Result<()> {
-        let Self { sources, outputs } = self;
+        let Self { sources, outputs, .. } = self;
         let is_fresh =
             fs::read_to_string(root().join(outputs).join(STAMP)).ok() == Some(self.checksums()?);
         ensure!(is_fresh, "{outputs} is not what {sources} compiles to: run `cargo xtask build`");
@@ -49,15 +51,18 @@ impl Generated {
             hasher.write(&fs::read(root().join(&path))?);
             Ok(format!("{:016x}  {}\n", hasher.finish(), path.display()))
         };
-        [files(self.sources)?, files(self.outputs)?].concat().into_iter().map(line).collect()
+        let folders = [&[self.sources], self.included, &[self.outputs]].concat();
+        let files = folders.into_iter().map(files).collect::<Result<Vec<_>>>()?;
+        files.concat().into_iter().map(line).collect()
     }
 }
 
-/// In order, without the stamp and without editors' hidden files.
+/// In order, without folders, the stamp and editors' hidden files.
 fn files(folder: &str) -> Result<Vec<PathBuf>> {
     let names = fs::read_dir(root().join(folder))?.map(|entry| Ok(entry?.file_name()));
     let mut names = names.collect::<Result<Vec<_>>>()?;
     names.retain(|name| name != STAMP && !name.to_string_lossy().starts_with('.'));
+    names.retain(|name| root().join(folder).join(name).is_file());
     names.sort();
     Ok(names.iter().map(|name| Path::new(folder).join(name)).collect())
 }

@@ -15,6 +15,8 @@ const MOST_BYTES: u64 = 45_000_000;
 /// Vulkan's loader, and what NVIDIA's Vulkan driver opens on a machine with no display.
 const LOADERS: [&str; 3] = ["libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0"];
 
+const SCRIPTS: [&str; 3] = ["cudnn.py", "torch_llama.py", "torch_timing.py"];
+
 pub fn fill(folder: &Path) -> Result<()> {
     let is_own = folder.join("cudnn.py").exists()
         || folder.read_dir().is_ok_and(|mut it| it.next().is_none());
@@ -36,7 +38,6 @@ pub fn fill(folder: &Path) -> Result<()> {
 
     let built = target()?.join(built);
     let mut files = vec![
-        (root().join("xtask/peers/cudnn.py"), "cudnn.py".into()),
         (built.join("convoy"), "convoy".into()),
         (built.join("gpu-kit"), "run".into()),
         (
@@ -44,6 +45,7 @@ pub fn fill(folder: &Path) -> Result<()> {
             PathBuf::from("stand-in/libcuda.so.1"),
         ),
     ];
+    files.extend(SCRIPTS.map(|name| (root().join("xtask/peers").join(name), name.into())));
     for name in LOADERS {
         let library =
             setup::find_library(name).with_context(|| format!("{name} is not installed"))?;

@@ -1,4 +1,5 @@
-//! Compiles `kernels/` to the PTX that `conv-cuda` embeds, and sees what that takes of a GPU.
+//! Compiles `kernels/` to the PTX that `conv-cuda` and `graph-cuda` embed, and sees what that takes
+//! of a GPU.
 
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,14 @@ use crate::process::{Run, in_root};
 use crate::python::python;
 use crate::target;
 
-pub const PTX: Generated = Generated { sources: "kernels", outputs: "crates/conv-cuda/ptx" };
+pub const PTX: [Generated; 2] = [
+    Generated { sources: "kernels", included: &[], outputs: "crates/conv-cuda/ptx" },
+    Generated {
+        sources: "kernels/transformer",
+        included: &["kernels"],
+        outputs: "crates/graph-cuda/ptx",
+    },
+];
 
 /// A later compiler's PTX would need a later driver.
 const PACKAGES: [&str; 2] = ["nvidia-cuda-nvrtc-cu12==12.0.140", "nvidia-cuda-nvcc-cu12==12.0.140"];
@@ -23,10 +31,11 @@ pub fn compile(nvcc: Option<&Path>) -> Result<()> {
     };
     let mut table =
         format!("{:<16}{:<8}{:>10}{:>14}\n", "kernel", "GPU", "registers", "shared bytes");
-    PTX.make(["cu", "ptx"], |source, ptx| {
+    let mut compile = |source: &Path, ptx: &Path| {
         // All but the tensor cores' kernels also load on a V100.
-        let is_tf32 = source.to_string_lossy().contains("tf32");
-        let architecture = if is_tf32 { "compute_80" } else { "compute_70" };
+        let is_recent =
+            ["tf32", "tensor_cores"].iter().any(|it| source.to_string_lossy().contains(it));
+        let architecture = if is_recent { "compute_80" } else { "compute_70" };
         match nvcc {
             Some(nvcc) => in_root(nvcc)
                 .args(["--ptx", "--std=c++17", "-arch", architecture, "-o"])
@@ -53,7 +62,8 @@ pub fn compile(nvcc: Option<&Path>) -> Result<()> {
             table += &resources(&report, gpu)?;
         }
         Ok(())
-    })?;
+    };
+    PTX.iter().try_for_each(|ptx| ptx.make(["cu", "ptx"], &mut compile))?;
     print!("{table}");
     Ok(())
 }

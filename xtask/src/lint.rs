@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::generated::Generated;
 use crate::process::{Run, cargo};
 use crate::python::python;
 use crate::{crate_graph, kernels, metadata, setup, shaders};
@@ -18,8 +19,7 @@ pub fn run() -> Result<()> {
 fn rust() -> Result<()> {
     cargo("fmt --all --check").run()?;
     crate_graph::check(&metadata()?)?;
-    shaders::SPIRV.check()?;
-    kernels::PTX.check()?;
+    shaders::SPIRV.iter().chain(&kernels::PTX).try_for_each(Generated::check)?;
     cargo("clippy --locked --workspace --all-targets -- -D warnings").run()?;
     // Tests turn MPI on in comm, so its build without MPI is checked on its own.
     for selection in ["--workspace --all-targets --no-default-features", "--package convoy-comm"] {

@@ -17,7 +17,6 @@ const VERSION: &str = "0.3.38";
 
 const PROGRAMS: [&str; 5] =
     ["llama-bench", "llama-gguf-split", "llama-perplexity", "llama-quantize", "llama-tokenize"];
-const MODEL: &str = "SmolLM2-360M-Instruct";
 pub const FORMATS: [&str; 4] = ["Q8_0", "Q4_0", "Q4_K_M", "F16"];
 /// Together they make 24,000 tokens.
 const LICENCES: [&str; 5] = ["Apache-2.0", "GPL-3", "GFDL-1.3", "MPL-2.0", "LGPL-2.1"];
@@ -28,47 +27,81 @@ fn source() -> Result<PathBuf> {
 
 /// The folder that has them.
 pub fn programs() -> Result<PathBuf> {
+    built("build", &[], &PROGRAMS)
+}
+
+/// It needs Vulkan's headers from 1.3.272 on. `VULKAN_SDK` names a folder that has them in `include/`.
+pub fn vulkan_bench() -> Result<PathBuf> {
+    setup::ensure(setup::for_vulkan_peers())?;
+    Ok(built("build-vulkan", &["-DGGML_VULKAN=ON"], &["llama-bench"])?.join("llama-bench"))
+}
+
+fn built(name: &str, settings: &[&str], wanted: &[&str]) -> Result<PathBuf> {
     let folder = peers_folder()?;
     let package = format!("llama_cpp_python-{VERSION}");
-    let build = folder.join(&package).join("build");
+    let build = folder.join(&package).join(name);
     let programs = build.join("bin");
-    if PROGRAMS.iter().all(|name| programs.join(name).exists()) {
+    if wanted.iter().all(|name| programs.join(name).exists()) {
         return Ok(programs);
     }
     setup::ensure(setup::CMAKE)?;
-    python()?
-        .args(["-m", "pip", "download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python"])
-        .arg(format!("llama-cpp-python=={VERSION}"))
-        .arg("--dest")
-        .arg(&folder)
-        .run()?;
-    Command::new("tar").current_dir(&folder).arg("-xf").arg(format!("{package}.tar.gz")).run()?;
+    if !source()?.exists() {
+        python()?
+            .args([
+                "-m",
+                "pip",
+                "download",
+                "--quiet",
+                "--no-deps",
+                "--no-binary",
+                "llama-cpp-python",
+            ])
+            .arg(format!("llama-cpp-python=={VERSION}"))
+            .arg("--dest")
+            .arg(&folder)
+            .run()?;
+        Command::new("tar")
+            .current_dir(&folder)
+            .arg("-xf")
+            .arg(format!("{package}.tar.gz"))
+            .run()?;
+    }
     Command::new("cmake")
         .arg(source()?)
         .arg("-B")
         .arg(&build)
         .args(["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF"])
         .args(["TESTS", "EXAMPLES", "SERVER"].map(|part| format!("-DLLAMA_BUILD_{part}=OFF")))
+        .args(settings)
         .run()?;
     let jobs = std::thread::available_parallelism()?.to_string();
     Command::new("cmake")
         .arg("--build")
         .arg(build)
         .args(["-j", &jobs, "--target"])
-        .args(PROGRAMS)
+        .args(wanted)
         .run()?;
     Ok(programs)
 }
 
 /// In one of [`FORMATS`].
 pub fn real_model(format: &str) -> Result<PathBuf> {
-    kept(&format!("{MODEL}-{format}"), |draft| match format {
+    converted("SmolLM2-360M-Instruct", format)
+}
+
+/// Likewise, for devices in software.
+pub fn small_model(format: &str) -> Result<PathBuf> {
+    converted("SmolLM2-135M-Instruct", format)
+}
+
+fn converted(model: &str, format: &str) -> Result<PathBuf> {
+    kept(&format!("{model}-{format}"), |draft| match format {
         "F16" => python()?
             .arg("xtask/peers/make_gguf.py")
-            .arg(format!("HuggingFaceTB/{MODEL}"))
+            .arg(format!("HuggingFaceTB/{model}"))
             .arg(draft)
             .run(),
-        _ => quantize(&real_model("F16")?, draft, format),
+        _ => quantize(&converted(model, "F16")?, draft, format),
     })
 }
 

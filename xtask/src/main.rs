@@ -33,6 +33,7 @@ usage: cargo xtask COMMAND
   test         set up, and run every test; further arguments go to `cargo test`
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
+  gpu-code     only compile the shaders and kernels
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   semver       check that the libraries keep every public item of the last release
   compare      check token ids and perplexities against llama.cpp's
@@ -43,7 +44,7 @@ usage: cargo xtask COMMAND
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, w2v, conv, classify, vulkan, cuda, comm or sched
+               JOB is llm, llm-vulkan, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
         ["semver"] => semver::check(),
         ["compare"] => llama_cpp::compare_results(),
         ["cluster"] => cluster::run(),
+        ["gpu-code"] => shaders::compile().and_then(|()| kernels::compile(None)),
         ["mpich"] => other_builds::mpich(),
         ["sanitize"] => other_builds::sanitize(),
         ["neon"] => other_builds::neon(),

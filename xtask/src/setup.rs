@@ -105,6 +105,14 @@ pub fn for_tests() -> impl Iterator<Item = &'static Need> {
     BUILDING.iter().chain(VULKAN).chain([&CXX, &CHROMIUM, &VULKAN_HEADERS])
 }
 
+pub fn for_vulkan_peers() -> impl Iterator<Item = &'static Need> {
+    const SPIRV_HEADERS: Need = Need {
+        is_met: || has_header("cc", "spirv/unified1/spirv.h"),
+        packages: ["spirv-headers", "spirv-headers-devel", "spirv-headers"],
+    };
+    VULKAN.iter().chain(SHADERS).chain([&VULKAN_HEADERS, &SPIRV_HEADERS])
+}
+
 pub fn for_gpu_kit() -> impl Iterator<Item = &'static Need> {
     const EGL: Need = Need {
         is_met: || find_library("libEGL.so.1").is_some(),

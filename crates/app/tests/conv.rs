@@ -13,7 +13,7 @@ use conv::reference::{convolve, relative_error};
 use conv::{Geometry, Layer, Shape};
 use in_folder::{PLAIN, command_in, listing, run_in};
 use tempfile::TempDir;
-use test_support::{mpirun, stand_in_cuda};
+use test_support::{lavapipe, stand_in_cuda};
 
 const INPUT: [usize; 4] = [7, 4, 20, 23];
 const FILTER: [usize; 4] = [6, 2, 3, 2];
@@ -36,28 +36,14 @@ fn folder() -> TempDir {
     folder
 }
 
-/// With so many copies of lavapipe as its only Vulkan devices. The validation layer writes to
-/// standard output, so any message of it spoils the JSON there.
+/// With so many copies of lavapipe as its only Vulkan devices.
 fn run_with_lavapipes(folder: &Path, count: usize, ranks: usize, arguments: &str) -> Output {
-    run_with(command_in(folder, ranks, arguments).env("CUDA_VISIBLE_DEVICES", ""), count)
+    lavapipe::output(command_in(folder, ranks, arguments).env("CUDA_VISIBLE_DEVICES", ""), count)
 }
 
 /// With so many GPUs of the stand-in CUDA driver, and no Vulkan device.
 fn run_with_gpus(mut command: Command, count: usize, settings: &[(&str, &str)]) -> Output {
-    run_with(stand_in_cuda::give_to(&mut command, count).envs(settings.iter().copied()), 0)
-}
-
-fn run_with(command: &mut Command, count: usize) -> Output {
-    let lavapipe = format!("/usr/share/vulkan/icd.d/lvp_icd.{}.json", std::env::consts::ARCH);
-    let drivers = TempDir::new().unwrap();
-    let copies = (0..count.max(1)).map(|copy| drivers.path().join(format!("{copy}.json")));
-    for copy in copies.clone().take(count) {
-        fs::copy(&lavapipe, copy).expect("`cargo xtask test` installs lavapipe");
-    }
-    command.env("VK_ICD_FILENAMES", std::env::join_paths(copies).unwrap());
-    command.env("VK_INSTANCE_LAYERS", "VK_LAYER_KHRONOS_validation");
-    command.env("VK_LAYER_ENABLES", "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT");
-    mpirun::output(command)
+    lavapipe::output(stand_in_cuda::give_to(&mut command, count).envs(settings.iter().copied()), 0)
 }
 
 #[test]

@@ -55,10 +55,10 @@ fn the_kit_tells_what_is_wrong_and_goes_on() {
     let (kit, summary_of) = (kit(""), |line| format!("shift 6; \"$@\"; echo '========= {line}'"));
     let tool = kit.path().join("tool");
     for (body, has_passed, expected) in [
-        (summary_of("ERROR SUMMARY: 0 errors"), true, "3/3"),
-        (summary_of("RACECHECK SUMMARY: 2 hazards displayed"), false, "1/3"),
+        (summary_of("ERROR SUMMARY: 0 errors"), true, "5/5"),
+        (summary_of("RACECHECK SUMMARY: 2 hazards displayed"), false, "1/5"),
         (summary_of("Error: Device not supported."), true, "1/1"),
-        ("exit 0".into(), false, "1/3"),
+        ("exit 0".into(), false, "1/5"),
     ] {
         script(&tool, &body);
         let summary = run(&kit, &["--only", "sanitizer", "--sanitizer", tool.to_str().unwrap()]);
@@ -68,6 +68,10 @@ fn the_kit_tells_what_is_wrong_and_goes_on() {
             "{body}"
         );
     }
+
+    let summary = run(&self::kit("STAND_IN_BREAK=gemv_q8_0_4"), &["--only", "llm"]);
+    let failure = "Failed: cuda f32: perplexity, made-up Q8_0, shared with the CPU";
+    assert!(!summary.has_passed && summary.text.contains(failure), "{}", summary.text);
 
     // A peer that is absurdly slow, and crashes after its first line.
     script(

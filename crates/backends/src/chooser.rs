@@ -1,10 +1,12 @@
 //! Which GPUs a rank should use.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use comm::Comm;
 use conv::Algorithm;
 use conv_cuda::Precision;
+use graph::Accelerator;
 
 use crate::{Error, Gpu, Opened, visibility};
 
@@ -60,14 +62,12 @@ impl<'a, Notify: Fn(Notice)> Chooser<'a, Notify> {
     /// This rank's GPUs, opened. With none, it is to use its CPU. Collective, whatever each rank has
     /// chosen.
     pub fn open(&self, choice: Choice) -> Result<Vec<Opened>, Error> {
-        let gpus = self.choose(choice)?;
-        match gpus.iter().map(|gpu| gpu.open(choice.precision, choice.algorithm)).collect() {
-            Err(error) if choice.kind == Kind::Auto => {
-                self.pass_over(error);
-                Ok(Vec::new())
-            }
-            outcome => outcome,
-        }
+        self.open_with(choice, |gpu| gpu.open(choice.precision, choice.algorithm))
+    }
+
+    /// Likewise, for language models. Collective.
+    pub fn open_accelerators(&self, kind: Kind) -> Result<Vec<Arc<dyn Accelerator>>, Error> {
+        self.open_with(Choice { kind, ..Choice::default() }, Gpu::open_accelerator)
     }
 
     /// Like [`Chooser::open`], but only lists them. Collective.
@@ -100,9 +100,28 @@ impl<'a, Notify: Fn(Notice)> Chooser<'a, Notify> {
         }
     }
 
+    /// All of its host's that [`Kind::Auto`] would choose among.
+    pub fn real_gpus(&self) -> Vec<Gpu> {
+        self.any_real_gpus(Precision::F32)
+    }
+
     /// The indices of this rank's GPUs among the `eligible`. Collective.
     pub fn share(&self, eligible: &[Gpu]) -> Result<Vec<usize>, Error> {
         Ok(self.comm.device_share(&Vec::from_iter(eligible.iter().map(Gpu::uuid)))?)
+    }
+
+    fn open_with<T>(
+        &self,
+        choice: Choice,
+        open: impl Fn(&Gpu) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        match self.choose(choice)?.iter().map(open).collect() {
+            Err(error) if choice.kind == Kind::Auto => {
+                self.pass_over(error);
+                Ok(Vec::new())
+            }
+            outcome => outcome,
+        }
     }
 
     /// A software device is far slower than the CPU backend, so it does not count. Having no GPU is

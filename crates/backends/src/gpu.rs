@@ -1,9 +1,14 @@
 //! A GPU that either backend has listed.
 
+use std::sync::Arc;
+
 use conv::Algorithm;
 use conv_cuda::{CudaBackend, Precision};
 use conv_vulkan::VulkanBackend;
-use conv_vulkan::compute::{Adapter, DeviceKind, Vulkan};
+use conv_vulkan::compute::{Adapter, Device, DeviceKind, Vulkan};
+use graph::Accelerator;
+use graph_cuda::CudaGpu;
+use graph_vulkan::VulkanGpu;
 
 use crate::{Error, Opened};
 
@@ -83,7 +88,15 @@ impl Gpu {
         }
     }
 
-    /// CUDA takes the `precision`, and Vulkan the `algorithm`.
+    /// For language models.
+    pub fn open_accelerator(&self) -> Result<Arc<dyn Accelerator>, Error> {
+        Ok(match self {
+            Self::Cuda(gpu) => Arc::new(CudaGpu::open(gpu)?),
+            Self::Vulkan(adapter) => Arc::new(VulkanGpu::new(self.open_vulkan(adapter)?)),
+        })
+    }
+
+    /// For convolution. CUDA takes the `precision`, and Vulkan the `algorithm`.
     pub fn open(
         &self,
         precision: Precision,
@@ -92,15 +105,16 @@ impl Gpu {
         Ok(match self {
             Self::Cuda(gpu) => Opened::Cuda(CudaBackend::new(gpu, precision)?.into()),
             Self::Vulkan(adapter) => {
-                let device = adapter
-                    .open()
-                    .map_err(|cause| Error::CannotOpen { gpu: self.name(), cause })?;
-                let backend = VulkanBackend::new(device);
+                let backend = VulkanBackend::new(self.open_vulkan(adapter)?);
                 Opened::Vulkan(Box::new(match algorithm {
                     Some(algorithm) => backend.with_algorithm(algorithm),
                     None => backend,
                 }))
             }
         })
+    }
+
+    fn open_vulkan(&self, adapter: &Adapter) -> Result<Device, Error> {
+        adapter.open().map_err(|cause| Error::CannotOpen { gpu: self.name(), cause })
     }
 }

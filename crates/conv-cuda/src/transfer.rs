@@ -74,7 +74,7 @@ impl Direction {
             (slot.buffer.address(&launcher.context)?, quads.address(&launcher.context)?);
         // SAFETY: the slot is idle.
         unsafe { slot.pinned.values()[..values.len()].copy_from_slice(values) };
-        stream.copy_to_gpu(&slot.pinned, &slot.buffer, values.len())?;
+        stream.copy_to_gpu((&slot.pinned, 0..values.len()), (&slot.buffer, 0))?;
         stream.mark(&slot.halfway)?;
         launcher.stream.wait_for(&slot.halfway)?;
         // SAFETY: the caller's duty.
@@ -101,7 +101,7 @@ impl Direction {
         unsafe { launcher.launch(Kernel::FromQuads, problem)? };
         launcher.stream.mark(&slot.halfway)?;
         stream.wait_for(&slot.halfway)?;
-        stream.copy_to_host(&slot.buffer, &slot.pinned, shape.values())?;
+        stream.copy_to_host((&slot.buffer, 0), (&slot.pinned, 0..shape.values()))?;
         stream.mark(&slot.done)?;
         Ok(Ticket(self.turn))
     }
@@ -121,6 +121,6 @@ pub(crate) fn constant(launcher: &Launcher, values: &[f32]) -> Result<Buffer, Er
     let buffer = Buffer::new(&launcher.context, values.len())?;
     // SAFETY: it is new.
     unsafe { pinned.values().copy_from_slice(values) };
-    launcher.stream.copy_to_gpu(&pinned, &buffer, values.len())?;
+    launcher.stream.copy_to_gpu((&pinned, 0..values.len()), (&buffer, 0))?;
     launcher.context.synchronize().map(|()| buffer)
 }

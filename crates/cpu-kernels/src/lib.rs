@@ -39,7 +39,7 @@ mod word2vec;
 
 pub use arena::{Arena, Floats};
 pub use attention::{HeadCache, PAGE_POSITIONS};
-pub use blocks::{GROUP_ROWS, PANEL_ROWS};
+pub use blocks::{GROUP_ROWS, PANEL_ROWS, SlabCodes};
 pub use elementwise::{rms_norm, rotate_halves, swiglu};
 pub use format::WeightFormat;
 pub use isa::{Isa, IsaError};

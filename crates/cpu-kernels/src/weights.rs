@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::arena::Region;
-use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, WeightBlock};
+use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, SlabCodes, WeightBlock};
 use crate::format::with_block_type;
 use crate::product::PanelProduct;
 use crate::simd::{Kernel, Simd};
@@ -81,6 +81,21 @@ impl Weights {
                 values.copy_from_slice(&block.row(row % PANEL_ROWS, slab)[..values.len()]);
             }
         });
+    }
+
+    /// The columns from `32 * slab` on of one row. Floats have no codes, and neither has a slab past
+    /// the row's last block.
+    ///
+    /// # Panics
+    ///
+    /// If there is no such row.
+    pub fn codes(&self, row: usize, slab: usize) -> Option<SlabCodes> {
+        assert!(row < self.rows, "there is no row {row} among {}", self.rows);
+        with_block_type!(self.format, B => {
+            let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
+            let block = slab / B::SLABS;
+            blocks.get(block)?.codes(row % PANEL_ROWS, slab - block * B::SLABS)
+        })
     }
 
     /// Sets `sums[i][j]` to the product of input row `i` with row `j` of a panel. The inputs come

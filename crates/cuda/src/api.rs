@@ -19,7 +19,7 @@ const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 pub(crate) type Device = c_int;
 /// `CUdeviceptr`.
 pub(crate) type Address = u64;
-/// A context, a stream, an event, a module or a function.
+/// A context, a stream, an event, a module, a function, a graph or one of its nodes.
 pub(crate) type Handle = *mut c_void;
 
 /// `CUresult`.
@@ -32,6 +32,18 @@ impl Status {
     pub const SUCCESS: Self = Self(0);
     pub const STUB_LIBRARY: Self = Self(34);
     pub const NO_DEVICE: Self = Self(100);
+    pub const NOT_READY: Self = Self(600);
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`, which the function with no version in its name takes.
+#[repr(C)]
+pub(crate) struct KernelNode {
+    pub function: Handle,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub arguments: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
 }
 
 /// Those of `CUdevice_attribute` that are asked for.
@@ -87,6 +99,7 @@ functions! {
     cuStreamCreate(*mut Handle, c_uint);
     cuStreamDestroy_v2(Handle);
     cuStreamWaitEvent(Handle, Handle, c_uint);
+    cuStreamQuery(Handle);
     cuEventCreate(*mut Handle, c_uint);
     cuEventDestroy_v2(Handle);
     cuEventRecord(Handle, Handle);
@@ -98,6 +111,12 @@ functions! {
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void,
         *mut *mut c_void
     );
+    cuGraphCreate(*mut Handle, c_uint);
+    cuGraphAddKernelNode(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
+    cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);
+    cuGraphLaunch(Handle, Handle);
+    cuGraphDestroy(Handle);
+    cuGraphExecDestroy(Handle);
 }
 
 /// The driver's number for CUDA 12.0, which is the first to read the kernels' PTX.

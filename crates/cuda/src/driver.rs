@@ -2,6 +2,7 @@
 #![expect(unsafe_code)]
 
 use std::ffi::{CString, c_void};
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -36,7 +37,11 @@ impl Context {
     }
 
     /// Every call goes through here, and is checked.
-    fn call(&self, name: &'static str, call: impl FnOnce(&Api) -> Status) -> Result<(), Error> {
+    pub(crate) fn call(
+        &self,
+        name: &'static str,
+        call: impl FnOnce(&Api) -> Status,
+    ) -> Result<(), Error> {
         let (gpu, api) = (&self.gpu, &self.gpu.api);
         // SAFETY: the context lives as long as `self`.
         api.check(gpu, "cuCtxSetCurrent", unsafe { (api.cuCtxSetCurrent)(self.handle) })?;
@@ -67,9 +72,9 @@ impl Drop for Context {
 
 /// Something of the driver's, which is freed once the GPU has finished all that it was given.
 #[derive(Debug)]
-struct Owned<H: Copy> {
+pub(crate) struct Owned<H: Copy> {
     context: Arc<Context>,
-    handle: H,
+    pub handle: H,
     free: unsafe extern "C" fn(H) -> Status,
 }
 
@@ -77,7 +82,7 @@ struct Owned<H: Copy> {
 unsafe impl<H: Copy> Send for Owned<H> {}
 
 impl<H: Copy + Default> Owned<H> {
-    fn create(
+    pub fn create(
         context: &Arc<Context>,
         name: &'static str,
         create: impl FnOnce(&Api, &mut H) -> Status,
@@ -145,6 +150,11 @@ impl Buffer {
             .ok_or(Error::Foreign)
     }
 
+    fn start_of(&self, first: usize, len: usize) -> Address {
+        assert!(first <= self.len && len <= self.len - first);
+        self.memory.handle + (first * size_of::<f32>()) as Address
+    }
+
     /// How many floats it has room for.
     pub fn capacity(&self) -> usize {
         self.len
@@ -169,8 +179,27 @@ impl Pinned {
     ///
     /// No copy to or from it is under way.
     pub unsafe fn values(&mut self) -> &mut [f32] {
+        // SAFETY: the caller's duty.
+        unsafe { self.part(0..self.len) }
+    }
+
+    /// Some of its floats.
+    ///
+    /// # Safety
+    ///
+    /// No copy to or from those is under way.
+    ///
+    /// # Panics
+    ///
+    /// If it has fewer.
+    pub unsafe fn part(&mut self, part: Range<usize>) -> &mut [f32] {
         // SAFETY: the memory is initialised, and the caller vouches that the GPU leaves it alone.
-        unsafe { std::slice::from_raw_parts_mut(self.memory.handle.cast(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start_of(&part).cast(), part.len()) }
+    }
+
+    fn start_of(&self, part: &Range<usize>) -> *mut c_void {
+        assert!(part.start <= part.end && part.end <= self.len);
+        self.memory.handle.wrapping_byte_add(part.start * size_of::<f32>())
     }
 }
 
@@ -204,6 +233,15 @@ impl Module {
             |api: &Api, at: &mut _| unsafe { (api.cuModuleLoadData)(at, text.as_ptr().cast()) };
         Owned::create(context, "cuModuleLoadData", load, context.gpu.api.cuModuleUnload).map(Self)
     }
+
+    pub(crate) fn function(&self, name: &str) -> Result<Handle, Error> {
+        let (name, mut function) = (CString::new(name).expect("a name is text"), ptr::null_mut());
+        // SAFETY: the module is alive.
+        self.0.context.call("cuModuleGetFunction", |api| unsafe {
+            (api.cuModuleGetFunction)(&mut function, self.0.handle, name.as_ptr())
+        })?;
+        Ok(function)
+    }
 }
 
 impl Stream {
@@ -217,7 +255,7 @@ impl Stream {
     }
 
     /// Lends `call` the stream's handle too.
-    fn call(
+    pub(crate) fn call(
         &self,
         name: &'static str,
         call: impl FnOnce(&Api, Handle) -> Status,
@@ -241,25 +279,47 @@ impl Stream {
         })
     }
 
-    /// Queues a copy of the first `len` floats.
+    /// Whether all that it has been given is done.
+    pub fn is_idle(&self) -> Result<bool, Error> {
+        let mut is_idle = true;
+        // SAFETY: the stream is alive.
+        self.call("cuStreamQuery", |api, stream| match unsafe { (api.cuStreamQuery)(stream) } {
+            Status::NOT_READY => {
+                is_idle = false;
+                Status::SUCCESS
+            }
+            status => status,
+        })?;
+        Ok(is_idle)
+    }
+
+    /// Queues a copy of a `part` of `from`, to the floats of `to` from `first` on.
     ///
     /// # Panics
     ///
-    /// If either has fewer.
-    pub fn copy_to_gpu(&self, from: &Pinned, to: &Buffer, len: usize) -> Result<(), Error> {
-        assert!(len <= from.len && len <= to.len);
+    /// If either has too few.
+    pub fn copy_to_gpu(
+        &self,
+        (from, part): (&Pinned, Range<usize>),
+        (to, first): (&Buffer, usize),
+    ) -> Result<(), Error> {
+        let (from, to) = (from.start_of(&part), to.start_of(first, part.len()));
         // SAFETY: both are long enough, and are not freed before the GPU is done.
         self.call("cuMemcpyHtoDAsync", |api, stream| unsafe {
-            (api.cuMemcpyHtoDAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
+            (api.cuMemcpyHtoDAsync_v2)(to, from, part.len() * size_of::<f32>(), stream)
         })
     }
 
     /// Likewise, the other way.
-    pub fn copy_to_host(&self, from: &Buffer, to: &Pinned, len: usize) -> Result<(), Error> {
-        assert!(len <= from.len && len <= to.len);
+    pub fn copy_to_host(
+        &self,
+        (from, first): (&Buffer, usize),
+        (to, part): (&Pinned, Range<usize>),
+    ) -> Result<(), Error> {
+        let (from, to) = (from.start_of(first, part.len()), to.start_of(&part));
         // SAFETY: as above.
         self.call("cuMemcpyDtoHAsync", |api, stream| unsafe {
-            (api.cuMemcpyDtoHAsync_v2)(to.memory.handle, from.memory.handle, bytes(len), stream)
+            (api.cuMemcpyDtoHAsync_v2)(to, from, part.len() * size_of::<f32>(), stream)
         })
     }
 
@@ -275,11 +335,7 @@ impl Stream {
         [blocks, threads]: [u32; 2],
         mut argument: T,
     ) -> Result<(), Error> {
-        let (name, mut function) = (CString::new(name).expect("a name is text"), ptr::null_mut());
-        // SAFETY: the module is alive.
-        self.call("cuModuleGetFunction", |api, _| unsafe {
-            (api.cuModuleGetFunction)(&mut function, module.0.handle, name.as_ptr())
-        })?;
+        let function = module.function(name)?;
         let (arguments, extra) = (&mut (&raw mut argument).cast(), ptr::null_mut());
         // SAFETY: the caller's duty.
         self.call("cuLaunchKernel", |api, stream| unsafe {

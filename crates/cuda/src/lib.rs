@@ -15,9 +15,11 @@ mod api;
 mod driver;
 mod error;
 mod gpu;
+mod graph;
 mod precision;
 
 pub use driver::{Buffer, Context, Event, Module, Pinned, Stream};
 pub use error::Error;
 pub use gpu::Gpu;
+pub use graph::Graph;
 pub use precision::Precision;

@@ -38,7 +38,7 @@ fn checks_in(output: &Output) -> Result<Vec<Check>> {
         .collect::<Result<_, _>>()?)
 }
 
-fn judge(output: &Output) -> Result<String> {
+pub fn judge(output: &Output) -> Result<String> {
     let checks = checks_in(output)?;
     let (cases, passed) = checks.iter().fold((0, 0), |(a, b), it| (a + it.cases, b + it.passed));
     if let Some(first) = checks.iter().flat_map(|check| &check.failures).next() {
@@ -58,6 +58,11 @@ fn part(scale: Scale, turn: usize, in_software: usize) -> String {
         Scale::Thin => 21,
     };
     format!("--part {}/{parts}", turn % parts + 1)
+}
+
+/// The arguments that check the kernels of language models.
+pub fn transformers(scale: Scale) -> String {
+    format!("devices --check --transformers {}", part(scale, 0, 1))
 }
 
 /// Leaves each target's peak in `timings`.
@@ -133,6 +138,15 @@ pub fn sanitizer(kit: &Kit) -> Result<()> {
             if kit.journal.run(step, judge_sanitizer)? == Verdict::Absent {
                 return Ok(());
             }
+        }
+    }
+    for tool in ["memcheck", "racecheck"] {
+        for target in
+            kit.llm_targets().filter(|it| it.backend == "cuda" && is_watchable(it.is_card))
+        {
+            let check = under(&program, tool, &kit.llm_on(target, &transformers(kit.scale)));
+            kit.journal
+                .run(target.step(format!("{tool}, transformers"), check, 60), judge_sanitizer)?;
         }
     }
     Ok(())

@@ -24,7 +24,7 @@ const MOST_HANGS: usize = 2;
 const POLL: Duration = Duration::from_millis(5);
 
 pub struct Step<'a> {
-    /// The target's name, or `cpu` or `cudnn`.
+    /// The target's name, or `cpu` or a peer's.
     pub on: &'a str,
     pub name: String,
     pub command: Command,

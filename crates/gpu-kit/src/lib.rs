@@ -3,13 +3,16 @@
 //! `cargo xtask gpu-kit` puts this program in a folder, as `run`, beside a `convoy`. Everything that
 //! touches a GPU is a *step*: a process of its own with a time limit, whose result is on the disk
 //! before the next begins. A *target* is one backend in one precision. A new kind of job gets a line
-//! in `jobs.rs`, and a new timing one in `timing.rs`.
+//! in `jobs.rs` or `llm_checks.rs`, and a new timing one in `timing.rs` or `llm_timing.rs`.
 
 mod checks;
 mod jobs;
 mod journal;
 mod layers;
+mod llm_checks;
+mod llm_timing;
 mod made_up;
+mod made_up_llama;
 mod options;
 mod summary;
 mod targets;
@@ -22,6 +25,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use self::journal::Journal;
+use self::llm_timing::LlmTimings;
 pub use self::options::Options;
 use self::options::Phase;
 pub use self::summary::Summary;
@@ -61,6 +65,17 @@ impl Kit<'_> {
         target.apply_to(&mut command);
         command
     }
+
+    /// Language models have no choice of precision.
+    fn llm_targets(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.precision == "f32")
+    }
+
+    fn llm_on(&self, target: &Target, arguments: &str) -> Command {
+        let mut command = self.convoy(arguments);
+        target.apply_backend_to(&mut command);
+        command
+    }
 }
 
 fn convoy(folder: &Path, arguments: &str) -> Command {
@@ -94,17 +109,19 @@ pub fn run(folder: &Path, options: &Options) -> Result<Summary> {
     let (journal, scratch) = (&journal, scratch.path());
     let kit = Kit { folder, scratch, options, journal, targets: &targets, scale, resnet };
 
-    let mut timings = Timings::default();
+    let (mut timings, mut llm_timings) = (Timings::default(), LlmTimings::default());
     let wants =
         |phase| !targets.is_empty() && (options.only.is_empty() || options.only.contains(&phase));
     // Each phase ends by its share of the time, so that a slow one leaves the later ones theirs.
     let later_rounds = if scale == Scale::Card { [Phase::Timing; 2].as_slice() } else { &[] };
     let first = [
-        (Phase::Devices, 0.25),
-        (Phase::Jobs, 0.4),
-        (Phase::Tiles, 0.55),
+        (Phase::Devices, 0.2),
+        (Phase::Llm, 0.4),
+        (Phase::Jobs, 0.48),
+        (Phase::Tiles, 0.58),
         (Phase::Sanitizer, 0.68),
-        (Phase::Timing, 0.85),
+        (Phase::LlmTiming, 0.85),
+        (Phase::Timing, 0.94),
         (Phase::Sweep, 1.0),
     ];
     let plan = first.into_iter().chain(later_rounds.iter().map(|&phase| (phase, 1.0)));
@@ -112,14 +129,16 @@ pub fn run(folder: &Path, options: &Options) -> Result<Summary> {
         journal.begin(phase, if options.only.is_empty() { share } else { 1.0 });
         match phase {
             Phase::Devices => checks::devices(&kit, &mut timings)?,
+            Phase::Llm => llm_checks::run(&kit)?,
             Phase::Jobs => jobs::run(&kit)?,
             Phase::Tiles => checks::tiles(&kit)?,
             Phase::Sanitizer => checks::sanitizer(&kit)?,
+            Phase::LlmTiming => llm_timings = LlmTimings::measure(&kit)?,
             Phase::Timing => timings.add_round(&kit)?,
             Phase::Sweep => timings.sweep(&kit)?,
         }
     }
-    let summary = Summary::new(&kit, &timings);
+    let summary = Summary::new(&kit, &timings, &llm_timings);
     let path = options.out.join("summary.txt");
     fs::write(&path, &summary.text).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(summary)

@@ -42,6 +42,9 @@ pub struct Options {
     /// Further flags for that convolution, such as "--pad 1"
     #[arg(long, value_name = "FLAGS", requires = "input", allow_hyphen_values = true)]
     pub(crate) conv_flags: Option<String>,
+    /// Also run this language model, and compare with the CPU; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    pub(crate) llm: Vec<PathBuf>,
     /// The Python that has PyTorch
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     pub(crate) python: PathBuf,
@@ -52,16 +55,20 @@ pub struct Options {
 
 /// In the order in which they run.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Phase {
     /// The conformance cases, as `convoy devices --check` runs them
     Devices,
+    /// Language models: their conformance cases, and jobs against the CPU's results
+    Llm,
     /// Whole jobs, against the CPU's results
     Jobs,
     /// The conformance cases on every tile
     Tiles,
-    /// Every CUDA tile under memcheck and racecheck
+    /// Every CUDA kernel under memcheck and racecheck
     Sanitizer,
+    /// A model of Llama-3-8B's shape, beside PyTorch
+    LlmTiming,
     /// Eleven layers and ResNet-50, beside cuDNN
     Timing,
     /// Every tile's time on every layer
@@ -70,7 +77,7 @@ pub enum Phase {
 
 impl Phase {
     pub fn is_about_speed(self) -> bool {
-        matches!(self, Self::Timing | Self::Sweep)
+        matches!(self, Self::LlmTiming | Self::Timing | Self::Sweep)
     }
 }
 
@@ -78,7 +85,7 @@ impl Options {
     /// A slip should not come to light after minutes on a rented card.
     pub(crate) fn check_paths(&self) -> Result<()> {
         let given = [&self.model, &self.images, &self.input, &self.filter, &self.sanitizer];
-        given.into_iter().flatten().try_for_each(|path| {
+        given.into_iter().flatten().chain(&self.llm).try_for_each(|path| {
             path.metadata().map(drop).with_context(|| format!("cannot read {}", path.display()))
         })
     }

@@ -1,6 +1,7 @@
 //! Each timing, then whatever did not pass, and last one table of the whole run.
 
 use crate::journal::{Record, Verdict};
+use crate::llm_timing::LlmTimings;
 use crate::targets::Target;
 use crate::timing::{RESNET, Timings, layers};
 use crate::{Kit, Scale};
@@ -14,7 +15,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(crate) fn new(kit: &Kit, timings: &Timings) -> Self {
+    pub(crate) fn new(kit: &Kit, timings: &Timings, llm: &LlmTimings) -> Self {
         let records = kit.journal.records();
         let is_bad = |record: &Record| match record.verdict {
             Verdict::Failed | Verdict::Hung => true,
@@ -22,12 +23,13 @@ impl Summary {
             Verdict::Passed | Verdict::Absent => false,
         };
         let has_passed = !kit.targets.is_empty() && !records.iter().any(is_bad);
-        let mut text = each_timing(kit, timings) + &shortfalls(&records);
+        let mut text =
+            each_timing(kit, timings) + &language_model(kit, llm) + &shortfalls(&records);
         if !kit.targets.iter().any(|target| target.is_card) {
             text += "NO REAL GPU was found. What ran was software, with PyTorch on the CPU if at all.\n";
         }
         if kit.scale != Scale::Card {
-            text += "The layers and the network were shrunk, so the speeds say nothing.\n";
+            text += "The layers and the networks were shrunk, so the speeds say nothing.\n";
         }
         let verdict = if has_passed { "PASSED" } else { "FAILED" };
         text += &format!(
@@ -39,15 +41,17 @@ impl Summary {
     }
 }
 
-/// cuDNN's time over the target's. It ran on the first card that CUDA lists.
-fn ratio(kit: &Kit, timings: &Timings, target: &Target, what: &str) -> Option<f64> {
+/// PyTorch runs on the first card that CUDA lists.
+fn is_on_peers_card(kit: &Kit, target: &Target) -> bool {
     let shares_the_card =
         |cuda: &Target| cuda.backend == "cuda" && cuda.device.name.contains(&target.device.name);
-    let is_comparable =
-        !target.is_card || target.backend == "cuda" || kit.targets.iter().any(shares_the_card);
-    let peer =
-        timings.median(&format!("cudnn {}", target.precision), what).filter(|_| is_comparable)?;
-    Some(peer / timings.median(&target.name, what)?)
+    !target.is_card || target.backend == "cuda" || kit.targets.iter().any(shares_the_card)
+}
+
+/// cuDNN's time over the target's.
+fn ratio(kit: &Kit, timings: &Timings, target: &Target, what: &str) -> Option<f64> {
+    let peer = timings.median(&format!("cudnn {}", target.precision), what);
+    Some(peer.filter(|_| is_on_peers_card(kit, target))? / timings.median(&target.name, what)?)
 }
 
 fn cell(value: Option<f64>, spell: fn(f64) -> String) -> String {
@@ -85,6 +89,29 @@ fn each_timing(kit: &Kit, timings: &Timings) -> String {
                 ]
             }));
         }
+    }
+    if rows.len() > 1 { table(&rows) + "\n" } else { String::new() }
+}
+
+fn language_model(kit: &Kit, timings: &LlmTimings) -> String {
+    let titles =
+        ["tokens a second", "prefill", "over PyTorch", "decode", "of bandwidth", "32 sequences"];
+    let mut rows = vec![titles.map(String::from)];
+    for target in kit.llm_targets().filter(|it| timings.decode.contains_key(&it.name)) {
+        let [prefill, decode, batched] = [&timings.prefill, &timings.decode, &timings.batched]
+            .map(|it| it.get(&target.name).copied());
+        let over = |own: Option<f64>, peer: Option<f64>| {
+            Some(own? / peer?).filter(|_| is_on_peers_card(kit, target))
+        };
+        let rate = |rate| cell(rate, |rate| format!("{rate:.1}"));
+        rows.push([
+            target.backend.into(),
+            rate(prefill),
+            cell(over(prefill, timings.peer_prefill), times),
+            rate(decode),
+            cell(over(decode, timings.decode_limit), percent),
+            rate(batched),
+        ]);
     }
     if rows.len() > 1 { table(&rows) + "\n" } else { String::new() }
 }

@@ -37,8 +37,11 @@ type Variables = Vec<(&'static str, OsString)>;
 
 impl Target {
     pub fn apply_to(&self, command: &mut Command) {
-        command.args(["--backend", self.backend, "--precision", self.precision]);
-        command.envs(self.variables.iter().cloned());
+        self.apply_backend_to(command).args(["--precision", self.precision]);
+    }
+
+    pub fn apply_backend_to<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.args(["--backend", self.backend]).envs(self.variables.iter().cloned())
     }
 
     pub fn step(&self, name: impl Into<String>, command: Command, seconds: u64) -> Step<'_> {

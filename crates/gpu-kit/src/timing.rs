@@ -6,13 +6,13 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::journal::{Absent, Step, Verdict};
+use crate::journal::{Absent, Output, Step, Verdict};
 use crate::layers::{LAYERS, Layer, bench_conv, with_commas};
 use crate::made_up::ResNet;
 use crate::{Kit, Scale};
 
 pub const RESNET: &str = "ResNet-50";
-/// The exit code of `cudnn.py` where there is no PyTorch with CUDA.
+/// The exit code of a script where there is no PyTorch with CUDA.
 const NO_PEER: i32 = 3;
 
 /// Who ran it, and which layer or network.
@@ -44,8 +44,22 @@ pub fn layers(scale: Scale) -> Vec<Layer> {
     }
 }
 
-fn number(report: &Value, name: &str) -> Result<f64> {
+pub fn number(report: &Value, name: &str) -> Result<f64> {
     report[name].as_f64().with_context(|| format!("{report} lacks {name}"))
+}
+
+/// A `script` of the kit's that times PyTorch, for so many seconds `each` time.
+pub fn peer(kit: &Kit, on: &'static str, script: &str, each: f64) -> Step<'static> {
+    let device = if kit.targets.iter().any(|target| target.is_card) { "cuda" } else { "cpu" };
+    let mut command = Command::new(&kit.options.python);
+    command.arg("-B").arg(kit.folder.join(script)).args([device, &each.to_string()]);
+    Step { on, name: "timing".into(), command, seconds: 90 }
+}
+
+pub fn peer_has_succeeded(output: &Output) -> Result<String> {
+    ensure!(output.code() != Some(NO_PEER), Absent(output.last_words().into()));
+    output.succeeded()?;
+    Ok(format!("{} timings; {}", output.json_lines().len(), output.last_words()))
 }
 
 impl Timings {
@@ -101,30 +115,20 @@ impl Timings {
 
     /// One process times everything, because PyTorch takes seconds to start.
     fn add_peer(&mut self, kit: &Kit, resnet: &ResNet, each: f64) -> Result<()> {
-        let device = if kit.targets.iter().any(|target| target.is_card) { "cuda" } else { "cpu" };
-        let mut command = Command::new(&kit.options.python);
-        command.arg(kit.folder.join("cudnn.py")).args([device, &each.to_string()]);
+        let mut step = peer(kit, "cudnn", "cudnn.py", each);
         let sizes = [&[resnet.batch, resnet.side, resnet.width], resnet.blocks].concat();
-        command.arg(format!("{RESNET}={}", with_commas(&sizes)));
+        step.command.arg(format!("{RESNET}={}", with_commas(&sizes)));
         for (name, sizes, geometry) in layers(kit.scale) {
-            command.arg(format!("{name}={},{}", with_commas(&sizes), with_commas(&geometry)));
+            step.command.arg(format!("{name}={},{}", with_commas(&sizes), with_commas(&geometry)));
         }
-        let verdict = kit.journal.run(
-            Step { on: "cudnn", name: "timing".into(), command, seconds: 90 },
-            |output| {
-                let lines = output.json_lines();
-                for line in &lines {
-                    let text = |name: &str| line[name].as_str().unwrap_or_default().to_owned();
-                    let key = (format!("cudnn {}", text("precision")), text("name"));
-                    let seconds = number(line, "seconds")?;
-                    self.seconds.entry(key).or_default().push(seconds);
-                }
-                ensure!(output.code() != Some(NO_PEER), Absent(output.last_words().into()));
-                output
-                    .succeeded()
-                    .map(|()| format!("{} timings; {}", lines.len(), output.last_words()))
-            },
-        )?;
+        let verdict = kit.journal.run(step, |output| {
+            for line in output.json_lines() {
+                let text = |name: &str| line[name].as_str().unwrap_or_default().to_owned();
+                let key = (format!("cudnn {}", text("precision")), text("name"));
+                self.seconds.entry(key).or_default().push(number(&line, "seconds")?);
+            }
+            peer_has_succeeded(output)
+        })?;
         self.lacks_peer = verdict == Verdict::Absent;
         Ok(())
     }

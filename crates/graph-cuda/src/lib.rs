@@ -1,20 +1,29 @@
-//! An NVIDIA GPU as a [`Device`] of a graph. It has the operations of ResNets: convolution
-//! with its epilogue, and the two poolings.
+//! An NVIDIA GPU as a [`Device`] of a graph. A [`CudaGpu`] has the operations of transformers, and
+//! [`device`] those of ResNets: convolution with its epilogue, and the two poolings.
 //!
 //! ```
-//! use convoy_graph_cuda::conv_cuda::{CudaBackend, Gpu, Precision};
-//! use convoy_graph_cuda::graph::{Device, op::Op};
+//! use convoy_graph_cuda::graph::{Accelerator, Device, op::Op};
+//! use convoy_graph_cuda::{CudaGpu, conv_cuda::Gpu};
 //!
 //! // With no driver or no GPU, `Gpu::all` says so.
 //! for gpu in Gpu::all().unwrap_or_default() {
-//!     let device = convoy_graph_cuda::device(CudaBackend::new(&gpu, Precision::F32)?);
-//!     assert!(device.supports(&Op::GlobalAveragePool) && !device.supports(&Op::Rope));
+//!     let device = CudaGpu::open(&gpu)?.device()?;
+//!     assert!(device.supports(&Op::Rope) && !device.supports(&Op::GlobalAveragePool));
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-use conv_cuda::CudaBackend;
-use graph::{ConvDevice, Device, conv};
+mod driver;
+mod kernels;
+
+use std::sync::Arc;
+
+use conv_cuda::{CudaBackend, Gpu, Precision};
+use cuda::Context;
+use graph::{Accelerator, ConvDevice, Device, DeviceMemory, Error, conv};
+use graph_gpu::GpuDevice;
+
+use self::driver::CudaDriver;
 
 // Their types are part of this crate's interface.
 pub use {conv_cuda, graph};
@@ -22,4 +31,34 @@ pub use {conv_cuda, graph};
 /// The GPU that `backend` has opened, which convolves as that has been set up to.
 pub fn device(backend: CudaBackend) -> impl Device + 'static {
     ConvDevice::new(conv::erase(backend))
+}
+
+/// An open GPU, for transformers. On their first use, its kernels check themselves.
+#[derive(Debug)]
+pub struct CudaGpu(Arc<Context>);
+
+impl CudaGpu {
+    /// Fails if it is too old.
+    pub fn open(gpu: &Gpu) -> Result<Self, conv_cuda::Error> {
+        gpu.supports(Precision::F32)?;
+        Context::new(gpu).map(Self)
+    }
+}
+
+impl Accelerator for CudaGpu {
+    fn name(&self) -> String {
+        self.0.gpu().to_string()
+    }
+
+    fn memory(&self) -> Result<DeviceMemory, Error> {
+        let free = self.0.free_bytes().map_err(|error| Error::Device(error.into()))?;
+        let mut memory = DeviceMemory::new(self.0.gpu().uuid(), free as u64);
+        memory.largest_tensor = graph_gpu::Limits::new(1).largest_buffer as u64 * 4;
+        Ok(memory)
+    }
+
+    fn device(&self) -> Result<Box<dyn Device>, Error> {
+        let driver = CudaDriver::new(&self.0).map_err(|error| Error::Device(error.into()))?;
+        Ok(Box::new(GpuDevice::new(driver)))
+    }
 }

@@ -46,7 +46,7 @@ impl ConvDevice {
 
     /// The memory that the tensors of `graph` would take, on such a device and on the host together.
     pub fn tensor_bytes(mut graph: Graph) -> u64 {
-        let order = passes::plan(&mut graph, |op| usize::from(has(op)), has_same_shape);
+        let order = passes::plan(&mut graph, 1, |_, op| has(op), has_same_shape);
         let tensors = order.iter().map(|&id| &graph.nodes[id]);
         let buffers = BTreeMap::from_iter(
             tensors.map(|node| ((node.device, node.buffer), node.shape.values())),

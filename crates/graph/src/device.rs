@@ -1,5 +1,8 @@
 //! What a device must do to run its share of a graph.
 
+use std::fmt::Debug;
+use std::panic::RefUnwindSafe;
+
 use sched::Pool;
 
 use crate::op::Op;
@@ -45,4 +48,37 @@ pub trait Device: Send {
 
     /// Copies a node's tensor to the host.
     fn read(&mut self, node: NodeId, words: &mut [u32]) -> Result<(), Error>;
+}
+
+/// An open GPU, which a job can plan with before it gives it a graph.
+pub trait Accelerator: Debug + Send + Sync + RefUnwindSafe {
+    /// For people.
+    fn name(&self) -> String;
+
+    /// As it is now.
+    fn memory(&self) -> Result<DeviceMemory, Error>;
+
+    /// With no graph yet.
+    fn device(&self) -> Result<Box<dyn Device>, Error>;
+}
+
+/// The room on an [`Accelerator`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DeviceMemory {
+    /// The same in all processes of a host that share this memory.
+    pub uuid: [u8; 16],
+    /// In bytes.
+    pub free: u64,
+    /// The most bytes in one tensor, or in the keys of one KV cache. Weights are split to fit.
+    pub largest_tensor: u64,
+    /// Whether it is taken from the host's memory, as for an integrated GPU.
+    pub is_hosts: bool,
+}
+
+impl DeviceMemory {
+    /// Of a GPU that has its own, and no limit on a tensor.
+    pub fn new(uuid: [u8; 16], free: u64) -> Self {
+        Self { uuid, free, largest_tensor: u64::MAX, is_hosts: false }
+    }
 }

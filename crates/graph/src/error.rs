@@ -44,6 +44,9 @@ pub enum Error {
     /// A convolution or a pooling does not fit its input, or its device failed.
     #[error(transparent)]
     Conv(#[from] conv::Error),
+    /// A device failed, or has no room. Its own error is inside.
+    #[error(transparent)]
+    Device(BoxedError),
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),

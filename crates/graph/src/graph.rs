@@ -21,13 +21,16 @@ pub struct Graph {
     pub(crate) capacities: Vec<usize>,
     /// Pairs of which the first may never exceed the second.
     pub(crate) subsets: Vec<(Rows, Rows)>,
+    /// The device of each stage, if the caller has chosen them.
+    pub(crate) stage_devices: Option<Vec<usize>>,
     stage: Option<usize>,
 }
 
 impl Graph {
     /// An empty graph, whose layers will run on `isa` where they run on the CPU.
     pub fn new(isa: Isa) -> Self {
-        Self { isa, nodes: Vec::new(), capacities: Vec::new(), subsets: Vec::new(), stage: None }
+        let (nodes, capacities, subsets) = Default::default();
+        Self { isa, nodes, capacities, subsets, stage_devices: None, stage: None }
     }
 
     /// The instruction set that the layers run on.
@@ -43,9 +46,9 @@ impl Graph {
         Rows(self.capacities.len() - 1)
     }
 
-    /// Puts the nodes that follow into a *stage*: the unit that [`Graph::split_over_ranks`] places.
-    /// With `None`, as at first, a node joins the last stage that it reads from, or else is
-    /// computed on every rank that needs it.
+    /// Puts the nodes that follow into a *stage*: the unit that [`Graph::split_over_ranks`] and
+    /// [`Graph::split_over_devices`] place. With `None`, as at first, a node joins the last stage
+    /// that it reads from, or else is computed wherever it is needed.
     pub fn set_stage(&mut self, stage: Option<usize>) {
         self.stage = stage;
     }

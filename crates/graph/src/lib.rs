@@ -56,7 +56,7 @@ mod tensor;
 
 pub use conv_device::ConvDevice;
 pub use cpu::{Cpu, Inputs, Tile, View};
-pub use device::Device;
+pub use device::{Accelerator, Device, DeviceMemory};
 pub use error::{BoxedError, Error};
 pub use executor::Executor;
 pub use graph::Graph;

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use comm::{Rank, Tag};
 use conv::{Activation, Layer, Pooling, Shape};
-use cpu_kernels::{WeightFormat, Weights};
+use cpu_kernels::{Isa, WeightFormat, Weights};
+use sched::Pool;
 
+use crate::cpu::Packer;
 use crate::host::Kernel;
 use crate::{Error, Parameter};
 
@@ -148,6 +150,23 @@ impl Matrix {
             Self::Stacked(parts) => [parts.iter().map(Parameter::rows).sum(), parts[0].columns()],
             Self::Packed(weights) => [weights.rows(), weights.columns()],
         }
+    }
+
+    /// Whether one copy on a device can serve both, as for tied embeddings.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Stacked(own), Self::Stacked(other)) => {
+                own.len() == other.len() && own.iter().zip(other).all(|(a, b)| a.is_same_as(b))
+            }
+            (Self::Packed(own), Self::Packed(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+
+    /// Reads it, and rounds it to its format, into memory of its own. If it is `gated`, its rows
+    /// are laid out as [`Graph::gated_linear`](crate::Graph::gated_linear) says.
+    pub fn read(&self, gated: bool, isa: Isa, pool: &mut Pool) -> Result<Arc<Weights>, Error> {
+        Packer::new(isa, pool).pack(self, gated, pool)
     }
 }
 

@@ -79,8 +79,9 @@ impl Messages for Alone {
 }
 
 impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
-    /// Gives each operation to the first of the `devices` that has it, or else to the CPU, and loads
-    /// the weights. It then runs on `pool`, or on a smaller one.
+    /// Gives each operation to the first of the `devices` that has it, or else to the CPU, unless the
+    /// graph was [split](Graph::split_over_devices) over them, and loads the weights. It then runs on
+    /// `pool`, or on a smaller one.
     pub fn new(mut graph: Graph, devices: Vec<D>, pool: &mut Pool) -> Result<Self, Error> {
         Self::of(&mut graph, devices, pool)
     }
@@ -92,10 +93,8 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
         pool: &mut Pool,
     ) -> Result<Self, Error> {
         let mut host = Cpu::new(graph.isa());
-        let device_for = |op: &Op| {
-            devices.iter().position(|device| device.supports(op)).map_or(HOST, |at| at + 1)
-        };
-        let order = passes::plan(graph, device_for, |first, node| match node.device {
+        let has = |device: usize, op: &Op| devices[device - 1].supports(op);
+        let order = passes::plan(graph, devices.len(), has, |first, node| match node.device {
             HOST => host.can_reuse(first, node),
             device => devices[device - 1].can_reuse(first, node),
         });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use comm::{Rank, Tag};
 use conv::{Geometry, Pooling};
-use convoy_graph::{ConvDevice, Device, Graph, Operation, Parameter, Program, Tensor};
+use convoy_graph::{ConvDevice, Cpu, Device, Graph, Operation, Parameter, Program, Tensor};
 use cpu_kernels::{Isa, WeightFormat};
 use sched::Pool;
 
@@ -282,4 +282,31 @@ fn what_a_device_lacks_runs_on_the_host_and_so_do_closures() {
             assert_eq!(program.values::<f32>(negated), expected);
         }
     }
+}
+
+#[test]
+fn stages_go_to_the_devices_chosen_for_them() {
+    let mut graph = transformer(2);
+    graph.split_over_devices(|stage| stage.checked_sub(1));
+    let devices = [(); 2].map(|()| Box::new(Cpu::new(graph.isa())) as Box<dyn Device>);
+    let listing = Program::new(graph, devices.into(), &mut pool()).unwrap().to_string();
+    let crossing =
+        |line: &&str| ["copy", "embed", "rope_angles", "table"].iter().any(|it| line.contains(it));
+    // Inputs go first, so that each device runs one stretch. Each computes its own angles.
+    assert_lists(
+        &Vec::from_iter(listing.lines().filter(crossing)).join("\n"),
+        "%4 = copy %1: u32[r0, 3] in device 1 buffer 0
+         %5 = copy %2: u32[r2, 2] in device 1 buffer 1
+         %6 = copy %1: u32[r0, 3] in device 2 buffer 0
+         %7 = copy %2: u32[r2, 2] in device 2 buffer 1
+         %8 = copy %3: u32[r1, 1] in device 2 buffer 2
+         %9 = embed %0, table: f32[r0, 8] in host buffer 4
+         %10 = copy %9: f32[r0, 8] in device 1 buffer 2
+         %12 = rope_angles %4: f32[r0, 2] in device 1 buffer 4
+         %16 = copy %15: f32[r0, 8] in host buffer 4
+         %17 = copy %16: f32[r0, 8] in device 2 buffer 3
+         %19 = rope_angles %6: f32[r0, 2] in device 2 buffer 5
+         %26 = copy %25: f32[r1, 8] in host buffer 4
+         %27 = matmul %26, table: f32[r1, 9] in host buffer 5",
+    );
 }

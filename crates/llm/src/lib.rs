@@ -51,4 +51,4 @@ pub use pipeline::{LoadOptions, Model, Plan};
 pub use session::Session;
 
 // Their types are part of this crate's interface.
-pub use {comm, cpu_kernels, hub, sched};
+pub use {comm, cpu_kernels, graph, hub, sched};

@@ -1,5 +1,6 @@
 //! Writes GGUF files.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ pub struct Tensor {
     pub shape: Vec<usize>,
     /// The id of its type.
     pub kind: u32,
-    /// Its blocks.
+    /// Its blocks. With none, it shares those of the first tensor of its shape and type.
     pub bytes: Vec<u8>,
 }
 
@@ -39,12 +40,14 @@ impl Contents {
             let (kind, bytes) = encode(value);
             file.extend([&text(key)[..], &kind.to_le_bytes(), &bytes].concat());
         }
-        let mut data = Vec::new();
+        let (mut data, mut firsts) = (Vec::new(), HashMap::new());
         for Tensor { name, shape, kind, bytes } in &self.tensors {
             data.resize(data.len().next_multiple_of(alignment), 0);
             file.extend(text(name).into_iter().chain((shape.len() as u32).to_le_bytes()));
             file.extend(shape.iter().rev().flat_map(|&len| long(len)));
-            file.extend(kind.to_le_bytes().into_iter().chain(long(data.len())));
+            let first = *firsts.entry((shape, kind)).or_insert(data.len());
+            let offset = if bytes.is_empty() { first } else { data.len() };
+            file.extend(kind.to_le_bytes().into_iter().chain(long(offset)));
             data.extend(bytes);
         }
         file.resize(file.len().next_multiple_of(alignment), 0);

@@ -3,6 +3,7 @@
 pub mod allocations;
 pub mod faults;
 pub mod gguf_file;
+pub mod lavapipe;
 pub mod made_up_model;
 pub mod made_up_resnet;
 pub mod made_up_text;

@@ -29,8 +29,10 @@ pub fn rerun_this_test<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)
 pub fn built() -> PathBuf {
     let own = Path::new(env!("CARGO_MANIFEST_DIR")).join("stand_in_cuda");
     let kernels = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../kernels");
-    let entries = [&own, &kernels].into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
+    let folders = [&own, &kernels, &kernels.join("transformer")];
+    let entries = folders.into_iter().flat_map(|folder| fs::read_dir(folder).unwrap());
     let mut sources = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
+    sources.retain(|path| path.is_file());
     sources.sort();
     let mut hasher = DefaultHasher::new();
     sources.iter().for_each(|path| fs::read(path).unwrap().hash(&mut hasher));

@@ -31,10 +31,12 @@ struct Barrier {
     unsigned arrived = 0, generation = 0;
 };
 
-// A lane can be one product ahead of the others, so the operands have two places.
+// A lane can be one instruction ahead of the others, so the operands have two places.
 struct Warp {
     Barrier barrier;
-    float a[2][16][8], b[2][8][8];
+    float a[2][16][16], b[2][16][8];
+    float shuffled[2][WARP];
+    const unsigned* rows[2][WARP];
 };
 
 Fiber fibers[MOST_THREADS];
@@ -87,6 +89,23 @@ void create(Fiber& fiber) {
     if (!_setjmp(launcher)) setcontext(&context);
 }
 
+Warp& own_warp() {
+    return warps[threadIdx.x / WARP];
+}
+
+void meet_in_warp() {
+    meet(own_warp().barrier, WARP, threadIdx.x / WARP * WARP, WARP);
+}
+
+// To the nearest, with ties to even.
+unsigned to_half(float value) {
+    const unsigned sign = __float_as_uint(value) >> 16 & 0x8000;
+    const float magnitude = std::abs(value);
+    if (!(magnitude < 65520)) return sign | (std::isnan(value) ? 0x7e00 : 0x7c00);
+    const int exponent = magnitude < 0x1p-14f ? -14 : std::ilogb(magnitude);
+    return sign | (((exponent + 14) << 10) + std::lrint(std::ldexp(magnitude, 10 - exponent)));
+}
+
 // Tensor cores ignore an operand's low 13 bits.
 float from_tf32(unsigned bits) {
     return __uint_as_float(bits & ~0x1fffu);
@@ -135,7 +154,7 @@ unsigned to_tf32(float value) {
 }
 
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
-    Warp& warp = warps[threadIdx.x / WARP];
+    Warp& warp = own_warp();
     const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4,
                    turn = warp.barrier.generation % 2;
     auto& left = warp.a[turn];
@@ -143,8 +162,57 @@ void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
     left[g][t] = from_tf32(a[0]), left[g + 8][t] = from_tf32(a[1]);
     left[g][t + 4] = from_tf32(a[2]), left[g + 8][t + 4] = from_tf32(a[3]);
     right[t][g] = from_tf32(b[0]), right[t + 4][g] = from_tf32(b[1]);
-    meet(warp.barrier, WARP, threadIdx.x / WARP * WARP, WARP);
+    meet_in_warp();
     for (unsigned k = 0; k < 8; k++) {
+        c[0] += left[g][k] * right[k][2 * t], c[1] += left[g][k] * right[k][2 * t + 1];
+        c[2] += left[g + 8][k] * right[k][2 * t], c[3] += left[g + 8][k] * right[k][2 * t + 1];
+    }
+}
+
+float __shfl_xor_sync(unsigned, float own, unsigned lanes) {
+    float* all = own_warp().shuffled[own_warp().barrier.generation % 2];
+    all[threadIdx.x % WARP] = own;
+    meet_in_warp();
+    return all[threadIdx.x % WARP ^ lanes];
+}
+
+float from_half(unsigned bits) {
+    const unsigned sign = (bits & 0x8000) << 16, rest = (bits & 0x7fff) << 13;
+    if ((bits & 0x7c00) == 0x7c00) return __uint_as_float(sign | 0x7f800000 | rest);
+    return __uint_as_float(sign | rest) * 0x1p112f;
+}
+
+unsigned to_halves(float low, float high) {
+    return to_half(low) | to_half(high) << 16;
+}
+
+unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
+    return to_halves(from_half(a) * from_half(b) + from_half(c),
+                     from_half(a >> 16) * from_half(b >> 16) + from_half(c >> 16));
+}
+
+// Lanes 8m to 8m + 7 name the rows of matrix m, and each four lanes get one row of each.
+void load_matrices(unsigned (&fragments)[4], const void* row) {
+    const unsigned** rows = own_warp().rows[own_warp().barrier.generation % 2];
+    const unsigned lane = threadIdx.x % WARP;
+    rows[lane] = size_t(row) % 16 == 0 ? (const unsigned*)row : nullptr;
+    meet_in_warp();
+    for (unsigned m = 0; m < 4; m++) fragments[m] = rows[8 * m + lane / 4][lane % 4];
+}
+
+void mma_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    Warp& warp = own_warp();
+    const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
+    auto& left = warp.a[warp.barrier.generation % 2];
+    auto& right = warp.b[warp.barrier.generation % 2];
+    for (unsigned half = 0; half < 2; half++) {
+        const unsigned k = 2 * t + half, shift = 16 * half;
+        left[g][k] = from_half(a[0] >> shift), left[g + 8][k] = from_half(a[1] >> shift);
+        left[g][k + 8] = from_half(a[2] >> shift), left[g + 8][k + 8] = from_half(a[3] >> shift);
+        right[k][g] = from_half(b0 >> shift), right[k + 8][g] = from_half(b1 >> shift);
+    }
+    meet_in_warp();
+    for (unsigned k = 0; k < 16; k++) {
         c[0] += left[g][k] * right[k][2 * t], c[1] += left[g][k] * right[k][2 * t + 1];
         c[2] += left[g + 8][k] * right[k][2 * t], c[3] += left[g + 8][k] * right[k][2 * t + 1];
     }

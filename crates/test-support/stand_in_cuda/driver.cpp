@@ -7,8 +7,8 @@
 //
 // STAND_IN_GPUS (1 to 4), STAND_IN_VERSION, STAND_IN_CAPABILITY and STAND_IN_MEMORY (bytes)
 // describe the machine. STAND_IN_FAIL=cuName:N fails that call from its Nth use on.
-// STAND_IN_BREAK=kernel makes that kernel do nothing. With STAND_IN_STUB=1 it answers as the
-// toolkit's stub does.
+// STAND_IN_BREAK=kernel makes that kernel do nothing. STAND_IN_LOG=file gets a line for each copy,
+// launch and graph. With STAND_IN_STUB=1 it answers as the toolkit's stub does.
 
 #include <cstdio>
 #include <cstdlib>
@@ -23,7 +23,7 @@
 #include <vector>
 
 #include "device.h"
-#include "problem.cuh"
+#include "transformer/dialect.cuh"
 
 namespace {
 
@@ -37,6 +37,7 @@ enum Result {
     INVALID_PTX = 218,
     INVALID_HANDLE = 400,
     NOT_FOUND = 500,
+    NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
     LAUNCH_FAILED = 719,
 };
@@ -49,6 +50,7 @@ struct Stream {
     Context* context;
     std::deque<std::function<void()>> waiting;
     size_t done = 0;
+    bool was_asked = false;
 
     size_t given() const { return done + waiting.size(); }
 
@@ -74,9 +76,39 @@ struct Allocation {
 };
 
 struct Function {
-    void (*run)(Problem);
+    // Null for a kernel that is to do nothing.
+    void* entry;
     Context* context;
     unsigned threads;
+    size_t argument_bytes;
+};
+
+// `CUDA_KERNEL_NODE_PARAMS_v1`.
+struct KernelNode {
+    Function* function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **arguments, **extra;
+};
+
+struct GraphNode {
+    std::function<void()> work;
+    std::vector<size_t> after;
+};
+
+struct Graph {
+    Context* context;
+    std::vector<GraphNode> nodes;
+
+    // Nodes run as late as their edges allow, so that a missing edge shows.
+    void run() const {
+        std::vector<bool> is_done(nodes.size());
+        std::function<void(size_t)> finish = [&](size_t node) {
+            if (is_done[node]) return;
+            for (size_t earlier : nodes[node].after) finish(earlier);
+            nodes[node].work(), is_done[node] = true;
+        };
+        for (size_t node = nodes.size(); node-- > 0;) finish(node);
+    }
 };
 
 std::mutex lock;
@@ -111,6 +143,13 @@ bool is_to_fail(const std::string& call) {
     const size_t colon = wanted.find(':');
     return colon != std::string::npos && call.rfind(wanted.substr(0, colon), 0) == 0 &&
            ++uses >= atol(&wanted[colon + 1]);
+}
+
+void log(const char* what, size_t amount) {
+    if (!getenv("STAND_IN_LOG")) return;
+    FILE* file = fopen(getenv("STAND_IN_LOG"), "a");
+    fprintf(file, "%s %zu\n", what, amount);
+    fclose(file);
 }
 
 size_t whole_pages(size_t bytes) {
@@ -160,7 +199,39 @@ Result copy(void* to, Context* to_context, const void* from, Context* from_conte
             Stream* stream) {
     if (!lies_in(to, bytes, to_context) || !lies_in(from, bytes, from_context))
         return INVALID_VALUE;
+    log(to_context ? "upload" : "download", bytes);
     return enqueue(stream, [=] { memcpy(to, from, bytes); });
+}
+
+// Either kind of argument begins with so many `pointers`.
+template <typename Argument>
+Result capture(const KernelNode& node, size_t pointers, std::function<void()>& work) {
+    struct Bound {
+        void (*run)(Argument);
+        Argument argument;
+    } bound = {(void (*)(Argument))node.function->entry, *(Argument*)node.arguments[0]};
+    for (size_t at = 0; at < pointers; at++) {
+        const void* pointer = ((const void**)&bound.argument)[at];
+        if (pointer && !lies_in(pointer, 1, current)) return ILLEGAL_ADDRESS;
+    }
+    work = [bound, blocks = node.grid[0], threads = node.block[0]] {
+        const auto run = [](const void* own) { ((Bound*)own)->run(((Bound*)own)->argument); };
+        if (bound.run) run_grid(blocks, threads, run, &bound);
+    };
+    return SUCCESS;
+}
+
+// Checks a launch, and makes it a piece of `work`.
+Result prepare(const KernelNode& node, std::function<void()>& work) {
+    const auto& [function, grid, block, shared_bytes, arguments, extra] = node;
+    if (function->context != current) return INVALID_HANDLE;
+    const bool is_one_dimensional = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
+    const bool fits =
+        grid[0] >= 1 && grid[0] < 1u << 31 && block[0] >= 1 && block[0] <= function->threads;
+    if (!is_one_dimensional || !fits || shared_bytes != 0 || extra) return INVALID_VALUE;
+    static_assert(sizeof(Problem) == 128 && sizeof(Launch) != sizeof(Problem));
+    return function->argument_bytes == sizeof(Launch) ? capture<Launch>(node, 10, work)
+                                                      : capture<Problem>(node, 6, work);
 }
 
 }  // namespace
@@ -296,6 +367,13 @@ Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
     CALL_IN_CONTEXT;
     return enqueue(stream, [now = *event] { now.reach(); });
 }
+// It is never done when it is first asked.
+Result cuStreamQuery(Stream* stream) {
+    CALL_IN_CONTEXT;
+    if (!stream->waiting.empty() && (stream->was_asked ^= true)) return NOT_READY;
+    stream->run_until(stream->given());
+    return SUCCESS;
+}
 Result cuEventCreate(Event** event, unsigned) {
     CALL_IN_CONTEXT;
     *event = new Event;
@@ -331,44 +409,74 @@ Result cuModuleUnload(std::string* module) {
     return SUCCESS;
 }
 
-// The kernel must be in the PTX too, which also gives its block size.
+// The kernel must be in the PTX too, which also gives its block size and its argument's.
 Result cuModuleGetFunction(Function** function, std::string* ptx, const char* name) {
     CALL_IN_CONTEXT;
     Dl_info library;
     dladdr(&lock, &library);
-    auto run = (void (*)(Problem))dlsym(dlopen(library.dli_fname, RTLD_NOW), name);
+    void* run = dlsym(dlopen(library.dli_fname, RTLD_NOW), name);
     const size_t entry = ptx->find(".entry " + std::string(name) + "(");
     if (!run || entry == std::string::npos) return NOT_FOUND;
-    if (getenv("STAND_IN_BREAK") && !strcmp(getenv("STAND_IN_BREAK"), name)) run = [](Problem) {};
+    if (getenv("STAND_IN_BREAK") && !strcmp(getenv("STAND_IN_BREAK"), name)) run = nullptr;
     const unsigned threads = atoi(&(*ptx)[ptx->find(".maxntid ", entry) + 9]);
-    *function = &functions.emplace_back(Function{run, current, threads});
+    const size_t argument_bytes = atoi(&(*ptx)[ptx->find('[', entry) + 1]);
+    *function = &functions.emplace_back(Function{run, current, threads, argument_bytes});
     return SUCCESS;
 }
 
 Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                       unsigned threads, unsigned threads_y, unsigned threads_z,
-                      unsigned shared_bytes, Stream* stream, void** arguments, void**) {
+                      unsigned shared_bytes, Stream* stream, void** arguments, void** extra) {
     CALL_IN_CONTEXT;
-    if (function->context != current) return INVALID_HANDLE;
-    const bool is_one_dimensional =
-        blocks_y == 1 && blocks_z == 1 && threads_y == 1 && threads_z == 1;
-    const bool fits =
-        blocks >= 1 && blocks < 1u << 31 && threads >= 1 && threads <= function->threads;
-    if (!is_one_dimensional || !fits || shared_bytes != 0) return INVALID_VALUE;
-    struct Launch {
-        void (*run)(Problem);
-        Problem problem;
-    } launch = {function->run, *(Problem*)arguments[0]};
-    const Problem& p = launch.problem;
-    for (const void* pointer : std::initializer_list<const void*>{p.input, p.output, p.residual,
-                                                                  p.weights, p.bias, p.terms}) {
-        if (pointer && !lies_in(pointer, 1, current)) return ILLEGAL_ADDRESS;
-    }
-    return enqueue(stream, [=] {
-        run_grid(
-            blocks, threads, [](const void* own) { ((Launch*)own)->run(((Launch*)own)->problem); },
-            &launch);
-    });
+    const KernelNode node = {function,
+                             {blocks, blocks_y, blocks_z},
+                             {threads, threads_y, threads_z},
+                             shared_bytes,
+                             arguments,
+                             extra};
+    std::function<void()> work;
+    const Result result = prepare(node, work);
+    log("launch", blocks);
+    return result == SUCCESS ? enqueue(stream, work) : result;
+}
+
+Result cuGraphCreate(Graph** graph, unsigned) {
+    CALL_IN_CONTEXT;
+    *graph = new Graph{current};
+    return SUCCESS;
+}
+
+// A node's handle is its number, from 1.
+Result cuGraphAddKernelNode(size_t* added, Graph* graph, const size_t* after, size_t count,
+                            const KernelNode* kernel) {
+    CALL_IN_CONTEXT;
+    GraphNode& node = graph->nodes.emplace_back();
+    for (size_t at = 0; at < count; at++) node.after.push_back(after[at] - 1);
+    *added = graph->nodes.size();
+    return prepare(*kernel, node.work);
+}
+
+Result cuGraphInstantiateWithFlags(Graph** compiled, Graph* graph, unsigned long long) {
+    CALL_IN_CONTEXT;
+    log("instantiate", graph->nodes.size());
+    *compiled = new Graph(*graph);
+    return SUCCESS;
+}
+Result cuGraphLaunch(Graph* graph, Stream* stream) {
+    CALL_IN_CONTEXT;
+    if (graph->context != current) return INVALID_HANDLE;
+    log("replay", graph->nodes.size());
+    return enqueue(stream, [=] { graph->run(); });
+}
+Result cuGraphDestroy(Graph* graph) {
+    CALL_IN_CONTEXT;
+    delete graph;
+    return SUCCESS;
+}
+Result cuGraphExecDestroy(Graph* graph) {
+    CALL_IN_CONTEXT;
+    delete graph;
+    return SUCCESS;
 }
 
 }  // extern "C"

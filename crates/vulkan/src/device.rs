@@ -44,7 +44,13 @@ impl Device {
     pub(crate) fn open(adapter: &Adapter, cache_folder: Option<&Path>) -> Result<Self, Error> {
         let queue =
             QueueCreateInfo { queue_family_index: adapter.queue_family, ..Default::default() };
-        let info = DeviceCreateInfo { queue_create_infos: vec![queue], ..Default::default() };
+        let (enabled_extensions, enabled_features) = adapter.to_enable();
+        let info = DeviceCreateInfo {
+            queue_create_infos: vec![queue],
+            enabled_extensions,
+            enabled_features,
+            ..Default::default()
+        };
         let (device, mut queues) =
             vulkano::device::Device::new(Arc::clone(&adapter.physical), info).typed()?;
         Ok(Self(Arc::new(Shared {

@@ -2,8 +2,8 @@
 //! for the loader at run time.
 //!
 //! A [`Device`] makes [`Tensor`]s. An [`Algorithm`] is a shader with its tensors and constants. A
-//! [`Sequence`] records uploads, dispatches and downloads, and is submitted once. Each object keeps
-//! alive whatever it needs, so they can be dropped in any order.
+//! [`Sequence`] records uploads, dispatches and downloads, and is submitted once, or becomes a
+//! [`Recording`]. Each object keeps alive whatever it needs, so they can be dropped in any order.
 //!
 //! `scale_and_add.rs`, among the examples of `convoy-conv-vulkan`, shows all of it in twenty lines.
 //!
@@ -18,6 +18,7 @@ mod algorithm;
 mod cache;
 mod device;
 mod error;
+mod features;
 mod instance;
 mod reflect;
 mod sequence;
@@ -27,6 +28,7 @@ pub use adapter::{Adapter, DeviceKind, Limits};
 pub use algorithm::{Algorithm, Constant};
 pub use device::{Device, Tensor};
 pub use error::Error;
+pub use features::Features;
 pub use instance::{Messages, Validation, Vulkan};
 pub use sequence::{Download, Sequence};
-pub use submission::{Finished, Submission};
+pub use submission::{Finished, Recording, Submission};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use vulkano::buffer::{BufferUsage, Subbuffer};
+use vulkano::command_buffer::CommandBufferUsage;
 use vulkano::descriptor_set::DescriptorSet;
 use vulkano::memory::MemoryPropertyFlags;
 use vulkano::memory::allocator::MemoryTypeFilter;
@@ -11,7 +12,7 @@ use vulkano::pipeline::ComputePipeline;
 use vulkano::{Handle, VulkanObject};
 
 use crate::error::Typed;
-use crate::{Algorithm, Device, Error, Finished, Submission, Tensor};
+use crate::{Algorithm, Device, Error, Finished, Recording, Submission, Tensor};
 
 /// Each keeps alive what it uses.
 #[derive(Debug)]
@@ -102,7 +103,12 @@ impl Sequence {
 
     /// Hands the commands to the device, and returns at once.
     pub fn submit(self) -> Result<Submission, Error> {
-        Submission::start(self.device, self.commands)
+        Recording::new(self.device, self.commands, CommandBufferUsage::OneTimeSubmit)?.submit()
+    }
+
+    /// Makes one command buffer of them, to be submitted many times.
+    pub fn record(self) -> Result<Recording, Error> {
+        Recording::new(self.device, self.commands, CommandBufferUsage::MultipleSubmit)
     }
 
     /// Submits, and waits.

@@ -2,6 +2,7 @@
 #![expect(unsafe_code)]
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytemuck::Pod;
 use vulkano::command_buffer::{
@@ -23,31 +24,68 @@ const DEVICE_STAGES: PipelineStages =
 const DEVICE_WRITES: AccessFlags = AccessFlags::SHADER_WRITE.union(AccessFlags::TRANSFER_WRITE);
 const DEVICE_READS: AccessFlags = AccessFlags::SHADER_READ.union(AccessFlags::TRANSFER_READ);
 
+/// A sequence in a command buffer.
+#[derive(Debug)]
+pub struct Recording(Arc<Recorded>);
+
+#[derive(Debug)]
+struct Recorded {
+    buffer: CommandBuffer,
+    commands: Vec<Command>,
+    device: Device,
+}
+
 /// A sequence that has been submitted. Dropping it waits, because it owns what the device is using.
 #[derive(Debug)]
 pub struct Submission {
     fence: Fence,
-    _buffer: CommandBuffer,
-    commands: Vec<Command>,
-    _device: Device,
+    recorded: Arc<Recorded>,
 }
 
 /// A sequence that has run, with its downloads.
 #[derive(Debug)]
 pub struct Finished(Submission);
 
-impl Submission {
-    pub(crate) fn start(device: Device, commands: Vec<Command>) -> Result<Self, Error> {
-        let (buffer, queue) = (record(&device, &commands)?, &device.0.queue);
+impl Recording {
+    pub(crate) fn new(
+        device: Device,
+        commands: Vec<Command>,
+        usage: CommandBufferUsage,
+    ) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Recorded {
+            buffer: record(&device, &commands, usage)?,
+            commands,
+            device,
+        })))
+    }
+
+    /// Hands the commands to the device, and returns at once.
+    ///
+    /// # Panics
+    ///
+    /// If its last submission has not been dropped, or is still held by its [`Finished`].
+    pub fn submit(&mut self) -> Result<Submission, Error> {
+        assert_eq!(Arc::strong_count(&self.0), 1, "the recording is under way");
+        let Recorded { buffer, device, .. } = &*self.0;
         let fence = Fence::new(Arc::clone(device.raw()), Default::default()).typed()?;
-        let handles = [buffer.handle()];
+        let (handles, queue) = ([buffer.handle()], &device.0.queue);
         let info = ash::vk::SubmitInfo::default().command_buffers(&handles);
         let submit = device.raw().fns().v1_0.queue_submit;
-        // SAFETY: the queue is locked, and the result owns all that the commands use until the
-        // fence is signalled.
+        // SAFETY: the queue is locked, the buffer is not pending, and the result owns all that the
+        // commands use until the fence is signalled.
         let outcome = queue.with(|_| unsafe { submit(queue.handle(), 1, &info, fence.handle()) });
         outcome.result().map_err(VulkanError::from).typed()?;
-        Ok(Self { fence, _buffer: buffer, commands, _device: device })
+        Ok(Submission { fence, recorded: Arc::clone(&self.0) })
+    }
+}
+
+impl Submission {
+    /// Whether it finishes within that time.
+    pub fn wait_for(&self, time: Duration) -> Result<bool, Error> {
+        match self.fence.wait(Some(time)) {
+            Err(VulkanError::Timeout) => Ok(false),
+            outcome => outcome.map(|()| true).typed(),
+        }
     }
 
     /// Whether [`Submission::wait`] would return at once.
@@ -76,7 +114,7 @@ impl Finished {
         read: impl FnOnce(&[u32]) -> R,
     ) -> Result<R, Error> {
         let fills_it = |command: &Command| matches!(command, Command::Copy { to, .. } if Arc::ptr_eq(to.buffer(), download.0.buffer()));
-        if !self.0.commands.iter().any(fills_it) {
+        if !self.0.recorded.commands.iter().any(fills_it) {
             return Err(Error::Foreign("download"));
         }
         Ok(read(&download.0.read().typed()?))
@@ -88,9 +126,12 @@ impl Finished {
     }
 }
 
-fn record(device: &Device, commands: &[Command]) -> Result<CommandBuffer, Error> {
-    let info =
-        CommandBufferBeginInfo { usage: CommandBufferUsage::OneTimeSubmit, ..Default::default() };
+fn record(
+    device: &Device,
+    commands: &[Command],
+    usage: CommandBufferUsage,
+) -> Result<CommandBuffer, Error> {
+    let info = CommandBufferBeginInfo { usage, ..Default::default() };
     let (allocator, family) = (Arc::clone(&device.0.commands), device.0.queue.queue_family_index());
     let mut buffer =
         RecordingCommandBuffer::new(allocator, family, CommandBufferLevel::Primary, info)

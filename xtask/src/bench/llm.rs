@@ -20,9 +20,10 @@ type Lengths = [&'static str; 3];
 
 pub fn run() -> Result<()> {
     let (convoy, mut table) = (build()?, String::new());
+    let peer = llama_cpp::programs()?.join("llama-bench");
     let mut compare = |name: &str, model: &Path, lengths| {
         eprintln!("{name}");
-        beside_llama_cpp(&convoy, model, lengths)
+        beside_llama_cpp([&convoy, &peer], "cpu", model, lengths)
             .map(|line| table += &format!("{name:<24}{line}\n"))
     };
     for format in llama_cpp::FORMATS {
@@ -32,9 +33,22 @@ pub fn run() -> Result<()> {
     compare("Q8_0, after 4096 tokens", &q8_0, ["0", "64", "4096"])?;
     compare("wide model, Q4_K_M", &llama_cpp::wide_model()?, ["128", "32", "0"])?;
     println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
-    print!("{:<24}{:>25}{:>25}\n{table}", "", "prompt", "generating");
+    print!("{:<24}{:>25}{:>25}\n{table}", "", "prefill", "decode");
     two_ranks_beside_one(&convoy, &q8_0)?;
     shared_prefix(&convoy, &q8_0)
+}
+
+/// On the first Vulkan device, which llama.cpp only takes for a GPU if it is named.
+pub fn on_vulkan() -> Result<()> {
+    let (convoy, peer, mut table) = (build()?, llama_cpp::vulkan_bench()?, String::new());
+    for format in ["Q8_0", "Q4_K_M", "F16"] {
+        let model = llama_cpp::small_model(format)?;
+        let line = beside_llama_cpp([&convoy, &peer], "vulkan", &model, ["64", "8", "0"])?;
+        table += &format!("{format:<24}{line}\n");
+    }
+    println!("Vulkan, tokens a second: Convoy, llama.cpp, and the ratio");
+    print!("{:<24}{:>25}{:>25}\n{table}", "", "prefill", "decode");
+    Ok(())
 }
 
 fn bench_llm(
@@ -57,15 +71,22 @@ fn bench_llm(
     command
 }
 
-fn beside_llama_cpp(convoy: &Path, model: &Path, lengths: Lengths) -> Result<String> {
-    let (program, [prompt, new, depth]) = (llama_cpp::programs()?.join("llama-bench"), lengths);
+fn beside_llama_cpp(
+    [convoy, peer]: [&Path; 2],
+    backend: &str,
+    model: &Path,
+    lengths: Lengths,
+) -> Result<String> {
+    let [prompt, new, depth] = lengths;
     let llama_bench = |flash_attention| {
-        let mut command = Command::new(&program);
+        let mut command = Command::new(peer);
+        command.env("GGML_VK_VISIBLE_DEVICES", "0");
         command.arg("-m").arg(model).args(["-t", THREADS, "-fa", flash_attention]);
         command.args(["-p", prompt, "-n", new, "-d", depth, "-r", "1", "-o", "json"]);
         command
     };
-    let ours = bench_llm(Command::new(convoy), model, THREADS, lengths);
+    let mut ours = bench_llm(Command::new(convoy), model, THREADS, lengths);
+    ours.args(["--backend", backend]);
     let [ours, plain, flash] = take_turns(ROUNDS, [ours, llama_bench("0"), llama_bench("1")])?;
 
     let mut line = String::new();
@@ -100,13 +121,9 @@ fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {
     println!("Q8_0 under mpirun, one thread for each rank");
     println!("{:<24}{:>9}{:>11}", "", "2 ranks", "1 rank");
     for (name, two, one) in [
-        ("512-token prompt", two.median(PROMPT)?, one.median(PROMPT)?),
-        ("generating 1 sequence", two.median(GENERATION)?, one.median(GENERATION)?),
-        (
-            "generating 32 sequences",
-            many_on_two.median(GENERATION)?,
-            many_on_one.median(GENERATION)?,
-        ),
+        ("prefill of 512 tokens", two.median(PROMPT)?, one.median(PROMPT)?),
+        ("decode, 1 sequence", two.median(GENERATION)?, one.median(GENERATION)?),
+        ("decode, 32 sequences", many_on_two.median(GENERATION)?, many_on_one.median(GENERATION)?),
         ("peak MB of any rank", megabytes(&two, 0)?.max(megabytes(&two, 1)?), megabytes(&one, 0)?),
     ] {
         println!("{name:<24}{two:>9.1}{one:>11.1}  {:.2}×", two / one);

@@ -27,6 +27,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("sched", sched),
     ("comm", comm::run),
     ("llm", llm::run),
+    ("llm-vulkan", llm::on_vulkan),
     ("w2v", w2v::run),
     ("conv", conv::run),
     ("classify", classify::run),

@@ -89,6 +89,9 @@ pub struct DevicesArgs {
     /// Check each of these tiles of a GPU's matrix product, or `all`, with no timing
     #[arg(long, value_name = "TILE,...", value_delimiter = ',', requires_all = ["check", "backend"])]
     pub tile: Vec<String>,
+    /// Check the kernels of language models in place of convolution's, with no timing
+    #[arg(long, requires = "check", conflicts_with_all = ["tile", "algorithm", "precision"])]
+    pub transformers: bool,
     /// Check only every Nth shape, from the Ith on
     #[arg(long, value_name = "I/N", default_value = "1/1", value_parser = part, requires = "check")]
     pub part: Part,
@@ -111,6 +114,17 @@ pub enum BackendChoice {
     Cpu,
     Cuda,
     Vulkan,
+}
+
+impl From<BackendChoice> for Kind {
+    fn from(choice: BackendChoice) -> Self {
+        match choice {
+            BackendChoice::Auto => Self::Auto,
+            BackendChoice::Cpu => Self::Cpu,
+            BackendChoice::Cuda => Self::Cuda,
+            BackendChoice::Vulkan => Self::Vulkan,
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -141,12 +155,7 @@ impl DeviceFlags {
     pub fn choice(&self) -> Choice {
         let mut choice = Choice::default();
         (choice.algorithm, choice.precision) = (self.algorithm(), self.precision());
-        choice.kind = match self.backend {
-            BackendChoice::Auto => Kind::Auto,
-            BackendChoice::Cpu => Kind::Cpu,
-            BackendChoice::Cuda => Kind::Cuda,
-            BackendChoice::Vulkan => Kind::Vulkan,
-        };
+        choice.kind = self.backend.into();
         choice
     }
 

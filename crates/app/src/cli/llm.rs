@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 use llm::GenerateOptions;
 
+use super::conv::BackendChoice;
 use super::numbers::{bytes, fraction, not_negative, positive, whole};
 
 const MOST_SEQUENCES: u64 = 4096;
@@ -90,6 +91,12 @@ pub struct ModelSource {
 pub struct ModelArgs {
     #[command(flatten)]
     pub source: ModelSource,
+    /// The kind of device, which may differ between ranks [default: cpu]
+    #[arg(long, value_enum)]
+    pub backend: Option<BackendChoice>,
+    /// How many of each rank's layers go on its GPUs [default: as many as fit]
+    #[arg(long, value_name = "N", requires = "backend")]
+    pub gpu_layers: Option<usize>,
     /// Convert the weights while loading
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub quantize: Option<Quantization>,

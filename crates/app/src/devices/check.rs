@@ -2,8 +2,11 @@
 
 use anyhow::{Result, ensure};
 use backends::Opened;
+use backends::graph::op::Op;
+use backends::graph::{self, Device};
 use conv::conformance::{self, Case, Failure};
 use conv::{AnyBackend, Geometry, Shape};
+use cpu_kernels::Isa;
 use serde::{Deserialize, Serialize};
 
 use crate::bench::time_on_devices;
@@ -51,13 +54,41 @@ impl Check {
         check
     }
 
+    /// The graph's suite, without the operations of images. `slack` is added to each tolerance.
+    pub fn of_transformers(
+        device: Result<Box<dyn Device>>,
+        slack: f64,
+        Part { number, of }: Part,
+    ) -> Self {
+        let mut check = Self::default();
+        let outcome = device.and_then(|mut device| {
+            let all = graph::conformance::cases(Isa::from_env()?);
+            let is_of_images = |op: &Op| matches!(op, Op::Convolution(_) | Op::MaxPool(_));
+            let own = all.iter().filter(|case| !case.operations().iter().any(is_of_images));
+            for case in own.skip(number - 1).step_by(of) {
+                check.cases += 1;
+                match case.check(&mut *device, slack) {
+                    Ok(Some(error)) => check.pass(error),
+                    Ok(None) => check.failures.push(format!("{case}: it lacks the operations")),
+                    Err(failure) => check.failures.push(format!("{case}: {failure}")),
+                }
+            }
+            ensure!(check.cases > 0, "this --part has none of the cases");
+            Ok(())
+        });
+        check.failures.extend(outcome.err().map(|error| format!("{error:#}")));
+        check
+    }
+
+    fn pass(&mut self, error: f64) {
+        self.passed += 1;
+        self.largest_error = self.largest_error.max(error);
+    }
+
     fn run(&mut self, mut backend: AnyBackend, cases: &[Case], is_timed: bool) -> Result<()> {
         for case in cases {
             match case.check(&mut *backend) {
-                Ok(error) => {
-                    self.passed += 1;
-                    self.largest_error = self.largest_error.max(error);
-                }
+                Ok(error) => self.pass(error),
                 Err(Failure::Backend(conv::Error::NotApplicable(_))) => self.cases -= 1,
                 Err(failure) => self.failures.push(format!("{case}: {failure}")),
             }

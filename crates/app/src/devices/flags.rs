@@ -1,6 +1,9 @@
 //! From the flags that choose devices to a rank's open ones.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, anyhow, ensure};
+use backends::graph::Accelerator;
 use backends::{Chooser, Error, Kind, Notice, Opened};
 use conv::{Algorithm, Cpu};
 use cpu_kernels::Isa;
@@ -38,6 +41,26 @@ pub fn open(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<Opened>> {
 /// Collective.
 pub fn for_convolution(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<conv_dist::Device>> {
     Ok(open(flags, rank)?.into_iter().map(|opened| opened.into_backend().into()).collect())
+}
+
+/// None, unless a `backend` is given. Collective, whichever each rank was given.
+pub fn for_language_models(
+    backend: Option<Kind>,
+    rank: &RankContext,
+) -> Result<Vec<Arc<dyn Accelerator>>> {
+    // Looking for GPUs starts their drivers, which is not worth it for a note that nobody reads.
+    if backend.is_none()
+        && rank.comm.host_ranks()[0] == rank.comm.rank()
+        && !rank.flags.quiet
+        && let Some(gpu) = Chooser::new(rank.comm, drop).real_gpus().first()
+    {
+        let (own, backend) = (rank.comm.rank(), gpu.backend());
+        rank.note(format_args!(
+            "note: {own} runs on its CPU; --backend {backend} would use {}",
+            gpu.name()
+        ));
+    }
+    chooser(rank).open_accelerators(backend.unwrap_or(Kind::Cpu)).map_err(name_the_flag)
 }
 
 /// Collective.

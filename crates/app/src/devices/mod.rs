@@ -4,7 +4,7 @@ mod check;
 mod flags;
 
 use anyhow::{Result, ensure};
-use backends::{Gpu, Opened};
+use backends::{Gpu, Opened, graph};
 use comm::Rank;
 use conv::Backend;
 use conv::conformance::TOLERANCE;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use self::check::{Check, timed_shape};
 use self::flags::{TILE_NEEDS_GPU, chooser, cpu, name_the_flag};
-pub use self::flags::{for_convolution, open, tiles_named};
+pub use self::flags::{for_convolution, for_language_models, open, tiles_named};
 use crate::cli::{DeviceFlags, DevicesArgs};
 use crate::console;
 use crate::launch::RankContext;
@@ -53,7 +53,7 @@ pub fn devices(args: &DevicesArgs, rank: &RankContext) -> Result<()> {
     if rank.flags.json {
         reports.iter().try_for_each(console::print_json)?;
     } else if rank.is_root() {
-        console::print(table(&reports, args.check))?;
+        console::print(table(&reports, args))?;
     }
     let checks = reports.iter().flat_map(|report| &report.devices).flat_map(|device| &device.check);
     let failed = checks.filter(|check| !check.failures.is_empty()).count();
@@ -89,7 +89,8 @@ fn all(args: &DevicesArgs, rank: &RankContext) -> Result<(Vec<DeviceReport>, Vec
             let is_eligible = eligible.get(next).is_some_and(|it| it.uuid() == gpu.uuid());
             let used = is_eligible && share.contains(&next);
             next += usize::from(is_eligible);
-            let has_tf32 = args.check && matches!(gpu, Gpu::Cuda(gpu) if gpu.has_tf32());
+            let has_tf32 =
+                args.check && !args.transformers && matches!(gpu, Gpu::Cuda(gpu) if gpu.has_tf32());
             for precision in [Precision::F32].into_iter().chain(has_tf32.then_some(Precision::Tf32))
             {
                 devices.push(DeviceReport {
@@ -133,6 +134,11 @@ fn chosen(
 }
 
 fn of_cpu(cpu: conv::Cpu, args: &DevicesArgs) -> DeviceReport {
+    let device = || Ok(Box::new(graph::Cpu::new(Isa::from_env()?)) as _);
+    let check = |cpu: conv::Cpu| match args.transformers {
+        true => Check::of_transformers(device(), 0.0, args.part),
+        false => Check::of(Ok(Opened::Cpu(cpu.into())), TOLERANCE, args),
+    };
     DeviceReport {
         backend: "cpu".into(),
         name: cpu.name(),
@@ -140,7 +146,7 @@ fn of_cpu(cpu: conv::Cpu, args: &DevicesArgs) -> DeviceReport {
         driver: None,
         used: true,
         tiles: Vec::new(),
-        check: args.check.then(|| Check::of(Ok(Opened::Cpu(cpu.into())), TOLERANCE, args)),
+        check: args.check.then(|| check(cpu)),
     }
 }
 
@@ -152,7 +158,11 @@ fn of_gpu(
 ) -> DeviceReport {
     // `auto` may have come to Vulkan, which has only f32.
     let precision = if let Gpu::Cuda(_) = gpu { precision } else { Precision::F32 };
-    let mut check = args.check.then(|| Check::of(open(), precision.tolerance(), args));
+    let device = || Ok(gpu.open_accelerator()?.device()?);
+    let mut check = args.check.then(|| match args.transformers {
+        true => Check::of_transformers(device(), graph::conformance::F16_SLACK, args.part),
+        false => Check::of(open(), precision.tolerance(), args),
+    });
     if let (Some(check), Gpu::Cuda(gpu)) = (&mut check, gpu) {
         check.peak_gflops = gpu.peak_gflops(precision);
     }
@@ -168,9 +178,9 @@ fn of_gpu(
 }
 
 /// With notes below it, each of which stands once.
-fn table(reports: &[RankReport], is_checked: bool) -> String {
+fn table(reports: &[RankReport], args: &DevicesArgs) -> String {
     let titles = "rank host cores instructions backend device kind used passed error GFLOP/s";
-    let titles = titles.split(' ').take(if is_checked { 11 } else { 8 });
+    let titles = titles.split(' ').take(if args.check { 11 } else { 8 });
     let (mut rows, mut notes) = (vec![Vec::from_iter(titles.map(String::from))], Vec::new());
     for RankReport { rank, host, cores, isa, devices, missing } in reports {
         for DeviceReport { backend, name, kind, driver, used, tiles, check } in devices {
@@ -190,7 +200,7 @@ fn table(reports: &[RankReport], is_checked: bool) -> String {
         }
         notes.extend(missing.iter().map(|reason| format!("{host}: {reason}\n")));
     }
-    if is_checked {
+    if args.check && !args.transformers {
         notes.push(format!(
             "convoy {}; the timing is of {}\n",
             env!("CARGO_PKG_VERSION"),

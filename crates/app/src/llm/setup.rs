@@ -1,5 +1,7 @@
 //! From the model's flags to a running model. Each step is collective.
 
+use std::ops::Range;
+
 use anyhow::{Result, anyhow};
 use comm::Rank;
 use cpu_kernels::WeightFormat;
@@ -7,8 +9,8 @@ use indicatif::DecimalBytes;
 use llm::{Checkpoint, LoadOptions, Plan, Session, Tokenizer};
 
 use crate::cli::{ModelArgs, ModelSource, Quantization};
-use crate::downloads;
 use crate::launch::RankContext;
+use crate::{devices, downloads};
 
 pub fn open(args: &ModelSource, rank: &RankContext) -> Result<Checkpoint> {
     let checkpoint = Checkpoint::open(&downloads::hub(rank.flags.quiet), &args.model)?;
@@ -39,6 +41,8 @@ pub fn plan<'a>(
     options.context = args.ctx;
     options.split = args.split.clone();
     options.micro_batch = args.micro_batch;
+    options.gpus = devices::for_language_models(args.backend.map(Into::into), rank)?;
+    options.gpu_layers = args.gpu_layers;
     let plan = Plan::new(rank.comm, checkpoint, &options).map_err(name_the_flag)?;
     if let Some((size, asked)) = plan.given_micro_batch().zip(args.micro_batch)
         && size < asked.get()
@@ -57,14 +61,9 @@ pub fn load(
 ) -> Result<()> {
     let (mut pool, own) = (rank.pool()?, rank.comm.rank());
     let plan = plan.suited_to_speeds(&mut pool)?;
-    let layers = plan.layers(own);
     let line = format!(
-        "{own}: layers {} to {}{}, {} thread(s), {}; {} of weights, and at most {} of cache",
-        layers.start,
-        layers.end - 1,
-        if rank.is_root() { " and the output" } else { "" },
-        pool.threads(),
-        plan.isa(),
+        "{own}: {}; {} of weights, and at most {} of cache",
+        placement(&plan, own, pool.threads()),
         DecimalBytes(plan.weight_bytes(own)),
         DecimalBytes(plan.cache_bytes(own)),
     );
@@ -82,6 +81,24 @@ pub fn load(
         ));
     }
     plan.load(&mut pool)?.run(drive).map(drop)
+}
+
+/// What each of a rank's devices has.
+fn placement(plan: &Plan, own: Rank, threads: usize) -> String {
+    let work = |layers: Range<usize>, gpu| {
+        let has_output = own == Rank::ROOT && plan.output_gpu() == gpu;
+        let layers = layers.clone().last().map(|last| format!("layers {} to {last}", layers.start));
+        let parts =
+            Vec::from_iter(layers.into_iter().chain(has_output.then(|| "the output".into())));
+        (!parts.is_empty()).then(|| parts.join(" and "))
+    };
+    let (layers, on_gpus) = (plan.layers(own), plan.gpu_layers(own));
+    let on_cpu = work(layers.start..on_gpus.first().map_or(layers.end, |first| first.start), None);
+    let on_cpu = on_cpu.map(|work| format!("{work}, {threads} thread(s), {}", plan.isa()));
+    let on_gpus = on_gpus.into_iter().zip(plan.gpus()).enumerate().map(|(at, (layers, gpu))| {
+        format!("{} on {}", work(layers, Some(at)).unwrap_or("nothing".into()), gpu.name())
+    });
+    Vec::from_iter(on_cpu.into_iter().chain(on_gpus)).join("; ")
 }
 
 /// The library knows its options, but not their flags.

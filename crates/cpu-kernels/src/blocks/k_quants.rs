@@ -7,7 +7,9 @@ use half::f16;
 use super::narrow::{
     Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, quads_in,
 };
-use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Sums, WeightBlock, half_at};
+use super::{
+    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
+};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
@@ -139,6 +141,13 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for KBlock<BITS, STEPS> 
     fn row(&self, row: usize, slab: usize) -> BlockRow {
         let steps = [0, 1].map(|half| self.steps(row, slab, half));
         self.slabs[slab].codes.row(row, |column| steps[column / 16])
+    }
+
+    fn codes(&self, row: usize, slab: usize) -> Option<SlabCodes> {
+        let Slab { codes, multiples } = &self.slabs[slab];
+        let (units, multiples) =
+            (bits_of_units(&self.units, row), multiples.each_ref().map(|it| it[row]));
+        Some(SlabCodes { quads: codes.quads(row), units, multiples })
     }
 
     #[inline(always)]

@@ -31,6 +31,18 @@ pub(crate) const BLOCK_COLUMNS: usize = 32;
 /// One row's share of a slab.
 pub(crate) type BlockRow = [f32; BLOCK_COLUMNS];
 
+/// 32 quantized weights of one row, taken apart for a device that packs them in its own way.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct SlabCodes {
+    /// A code in each byte, from the lowest. Q8_0's are signed.
+    pub quads: [u32; 8],
+    /// The bits of the block's numbers in f16: its scale, and its least value if it has one.
+    pub units: [u16; 2],
+    /// In the K formats, what those are multiplied by. Q6_K has a scale for each half of the codes.
+    pub multiples: [i8; 2],
+}
+
 /// `ROWS` inputs by `VECTORS` vectors of outputs, held in registers.
 pub(crate) type Sums<S, const VECTORS: usize, const ROWS: usize> =
     [[<S as Simd>::F32; VECTORS]; ROWS];
@@ -51,6 +63,11 @@ pub(crate) trait WeightBlock: Pod {
     fn set_stored(&mut self, row: usize, bytes: &[u8]);
 
     fn row(&self, row: usize, slab: usize) -> BlockRow;
+
+    /// Floats have none.
+    fn codes(&self, _row: usize, _slab: usize) -> Option<SlabCodes> {
+        None
+    }
 
     /// The values of a row from a GGUF file.
     fn decode(bytes: &[u8], values: &mut [f32]) {
@@ -83,6 +100,10 @@ pub(crate) trait InputBlock: Pod {
 #[inline(always)]
 fn half_at(bytes: &[u8], at: usize) -> f16 {
     f16::from_le_bytes([bytes[at], bytes[at + 1]])
+}
+
+fn bits_of_units(units: &[[f16; PANEL_ROWS]], row: usize) -> [u16; 2] {
+    [0, 1].map(|at| units.get(at).map_or(0, |units| units[row].to_bits()))
 }
 
 /// Passes each slab of `row` to `visit`, with its index. The last is padded with zeros.

@@ -117,6 +117,16 @@ impl<const BITS: usize> Codes<BITS> {
         }
     }
 
+    pub(super) fn quads(&self, row: usize) -> [u32; QUADS] {
+        let (words, mut quads) = (self.0.each_ref().map(|it| u32::from_le_bytes(it[row])), [0; 8]);
+        for_each_quad!(QUAD, {
+            for Field { line, above, mask } in const { fields(BITS, QUAD) } {
+                quads[QUAD] |= words[line] >> above & (u32::from(mask) * EACH_BYTE);
+            }
+        });
+        quads
+    }
+
     /// `steps` gives the scale and the least value of a column.
     pub(super) fn row(&self, row: usize, steps: impl Fn(usize) -> [f32; 2]) -> BlockRow {
         std::array::from_fn(|column| {

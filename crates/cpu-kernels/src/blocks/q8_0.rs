@@ -3,7 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock, half_at};
+use super::{
+    BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units,
+    half_at,
+};
 use crate::prefetch::Prefetch;
 use crate::simd::{ROUNDING, Simd};
 
@@ -63,6 +66,12 @@ impl WeightBlock for Q8Block {
     fn row(&self, row: usize, _: usize) -> BlockRow {
         let scale = self.scales[row].to_f32();
         std::array::from_fn(|at| (f32::from(self.quads[at / 4][row][at % 4]) - 128.0) * scale)
+    }
+
+    fn codes(&self, row: usize, _: usize) -> Option<SlabCodes> {
+        let quads = self.quads.each_ref().map(|it| u32::from_le_bytes(it[row]) ^ 0x8080_8080);
+        let units = bits_of_units(std::slice::from_ref(&self.scales), row);
+        Some(SlabCodes { quads, units, multiples: [0; 2] })
     }
 
     #[inline(always)]

@@ -9,7 +9,9 @@ use half::f16;
 use super::narrow::{
     Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, quads_in,
 };
-use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Sums, WeightBlock, half_at};
+use super::{
+    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
+};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
@@ -80,6 +82,11 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STE
         let least =
             self.steps.get(1).map_or(-Codes::<BITS>::MIDDLE * scale, |least| least[row].to_f32());
         self.codes.row(row, |_| [scale, least])
+    }
+
+    fn codes(&self, row: usize, _: usize) -> Option<SlabCodes> {
+        let units = bits_of_units(&self.steps, row);
+        Some(SlabCodes { quads: self.codes.quads(row), units, multiples: [0; 2] })
     }
 
     #[inline(always)]

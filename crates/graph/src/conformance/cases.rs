@@ -54,6 +54,7 @@ pub fn cases(isa: Isa) -> Vec<Case> {
     for (name, fused) in [("attention", false), ("fused attention", true)] {
         cases.push(case(name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, fused)));
     }
+    cases.push(case("long attention", [140, 1, 0, 3], CACHE_TOLERANCE, &long_attention));
     for &format in WeightFormat::ALL {
         let is_float = matches!(format, WeightFormat::F32 | WeightFormat::F16 | WeightFormat::Bf16);
         let tolerance = if is_float { FLOAT_TOLERANCE } else { BYTE_TOLERANCE };
@@ -110,6 +111,14 @@ fn products(b: &mut Builder, format: WeightFormat) -> Outputs {
     let x = b.floats(45);
     let (gates, values) = (product(b, x, 21)?, product(b, x, 21)?);
     outputs.extend([b.graph.swiglu(gates, values)?, product(b, x, 33)?, product(b, x, 5)?]);
+
+    // More than a GPU's threads take of a row at once, and then more than one of its tiles.
+    let x = b.floats(1060);
+    outputs.push(product(b, x, 3)?);
+    b.rows = b.rows([130, 2, 0, 9]);
+    let x = b.floats(9);
+    let normed = b.norm(x, 9)?;
+    outputs.push(product(b, normed, 131)?);
     Ok(outputs)
 }
 
@@ -149,6 +158,22 @@ fn attention(b: &mut Builder, fused: bool) -> Outputs {
     let attended = b.graph.attention([heads[0], heads[1], heads[2]], HEAD_DIM, paging)?;
     // A tensor that is kept is not fused away.
     Ok(if fused { vec![attended] } else { vec![attended, heads[0], heads[1]] })
+}
+
+/// A prompt of several chunks, in pages out of their order, and then decoding.
+fn long_attention(b: &mut Builder) -> Outputs {
+    const HEAD_DIM: usize = 8;
+    let sequences = b.graph.rows(1);
+    let (paging, mut positions) = (b.graph.paging(b.rows, sequences, 5 * PAGE_POSITIONS, 5), 0..);
+    for run in &mut b.runs {
+        let rows = positions.by_ref().take(run.counts[0].1);
+        run.integers.extend([
+            (paging.positions, rows.flat_map(|position| [0, position, Paging::NO_PAGE]).collect()),
+            (paging.page_tables, vec![2, 4, 0, 3, 1]),
+        ]);
+    }
+    let heads = [2, 1, 1].map(|count| b.floats(count * HEAD_DIM));
+    Ok(vec![b.graph.attention(heads, HEAD_DIM, paging)?])
 }
 
 fn poolings(b: &mut Builder) -> Outputs {
@@ -203,7 +228,7 @@ impl Builder {
     fn images(&mut self, image: [usize; 3]) -> Tensor<f32> {
         let input = self.graph.input_images(self.rows, image);
         for run in 0..self.runs.len() {
-            let values = self.random(self.runs[run].counts[0].1 * input.columns());
+            let values = self.random(self.runs[run].counts[self.rows.0].1 * input.columns());
             self.runs[run].floats.push((input, values));
         }
         input

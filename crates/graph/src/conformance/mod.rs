@@ -29,6 +29,9 @@ use self::reference::Reference;
 use crate::op::Op;
 use crate::{Device, Error, Graph, Program, Rows, Tensor, passes};
 
+/// The slack for a device that may multiply in f16, as GPUs do.
+pub const F16_SLACK: f64 = 3e-3;
+
 /// A graph, and what it is given in each of its runs.
 #[derive(Debug)]
 pub struct Case {

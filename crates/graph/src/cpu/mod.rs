@@ -21,7 +21,7 @@ use self::attention::Caches;
 use self::images::ImageTask;
 pub use self::memory::{Inputs, Tile, View};
 use self::memory::{Memory, Slot, TileTask};
-use self::weights::Packer;
+pub(crate) use self::weights::Packer;
 use crate::op::{Closure, Op};
 use crate::{Device, Error, Node, NodeId};
 

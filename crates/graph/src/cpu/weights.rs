@@ -9,7 +9,7 @@ use sched::{Pool, Scratch};
 use crate::op::Matrix;
 use crate::{BoxedError, Error, Parameter};
 
-pub(super) struct Packer {
+pub(crate) struct Packer {
     isa: Isa,
     arena: Arena,
     buffers: Scratch<Vec<f32>>,

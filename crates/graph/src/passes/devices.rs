@@ -3,35 +3,77 @@
 use std::collections::BTreeMap;
 
 use super::order;
-use crate::Graph;
 use crate::node::HOST;
 use crate::op::Op;
+use crate::{Graph, Node, NodeId};
 
-/// `device_for` says where an operation should run. Copies go through the host, where each tensor
-/// keeps its old number, so the caller and its closures find it there.
-pub(super) fn place(graph: &mut Graph, device_for: impl Fn(&Op) -> usize) {
-    let mut twins = BTreeMap::new();
+impl Graph {
+    /// Chooses the device of each [stage](Graph::set_stage), by its index among those that the graph
+    /// will be given. With `None`, and for an operation that the device lacks, it is the CPU.
+    pub fn split_over_devices(&mut self, device_of: impl Fn(usize) -> Option<usize>) {
+        let stages = self.nodes.iter().filter_map(|node| node.stage).max().map_or(0, |it| it + 1);
+        let number = |stage| device_of(stage).map_or(HOST, |index| index + 1);
+        self.stage_devices = Some((0..stages).map(number).collect());
+    }
+}
+
+/// `has` says whether one of so many `devices`, numbered from 1, has an operation. Copies go through
+/// the host, where each tensor keeps its old number, so the caller and its closures find it there.
+pub(super) fn place(graph: &mut Graph, devices: usize, has: impl Fn(usize, &Op) -> bool) {
+    let can_run = |device, op: &Op| {
+        (1..=devices).contains(&device)
+            && !(op.is_transfer() || matches!(op, Op::Host(_)))
+            && has(device, op)
+    };
+    let mut placer = Placer { twins: BTreeMap::new(), can_run };
     for id in order(graph) {
+        let Node { ref op, stage, .. } = graph.nodes[id];
+        let device = match &graph.stage_devices {
+            None => (1..=devices).find(|&device| can_run(device, op)),
+            Some(chosen) => {
+                stage.and_then(|it| chosen.get(it).copied()).filter(|&device| can_run(device, op))
+            }
+        };
+        if let Some(device) = device {
+            let moved = placer.compute_on(graph, id, device);
+            (graph.nodes[id].op, graph.nodes[id].inputs) = (Op::Copy, vec![moved]);
+        }
+    }
+}
+
+struct Placer<CanRun> {
+    /// By a node on the host and a device, the node that has the same tensor there.
+    twins: BTreeMap<(NodeId, usize), NodeId>,
+    can_run: CanRun,
+}
+
+impl<CanRun: Fn(usize, &Op) -> bool> Placer<CanRun> {
+    fn compute_on(&mut self, graph: &mut Graph, id: NodeId, device: usize) -> NodeId {
         let mut moved = graph.nodes[id].clone();
-        if moved.op.is_transfer() || matches!(moved.op, Op::Host(_)) {
-            continue;
-        }
-        let device = device_for(&moved.op);
-        if device == HOST {
-            continue;
-        }
         for input in &mut moved.inputs {
-            *input = *twins.entry((*input, device)).or_insert_with(|| {
-                let original = &graph.nodes[*input];
-                let mut copy = original.sibling(Op::Copy, vec![*input]);
-                // So that an input is only copied when it has changed.
-                (copy.device, copy.kept) = (device, matches!(original.op, Op::Input));
-                graph.append(copy)
-            });
+            *input = self.twin(graph, *input, device);
         }
         (moved.device, moved.kept, moved.is_root) = (device, false, false);
         let moved = graph.append(moved);
-        twins.insert((id, device), moved);
-        (graph.nodes[id].op, graph.nodes[id].inputs) = (Op::Copy, vec![moved]);
+        self.twins.insert((id, device), moved);
+        moved
+    }
+
+    fn twin(&mut self, graph: &mut Graph, id: NodeId, device: usize) -> NodeId {
+        let original = &graph.nodes[id];
+        if let Some(&twin) = self.twins.get(&(id, device)) {
+            return twin;
+        }
+        // What has no stage, such as RoPE's angles, is cheaper to compute again than to copy.
+        let is_stateless = !matches!(original.op, Op::StoreKv(_) | Op::Attention(_));
+        if original.stage.is_none() && is_stateless && (self.can_run)(device, &original.op) {
+            return self.compute_on(graph, id, device);
+        }
+        let mut copy = original.sibling(Op::Copy, vec![id]);
+        // So that an input is only copied when it has changed.
+        (copy.device, copy.kept) = (device, matches!(original.op, Op::Input));
+        let copy = graph.append(copy);
+        self.twins.insert((id, device), copy);
+        copy
     }
 }

@@ -31,11 +31,12 @@ impl Graph {
 /// All passes within one rank. Returns the order in which the nodes run.
 pub(crate) fn plan(
     graph: &mut Graph,
-    device_for: impl Fn(&Op) -> usize,
+    devices: usize,
+    has: impl Fn(usize, &Op) -> bool,
     can_reuse: impl Fn(&Node, &Node) -> bool,
 ) -> Vec<NodeId> {
     graph.fuse();
-    devices::place(graph, device_for);
+    devices::place(graph, devices, has);
     let order = order(graph);
     buffers::assign(graph, &order, can_reuse);
     order

@@ -15,7 +15,13 @@ pub(super) fn check(
         let [theirs, ours] = [rank, Rank::ROOT].map(|rank| String::from_utf8_lossy(&names[rank]));
         return Err(Error::RanksDiffer { rank, what: format!("models: {theirs} and {ours}") });
     }
-    let shared = LoadOptions { isa: None, memory: None, ..options.clone() };
+    let shared = LoadOptions {
+        isa: None,
+        memory: None,
+        gpus: Vec::new(),
+        gpu_layers: None,
+        ..options.clone()
+    };
     if let Some(rank) = comm.first_to_differ(format!("{shared:?}").as_bytes())? {
         let what =
             "options: the quantization, context, sequences and split must be the same".into();

@@ -46,6 +46,18 @@ impl Formats<'_> {
             as u64
     }
 
+    /// The most that one row takes in any tensor, and one page in any cache's keys.
+    pub fn largest_bytes(self) -> [u64; 2] {
+        let costs =
+            || (0..self.checkpoint.layers()).map(|it| self.checkpoint.cost(Stage::Layer(it)));
+        let row = costs().map(|cost| cost.activations).fold(self.checkpoint.vocabulary, usize::max);
+        let caches = costs().flat_map(|cost| &cost.kv_caches);
+        let position =
+            caches.map(|[heads, dim]| heads * dim.next_multiple_of(8)).max().unwrap_or(0);
+        [row.next_multiple_of(4) * size_of::<f32>(), position * PAGE_POSITIONS * size_of::<u16>()]
+            .map(|it| it as u64)
+    }
+
     /// The time that the output layer takes for one token, counted in ordinary layers.
     pub fn output_cost(self) -> f64 {
         let weights = |stage| {

@@ -32,7 +32,9 @@ impl<'a> Model<'a> {
 
         let rank_of = |stage| plan.rank_of(Stage::of_number(stage));
         graph.split_over_ranks(plan.comm.rank(), rank_of, ACTIVATIONS);
-        let executor = Executor::on_devices(graph, plan.comm, Vec::new(), pool)?;
+        graph.split_over_devices(|stage| plan.gpu_of(Stage::of_number(stage)));
+        let devices = plan.gpus().iter().map(|gpu| gpu.device()).collect::<Result<_, _>>()?;
+        let executor = Executor::on_devices(graph, plan.comm, devices, pool)?;
         Ok(Self { relay: Relay::new(&plan), plan, executor, pool, inputs, logits })
     }
 

@@ -1,0 +1,191 @@
+//! A driver as a graph's device.
+#![expect(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use cpu_kernels::Isa;
+use graph::op::{Op, StoreKv};
+use graph::{Device, Error, Node, NodeId};
+use sched::Pool;
+
+use crate::error::failed_to;
+use crate::loaded::{Loaded, Loader, stride, tensor_words};
+use crate::lowering::Lowering;
+use crate::{Driver, self_check};
+
+/// Enough for the few shapes that steps alternate between.
+const KEPT_RECORDINGS: usize = 16;
+/// Attention's tile of queries must fit shared memory.
+const LONGEST_HEAD: usize = 256;
+/// The loops over longer rows could pass a driver's [`Limits`](crate::Limits).
+const LONGEST_ROW: usize = 1 << 17;
+const LONGEST_NORM: usize = 1 << 15;
+
+/// Has all of a transformer's operations. On their first use, kernels run small cases, and are
+/// refused if they differ from the reference.
+///
+/// An index, an id or a page that is out of range gives values that are not specified.
+pub struct GpuDevice<D: Driver> {
+    /// The latest is first. They go before the buffers that they use.
+    recordings: VecDeque<Recorded<D>>,
+    buffers: Vec<D::Buffer>,
+    driver: D,
+    loaded: Loaded,
+    counts: Vec<usize>,
+    /// A tensor as the GPU has it, on its way there or back.
+    padded: Vec<u32>,
+    /// The names of the cases.
+    passed: Vec<String>,
+    is_checking: bool,
+}
+
+struct Recorded<D: Driver> {
+    ends: [Option<NodeId>; 2],
+    counts: Vec<usize>,
+    /// None if no node has rows.
+    recording: Option<D::Recording>,
+}
+
+impl<D: Driver> GpuDevice<D> {
+    /// With no graph yet.
+    pub fn new(driver: D) -> Self {
+        let (recordings, buffers, loaded, counts, padded, passed) = Default::default();
+        Self { recordings, buffers, driver, loaded, counts, padded, passed, is_checking: false }
+    }
+
+    fn check_kernels(&mut self, nodes: &[Node], own: &[NodeId], isa: Isa) -> Result<(), Error> {
+        for case in self_check::cases_for(own.iter().map(|&id| &nodes[id]), isa) {
+            if !self.passed.contains(&case.to_string()) {
+                // The case comes back to `load`, and must then be let through.
+                self.is_checking = true;
+                let outcome = self_check::check(&case, self);
+                self.is_checking = false;
+                outcome?;
+                self.passed.push(case.to_string());
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts the recording of these nodes first.
+    fn find_recording(&mut self, nodes: &[NodeId]) -> Result<(), Error> {
+        let ends = [nodes.first().copied(), nodes.last().copied()];
+        let known =
+            self.recordings.iter().position(|it| it.ends == ends && it.counts == self.counts);
+        let recorded = match known.and_then(|at| self.recordings.remove(at)) {
+            Some(recorded) => recorded,
+            None => {
+                let launches = Lowering::launches(&self.driver, &self.loaded, nodes, &self.counts);
+                // SAFETY: the buffers were made for these nodes at their most rows, which `set_rows`
+                // holds the counts to. The kernels bound every index that they read from a tensor.
+                let record = || unsafe { self.driver.record(&launches, &self.buffers) };
+                let recording = (!launches.is_empty()).then(record).transpose();
+                let recording =
+                    recording.map_err(|it| failed_to("record a step", &self.driver, it))?;
+                Recorded { ends, counts: self.counts.clone(), recording }
+            }
+        };
+        self.recordings.truncate(KEPT_RECORDINGS - 1);
+        self.recordings.push_front(recorded);
+        Ok(())
+    }
+}
+
+impl<D: Driver> Device for GpuDevice<D> {
+    fn name(&self) -> String {
+        self.driver.name()
+    }
+
+    fn supports(&self, op: &Op) -> bool {
+        match op {
+            Op::Embed(_) | Op::RopeAngles(_) | Op::Rope => true,
+            Op::Add | Op::Bias(_) | Op::Relu | Op::SwiGlu => true,
+            Op::Columns(_) | Op::Gather | Op::LastRows => true,
+            Op::MatMul(matmul) => matmul.weights.shape()[1] <= LONGEST_ROW,
+            Op::RmsNorm(norm) => norm.gains.columns() <= LONGEST_NORM,
+            Op::StoreKv(StoreKv { cache, .. }) | Op::Attention(cache) => {
+                cache.head_dim <= LONGEST_HEAD
+            }
+            _ => false,
+        }
+    }
+
+    fn can_reuse(&self, first: &Node, node: &Node) -> bool {
+        tensor_words(first) >= tensor_words(node)
+    }
+
+    fn load(&mut self, nodes: &[Node], own: &[NodeId], pool: &mut Pool) -> Result<(), Error> {
+        let isa = Isa::from_env().map_err(|error| Error::Device(error.into()))?;
+        if !self.is_checking {
+            self.check_kernels(nodes, own, isa)?;
+        }
+        (self.recordings, self.buffers, self.loaded) = Default::default();
+        let loader = Loader { driver: &mut self.driver, buffers: &mut self.buffers, isa, pool };
+        self.loaded = loader.load(nodes, own)?;
+        Ok(())
+    }
+
+    fn set_rows(&mut self, counts: &[usize]) -> Result<(), Error> {
+        if self.loaded.nodes.values().any(|node| counts[node.rows.index()] > node.shape.batch) {
+            let problem = "a count exceeds its capacity".into();
+            return Err(Error::Shape { operation: "set_rows", problem });
+        }
+        counts.clone_into(&mut self.counts);
+        Ok(())
+    }
+
+    fn write(&mut self, node: NodeId, words: &[u32]) -> Result<(), Error> {
+        let node = &self.loaded.nodes[&node];
+        let (columns, stride) = (node.columns(), stride(node));
+        if columns < stride {
+            self.padded.resize(words.len() / columns * stride, 0);
+            for (padded, row) in self.padded.chunks_mut(stride).zip(words.chunks(columns)) {
+                padded[..columns].copy_from_slice(row);
+            }
+        }
+        let words = if columns < stride { &self.padded } else { words };
+        let outcome = self.driver.upload(words, &self.buffers[node.buffer]);
+        outcome.map_err(|cause| failed_to("take a tensor", &self.driver, cause))
+    }
+
+    /// Waits for the GPU here, where messages can move meanwhile.
+    fn run(
+        &mut self,
+        nodes: &[NodeId],
+        _: &mut Pool,
+        meanwhile: &mut dyn FnMut(),
+    ) -> Result<(), Error> {
+        self.find_recording(nodes)?;
+        let Some(recording) = &mut self.recordings[0].recording else { return Ok(()) };
+        let outcome = self.driver.replay(recording).and_then(|()| {
+            while !self.driver.has_finished()? {
+                meanwhile();
+            }
+            Ok(())
+        });
+        outcome.map_err(|cause| failed_to("run a step", &self.driver, cause))
+    }
+
+    fn read(&mut self, node: NodeId, words: &mut [u32]) -> Result<(), Error> {
+        let node = &self.loaded.nodes[&node];
+        let (columns, stride, buffer) = (node.columns(), stride(node), &self.buffers[node.buffer]);
+        let outcome = if columns == stride {
+            self.driver.download(buffer, words)
+        } else {
+            self.padded.resize(words.len() / columns * stride, 0);
+            self.driver.download(buffer, &mut self.padded).map(|()| {
+                for (row, padded) in words.chunks_mut(columns).zip(self.padded.chunks(stride)) {
+                    row.copy_from_slice(&padded[..columns]);
+                }
+            })
+        };
+        outcome.map_err(|cause| failed_to("return a tensor", &self.driver, cause))
+    }
+}
+
+impl<D: Driver> fmt::Debug for GpuDevice<D> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("GpuDevice").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,98 @@
+//! The launches that read a matrix, and those that prepare its input.
+
+use graph::op::{MatMul, Norm};
+use graph::{Node, NodeId};
+
+use crate::loaded::{GpuMatrix, stride};
+use crate::lowering::Lowering;
+use crate::weights::Layout;
+use crate::{Driver, Form, Kernel, Product};
+
+/// A node's tensor, as a product takes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Prepared {
+    node: NodeId,
+    form: Form,
+    slabs: usize,
+}
+
+/// Floats take the most.
+pub(crate) fn prepared_words(node: &Node, MatMul { weights, .. }: &MatMul) -> usize {
+    node.shape.batch.saturating_mul(Layout::new(weights.format(), weights.shape()[1]).slabs * 32)
+}
+
+impl<D: Driver> Lowering<'_, D> {
+    pub fn embed(&mut self, id: NodeId) {
+        let (node, GpuMatrix { layout, parts }) =
+            (&self.loaded.nodes[&id], &self.loaded.matrices[&id]);
+        let (tokens, format) = (self.rows(node), Kernel::number_of(layout.format) as usize);
+        for (rows, weights) in parts {
+            let buffers = [*weights, self.input(node, 0).buffer, node.buffer];
+            let numbers = [rows.len(), layout.slabs, rows.start, tokens, stride(node) / 4, format];
+            self.launch_threads(
+                Kernel::Embed(layout.format),
+                tokens * layout.slabs,
+                &buffers,
+                &numbers,
+            );
+        }
+    }
+
+    /// If the `next` node is a product with the result, the same launch prepares its input.
+    pub fn norm(&mut self, id: NodeId, norm: &Norm, next: Option<NodeId>) {
+        let loaded = self.loaded;
+        let reader = next.filter(|next| {
+            loaded.matrices.contains_key(next) && loaded.nodes[next].inputs[0] == id
+        });
+        let node = &loaded.nodes[&id];
+        let wanted = reader.map(|reader| self.choose(reader).1);
+        self.prepare(
+            [self.input(node, 0), node],
+            Some((loaded.constants[&id], norm.epsilon)),
+            wanted,
+        );
+    }
+
+    pub fn multiply(&mut self, id: NodeId, MatMul { gated, epilogue, .. }: &MatMul) {
+        let (node, GpuMatrix { layout, parts }) =
+            (&self.loaded.nodes[&id], &self.loaded.matrices[&id]);
+        let (Product { kernel, tile, .. }, wanted) = self.choose(id);
+        if self.prepared != Some(wanted) {
+            self.prepare([self.input(node, 0); 2], None, Some(wanted));
+        }
+        let (tokens, input, bias) =
+            (self.rows(node), self.loaded.prepared, self.loaded.constants.get(&id));
+        let residual = if epilogue.residual { self.input(node, 1).buffer } else { input };
+        for (rows, weights) in parts {
+            let groups = tokens.div_ceil(tile[0]) * rows.len().div_ceil(tile[1]);
+            let buffers = [*weights, input, bias.copied().unwrap_or(input), residual, node.buffer];
+            let sizes = [rows.len(), layout.slabs, rows.start, tokens, stride(node)];
+            let switches = [*gated, bias.is_some(), epilogue.residual].map(usize::from);
+            let floor = [epilogue.activation.floor().to_bits() as usize];
+            self.launch(kernel, groups, &buffers, &[&sizes[..], &switches, &floor].concat());
+        }
+    }
+
+    fn choose(&self, product: NodeId) -> (Product, Prepared) {
+        let (node, Layout { format, slabs }) =
+            (&self.loaded.nodes[&product], self.loaded.matrices[&product].layout);
+        let chosen = self.driver.product(format, self.rows(node));
+        (chosen, Prepared { node: node.inputs[0], form: chosen.form, slabs })
+    }
+
+    /// A `norm` has the buffer of its gains, and its epsilon.
+    fn prepare(
+        &mut self,
+        [source, normed]: [&Node; 2],
+        norm: Option<(usize, f32)>,
+        wanted: Option<Prepared>,
+    ) {
+        let (tokens, (gains, epsilon)) = (self.rows(source), norm.unwrap_or((source.buffer, 0.0)));
+        let (form, slabs) = wanted.map_or((Form::Floats, 0), |it| (it.form, it.slabs));
+        let buffers = [source.buffer, gains, normed.buffer, self.loaded.prepared];
+        let (has_norm, epsilon) = (norm.is_some().into(), epsilon.to_bits() as usize);
+        let numbers = [tokens, source.columns(), has_norm, epsilon, form as usize, slabs];
+        self.launch(Kernel::Prepare, tokens, &buffers, &numbers);
+        self.prepared = wanted.or(self.prepared);
+    }
+}

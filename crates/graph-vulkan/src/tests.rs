@@ -1,0 +1,197 @@
+//! The suite on the first Vulkan device, under the validation layer, in each way that a device can be
+//! driven. A software device is given a GPU's tunings too.
+
+use std::sync::Arc;
+
+use graph::conformance::{F16_SLACK, Failure, cases};
+use graph::cpu_kernels::{Isa, PAGE_POSITIONS, WeightFormat};
+use graph::sched::Pool;
+use graph::{Device, Graph, Paging, Parameter, Program};
+use graph_gpu::GpuDevice;
+use vulkan::{Features, Validation, Vulkan};
+
+use crate::driver::VulkanDriver;
+use crate::tuning::Tuning;
+
+fn with_device<T>(
+    validation: Validation,
+    change: impl FnOnce(&mut Tuning),
+    work: impl FnOnce(&mut dyn Device) -> T,
+) -> T {
+    let (vulkan, messages) =
+        Vulkan::load_validated(validation).expect("`cargo xtask test` installs it");
+    let adapter = vulkan.adapters().unwrap().swap_remove(0);
+    let mut tuning = Tuning::new(&adapter);
+    change(&mut tuning);
+    let result = work(&mut GpuDevice::new(VulkanDriver::new(
+        adapter.open_with_cache(None).unwrap(),
+        tuning,
+    )));
+    drop((adapter, vulkan));
+    assert_eq!(messages.take(), [""; 0]);
+    result
+}
+
+/// Compiling shaders takes the time, so CI has products only in these `formats`.
+fn pass_all(formats: &[&str], device: &mut dyn Device) {
+    let is_left_out = |name: String| {
+        test_support::is_thin()
+            && name.strip_prefix("products in ").is_some_and(|it| !formats.contains(&it))
+    };
+    let passed =
+        cases(Isa::from_env().unwrap()).into_iter().filter(|case| !is_left_out(case.to_string()));
+    let passed = passed.filter_map(|case| {
+        case.check(device, F16_SLACK).unwrap_or_else(|failure| panic!("{case}: {failure}"))
+    });
+    assert_eq!(passed.count(), 7 + if test_support::is_thin() { formats.len() } else { 11 });
+}
+
+fn as_a_gpu(tuning: &mut Tuning) {
+    (tuning.is_software, tuning.limits.busy_groups) = (false, 64);
+}
+
+#[test]
+fn as_the_device_is_tuned() {
+    with_device(
+        Validation::Synchronization,
+        |_| {},
+        |it| pass_all(&["BF16", "Q4_0", "Q5_1", "Q5_K"], it),
+    );
+}
+
+#[test]
+fn as_a_gpu_with_all_features() {
+    let change = |tuning: &mut Tuning| {
+        let all = tuning.features;
+        assert!(all.subgroup_size.is_some() && all.byte_dot && all.half_floats, "{all:?}");
+        as_a_gpu(tuning);
+    };
+    with_device(Validation::Synchronization, change, |it| pass_all(&["F16", "Q4_K", "Q6_K"], it));
+}
+
+#[test]
+fn as_a_gpu_with_plain_vulkan() {
+    let change = |tuning: &mut Tuning| {
+        as_a_gpu(tuning);
+        (tuning.features, tuning.limits.shared_bytes) = (Features::default(), 16 << 10);
+    };
+    with_device(Validation::Synchronization, change, |it| pass_all(&["Q8_0"], it));
+}
+
+#[test]
+fn no_shader_leaves_its_bounds() {
+    with_device(Validation::Bounds, as_a_gpu, |device| pass_all(&["Q5_0"], device));
+}
+
+fn check(name: &str, device: &mut dyn Device) -> Result<Option<f64>, Failure> {
+    let all = cases(Isa::from_env().unwrap());
+    all.iter().find(|case| case.to_string() == name).unwrap().check(device, F16_SLACK)
+}
+
+#[test]
+fn a_tensor_that_cannot_be_split_is_refused() {
+    let small = |tuning: &mut Tuning| tuning.limits.largest_buffer = 1000;
+    let error =
+        with_device(Validation::Synchronization, small, |it| check("elementwise", it)).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .contains(" takes at most 4000 bytes in one buffer, and a tensor would need "),
+        "{error}"
+    );
+}
+
+fn program(graph: Graph, device: &mut dyn Device) -> (Program<&mut dyn Device>, Pool) {
+    let mut pool = Pool::new(1.try_into().unwrap()).unwrap();
+    (Program::new(graph, vec![device], &mut pool).unwrap(), pool)
+}
+
+#[test]
+fn large_matrices_and_grids_are_split() {
+    const SHAPE: [usize; 2] = [5003, 40];
+    let mut graph = Graph::new(Isa::from_env().unwrap());
+    // Each row is its own number, and then ones.
+    let weight = |at| if at % SHAPE[1] == 0 { (at / SHAPE[1]) as f32 } else { 1.0 };
+    let values = Vec::from_iter((0..SHAPE[0] * SHAPE[1]).map(weight));
+    let table = Parameter::new("table", SHAPE, Arc::new(values));
+    let rows = graph.rows(2);
+    let ids = graph.input(rows, 1);
+    let embedded = graph.look_up(ids, table.clone()).unwrap();
+    let sums = graph.matmul(embedded, table).unwrap();
+    graph.keep(sums);
+
+    let small = |tuning: &mut Tuning| (tuning.limits.largest_buffer, tuning.axis_len) = (50_000, 7);
+    with_device(Validation::Synchronization, small, |device| {
+        let (mut program, mut pool) = program(graph, device);
+        program.values_mut(ids).copy_from_slice(&[2_u32, 2048]);
+        program.run(&mut pool).unwrap();
+        let expected = [2, 2048]
+            .into_iter()
+            .flat_map(|id| (0..SHAPE[0]).map(move |row| (id * row + 39) as f32));
+        assert!(expected.eq(program.values(sums).iter().copied()));
+    });
+}
+
+/// Lavapipe would end one thread's loop over all of it early, in silence.
+#[test]
+fn attention_sees_all_of_a_long_context() {
+    const CONTEXT: usize = 200_000;
+    const PAGES: usize = CONTEXT / PAGE_POSITIONS;
+    let mut graph = Graph::new(Isa::from_env().unwrap());
+    let [rows, sequences] = [2 * PAGE_POSITIONS, 1].map(|most| graph.rows(most));
+    let paging = graph.paging(rows, sequences, CONTEXT, 2);
+    let heads = [(); 3].map(|()| graph.input(rows, 64));
+    let attended = graph.attention(heads, 64, paging).unwrap();
+    graph.keep(attended);
+
+    with_device(
+        Validation::Synchronization,
+        |it| it.limits.busy_groups = 1,
+        |device| {
+            let (mut program, mut pool) = program(graph, device);
+            // All pages but the last are one, of zeros. Equal keys make the result the values' mean.
+            let table = Vec::from_iter((1..=PAGES).map(|page| u32::from(page == PAGES)));
+            program.values_mut(paging.page_tables).copy_from_slice(&table);
+            program.set_rows(rows, PAGE_POSITIONS).unwrap();
+            for (first, value) in [(0, 0.0), (CONTEXT - PAGE_POSITIONS, PAGES as f32)] {
+                let positions =
+                    (first as u32..).take(PAGE_POSITIONS).flat_map(|at| [0, at, Paging::NO_PAGE]);
+                program.values_mut(paging.positions).copy_from_slice(&Vec::from_iter(positions));
+                heads
+                    .iter()
+                    .zip([0.0, 0.0, value])
+                    .for_each(|(&input, value)| program.values_mut(input).fill(value));
+                program.run(&mut pool).unwrap();
+            }
+            let last = *program.values(attended).last().unwrap();
+            assert!((last - 1.0).abs() < 1e-3, "{last}");
+        },
+    );
+}
+
+/// Likewise.
+#[test]
+fn a_product_sums_all_of_the_longest_row() {
+    const COLUMNS: usize = 1 << 17;
+    let mut graph = Graph::new(Isa::from_env().unwrap());
+    let rows = graph.rows(8);
+    let input = graph.input(rows, COLUMNS);
+    let ones = Parameter::new("ones", [2, COLUMNS], Arc::new(vec![1.0; 2 * COLUMNS]));
+    let formats = [WeightFormat::F32, WeightFormat::Q4_0];
+    let sums =
+        formats.map(|format| graph.matmul(input, ones.clone().converted_to(format)).unwrap());
+    sums.iter().for_each(|&sums| _ = graph.keep(sums));
+
+    with_device(
+        Validation::Synchronization,
+        |_| {},
+        |device| {
+            let (mut program, mut pool) = program(graph, device);
+            program.values_mut(input).fill(1.0);
+            program.run(&mut pool).unwrap();
+            for sum in sums.iter().flat_map(|&sums| program.values(sums)) {
+                assert!((sum / COLUMNS as f32 - 1.0).abs() < 1e-3, "{sum}");
+            }
+        },
+    );
+}

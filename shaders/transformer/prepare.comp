@@ -1,0 +1,6 @@
+#version 450
+// variants: subgroups
+
+#include "dialect.glsl"
+
+#include "../../kernels/transformer/prepare.h"
