@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::Isa;
-use crate::blocks::{self, BLOCK_COLUMNS, PANEL_ROWS, WeightBlock};
+use crate::blocks::{self, BLOCK_COLUMNS, PANEL_ROWS, Rounded, WeightBlock};
 use crate::simd::{Kernel, Simd};
 
 /// How [`Weights`](crate::Weights) are stored.
@@ -94,9 +94,14 @@ impl WeightFormat {
 
     pub(crate) fn assert_holds(self, stored: &[u8], columns: usize) {
         let (bytes, slabs) = with_block_type!(self, B => (B::STORED_BYTES, B::SLABS));
-        let is_float = matches!(self, Self::F32 | Self::F16 | Self::Bf16);
+        let is_float = !self.rounds_inputs();
         assert!(is_float || stored.len().is_multiple_of(bytes), "the bytes end within a block");
         assert_eq!(stored.len() * slabs * BLOCK_COLUMNS, columns * bytes);
+    }
+
+    /// Whether a product rounds its inputs to bytes, as [`round_row`](crate::round_row) does.
+    pub fn rounds_inputs(self) -> bool {
+        !matches!(self, Self::F32 | Self::F16 | Self::Bf16)
     }
 
     /// The number of words that an input row of `columns` values packs into.
@@ -117,6 +122,22 @@ impl WeightFormat {
         assert_eq!(packed.len(), inputs.len() / columns * self.packed_input_len(columns));
         with_block_type!(self, B => {
             isa.run(Pack::<B> { inputs, columns, packed: bytemuck::cast_slice_mut(packed) });
+        });
+    }
+
+    /// Like [`WeightFormat::pack_inputs`] and with its result, for rows that have been through
+    /// [`round_row`](crate::round_row).
+    ///
+    /// # Panics
+    ///
+    /// Also if this format does not round its inputs.
+    pub fn pack_rounded(self, isa: Isa, rounded: &[u32], columns: usize, packed: &mut [u32]) {
+        let len = crate::rounded_len(columns);
+        assert!(rounded.len().is_multiple_of(len), "the inputs end within a row");
+        assert_eq!(packed.len(), rounded.len() / len * self.packed_input_len(columns));
+        let (rounded, slabs) = (bytemuck::cast_slice(rounded), columns.div_ceil(BLOCK_COLUMNS));
+        with_block_type!(self, B => {
+            isa.run(PackRounded::<B> { rounded, slabs, packed: bytemuck::cast_slice_mut(packed) });
         });
     }
 
@@ -155,5 +176,18 @@ impl<B: WeightBlock> Kernel for Pack<'_, B> {
     #[inline(always)]
     fn run<S: Simd>(self, _: S) {
         blocks::pack_inputs::<B>(self.inputs, self.columns, self.packed);
+    }
+}
+
+struct PackRounded<'a, B: WeightBlock> {
+    rounded: &'a [Rounded],
+    slabs: usize,
+    packed: &'a mut [B::Input],
+}
+
+impl<B: WeightBlock> Kernel for PackRounded<'_, B> {
+    #[inline(always)]
+    fn run<S: Simd>(self, _: S) {
+        blocks::pack_rounded::<B>(self.rounded, self.slabs, self.packed);
     }
 }

@@ -14,7 +14,7 @@ pub(crate) trait Prefetch {
     fn step<S: Simd, T>(&mut self, simd: S, reading: &T);
 }
 
-/// For a few rows, whose product waits for memory: fetches what follows.
+/// For a product of one pass, which waits for memory: fetches what follows.
 ///
 /// With AVX-512 it takes a line of each of the next two pages in turn, which keeps two of the
 /// hardware's own streams going. That reads a tenth faster than one stream on Skylake. Elsewhere it
@@ -36,7 +36,7 @@ impl Prefetch for JustAhead {
     }
 }
 
-/// For many rows, which pass over a panel several times: fetches the next panel meanwhile.
+/// For a product that passes over a panel several times: fetches the next panel meanwhile.
 #[derive(Clone, Copy)]
 pub(crate) struct NextPanel {
     next: *const u8,

@@ -53,7 +53,9 @@ impl<B: WeightBlock, P: Panel<B>> Kernel for PanelProduct<'_, B, P> {
         let slabs = panel.block_count() * B::SLABS;
         assert_eq!(inputs.len(), sums.len() * slabs, "the inputs do not fit the weights");
         let rows = most_rows::<S, B>();
-        let passes = sums.len() / rows * if spans_panel::<S>(rows) { 1 } else { 2 };
+        let (whole, rest) = (sums.len() / rows, sums.len() % rows);
+        let passes =
+            if spans_panel::<S>(rows) { whole } else { 2 * (whole + usize::from(rest > 1)) };
         let mut next_panel = panel.next_panel(passes);
 
         for sums in sums.chunks_mut(GROUP_ROWS) {
@@ -111,7 +113,8 @@ impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B,
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(mut tile, next_panel) = self;
-        if const { ROWS == most_rows::<S, B>() } {
+        // The second of two passes finds the panel in the cache, and would leave the memory idle.
+        if const { ROWS == most_rows::<S, B>() || !spans_panel::<S>(ROWS) } {
             // A copy stays in registers.
             let mut prefetch = *next_panel;
             tile.compute::<S, ROWS>(simd, &mut prefetch);

@@ -1,7 +1,8 @@
 //! Every kernel, on every instruction set of this processor, against plain f64 arithmetic.
 
 use convoy_cpu_kernels::{
-    Arena, HeadCache, Isa, PANEL_ROWS, WeightFormat, Weights, rms_norm, rotate_halves, swiglu,
+    Arena, HeadCache, Isa, PANEL_ROWS, WeightFormat, Weights, rms_norm, rotate_halves, round_row,
+    rounded_len, swiglu,
 };
 use half::{bf16, f16};
 use proptest::prelude::*;
@@ -326,4 +327,30 @@ fn instruction_sets_go_by_name() {
         assert_eq!(isa.name().to_uppercase().parse::<Isa>().unwrap(), isa);
     }
     assert!("mmx".parse::<Isa>().unwrap_err().to_string().contains("which has scalar"));
+}
+
+proptest! {
+    #![proptest_config(test_support::seeded(30))]
+
+    #[test]
+    fn rows_that_are_rounded_in_parts_pack_as_they_would_whole(
+        (rows, columns, cut) in (1..30usize, 1..400usize, 0..12usize),
+        seed in any::<u64>(),
+    ) {
+        let inputs = random(seed, rows * columns);
+        for isa in Isa::available() {
+            let parts = inputs.chunks(columns).flat_map(|row| <[_; 2]>::from(row.split_at(32 * cut.min(columns / 32))));
+            let rounded = Vec::from_iter(parts.flat_map(|part| {
+                let mut words = vec![0; rounded_len(part.len())];
+                round_row(isa, part, &mut words);
+                words
+            }));
+            for format in WeightFormat::ALL.iter().filter(|format| format.rounds_inputs()) {
+                let [mut whole, mut apart] = [1, 2].map(|junk| vec![junk; rows * format.packed_input_len(columns)]);
+                format.pack_inputs(isa, &inputs, columns, &mut whole);
+                format.pack_rounded(isa, &rounded, columns, &mut apart);
+                prop_assert!(whole == apart, "{format} on {isa}");
+            }
+        }
+    }
 }

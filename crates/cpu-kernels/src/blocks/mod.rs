@@ -10,6 +10,7 @@ mod float;
 mod k_quants;
 mod narrow;
 mod q8_0;
+mod rounded;
 mod small;
 
 use bytemuck::Pod;
@@ -18,6 +19,7 @@ use half::f16;
 pub(crate) use self::float::{Bf16Column, F16Column, F32Column, FloatBlock};
 pub(crate) use self::k_quants::KBlock;
 pub(crate) use self::q8_0::Q8Block;
+pub(crate) use self::rounded::Rounded;
 pub(crate) use self::small::SmallBlock;
 use crate::prefetch::Prefetch;
 use crate::simd::{LANES, Simd};
@@ -95,6 +97,11 @@ pub(crate) trait WeightBlock: Pod {
 
 pub(crate) trait InputBlock: Pod {
     fn encode(values: &BlockRow) -> Self;
+
+    /// What `encode` makes of the values that were rounded. Floats have no such thing.
+    fn of_rounded(_rounded: &Rounded) -> Option<Self> {
+        None
+    }
 }
 
 #[inline(always)]
@@ -133,6 +140,23 @@ pub(crate) fn pack_inputs<B: WeightBlock>(rows: &[f32], columns: usize, packed: 
                 #[inline(always)]
                 |slab, values| packed[slab * group_rows + row] = InputBlock::encode(values),
             );
+        }
+        bytemuck::fill_zeroes(&mut packed[used * group_rows..]);
+    }
+}
+
+/// Like [`pack_inputs`], for rows of so many `used` slabs that are rounded already.
+#[inline(always)]
+pub(crate) fn pack_rounded<B: WeightBlock>(rows: &[Rounded], used: usize, packed: &mut [B::Input]) {
+    let slabs = used.next_multiple_of(B::SLABS);
+    for (rows, packed) in rows.chunks(GROUP_ROWS * used).zip(packed.chunks_mut(GROUP_ROWS * slabs))
+    {
+        let group_rows = rows.len() / used;
+        for (row, blocks) in rows.chunks(used).enumerate() {
+            for (slab, block) in blocks.iter().enumerate() {
+                packed[slab * group_rows + row] =
+                    InputBlock::of_rounded(block).expect("the format rounds its inputs");
+            }
         }
         bytemuck::fill_zeroes(&mut packed[used * group_rows..]);
     }

@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::q8_0::{QUADS, round_inputs};
+use super::rounded::{QUADS, Rounded};
 use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums};
 use crate::prefetch::Prefetch;
 use crate::simd::Simd;
@@ -66,13 +66,12 @@ pub(super) struct Codes<const BITS: usize>([[[u8; 4]; PANEL_ROWS]; BITS]);
 /// slab's products of 5 bits, or half a slab's of 6, in 16 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct NarrowInput<const BITS: usize, const STEPS: usize>(Rounded);
+pub(crate) struct NarrowInput<const BITS: usize, const STEPS: usize>(WithTotals);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Rounded {
-    quads: [[i8; 4]; QUADS],
-    scale: f32,
+struct WithTotals {
+    rounded: Rounded,
     /// Of each piece's rounded values. With one step, times the negative of the middle code.
     totals: [f32; 2],
 }
@@ -80,10 +79,22 @@ struct Rounded {
 impl<const BITS: usize, const STEPS: usize> InputBlock for NarrowInput<BITS, STEPS> {
     #[inline(always)]
     fn encode(values: &BlockRow) -> Self {
-        let (quads, scale, [first, second]) = round_inputs(values);
+        Self::new(Rounded::new(values))
+    }
+
+    #[inline(always)]
+    fn of_rounded(rounded: &Rounded) -> Option<Self> {
+        Some(Self::new(*rounded))
+    }
+}
+
+impl<const BITS: usize, const STEPS: usize> NarrowInput<BITS, STEPS> {
+    #[inline(always)]
+    fn new(rounded: Rounded) -> Self {
+        let (scale, [first, second]) = (rounded.scale, rounded.sums());
         let factor = if STEPS == 1 { -Codes::<BITS>::MIDDLE * scale } else { scale };
         let sums = if Codes::<BITS>::PIECES == 1 { [first + second, 0] } else { [first, second] };
-        Self(Rounded { quads, scale, totals: [sums[0] as f32 * factor, sums[1] as f32 * factor] })
+        Self(WithTotals { rounded, totals: [sums[0] as f32 * factor, sums[1] as f32 * factor] })
     }
 }
 
@@ -175,7 +186,7 @@ impl<const BITS: usize> Codes<BITS> {
                 }
                 for (dots, input) in dots.iter_mut().zip(inputs) {
                     let earlier = if QUAD.is_multiple_of(len) { None } else { Some(dots[vector]) };
-                    dots[vector] = simd.narrow_dot(earlier, codes, &input.0.quads[QUAD]);
+                    dots[vector] = simd.narrow_dot(earlier, codes, &input.0.rounded.quads[QUAD]);
                 }
             }
             if const { (QUAD + 1).is_multiple_of(QUADS / Self::PIECES) } {
@@ -203,7 +214,7 @@ fn add_piece<
         let scales = steps.load(simd, first_vector + vector, piece, 0);
         let least = steps.load(simd, first_vector + vector, piece, STEPS - 1);
         for (row, NarrowInput(input)) in inputs.iter().enumerate() {
-            let (scale, total) = (simd.splat(input.scale), simd.splat(input.totals[piece]));
+            let (scale, total) = (simd.splat(input.rounded.scale), simd.splat(input.totals[piece]));
             let (dots, sum) = (simd.narrow_to_f32(dots[row][vector]), &mut sums[row][vector]);
             *sum = match STEPS {
                 1 => simd.mul_add(simd.mul_add(dots, scale, total), scales, *sum),

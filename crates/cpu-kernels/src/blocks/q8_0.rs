@@ -3,14 +3,12 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
+use super::rounded::{QUADS, Rounded, largest_magnitude, nearest_byte, reciprocal};
 use super::{
-    BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units,
-    half_at,
+    BlockRow, InputBlock, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
 };
 use crate::prefetch::Prefetch;
-use crate::simd::{ROUNDING, Simd};
-
-pub(super) const QUADS: usize = BLOCK_COLUMNS / 4;
+use crate::simd::Simd;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -22,16 +20,10 @@ pub(crate) struct Q8Block {
 
 const _: () = assert!(size_of::<Q8Block>() == PANEL_ROWS * 34);
 
-/// 32 input values, rounded to bytes.
-///
-/// The scale is chosen so that the *sum of each pair* fits a byte too. That costs about a third of
-/// a bit, and lets x86 without VNNI multiply whole bytes in three instructions in place of four:
-/// 255 × 128 fits the 16 bits in which it adds a pair. Every instruction set rounds this way.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Q8Input {
-    quads: [[i8; 4]; QUADS],
-    scale: f32,
+    rounded: Rounded,
     /// See [`Simd::start_dots`].
     offset: i32,
 }
@@ -92,7 +84,7 @@ impl WeightBlock for Q8Block {
             for vector in 0..VECTORS {
                 let weights = simd.load_quads(&quads.as_chunks().0[first_vector + vector]);
                 for (dots, input) in dots.iter_mut().zip(inputs) {
-                    dots[vector] = simd.dot(dots[vector], weights, &input.quads[index]);
+                    dots[vector] = simd.dot(dots[vector], weights, &input.rounded.quads[index]);
                 }
             }
         }
@@ -100,7 +92,7 @@ impl WeightBlock for Q8Block {
         for vector in 0..VECTORS {
             let scales = simd.load_f16(&self.scales.as_chunks().0[first_vector + vector]);
             for row in 0..ROWS {
-                let scales = simd.mul(scales, simd.splat(inputs[row].scale));
+                let scales = simd.mul(scales, simd.splat(inputs[row].rounded.scale));
                 let dots = simd.to_f32(dots[row][vector]);
                 sums[row][vector] = simd.mul_add(dots, scales, sums[row][vector]);
             }
@@ -111,48 +103,19 @@ impl WeightBlock for Q8Block {
 impl InputBlock for Q8Input {
     #[inline(always)]
     fn encode(values: &BlockRow) -> Self {
-        let (quads, scale, [first, second]) = round_inputs(values);
-        Self { quads, scale, offset: -128 * (first + second) }
+        Self::new(Rounded::new(values))
+    }
+
+    #[inline(always)]
+    fn of_rounded(rounded: &Rounded) -> Option<Self> {
+        Some(Self::new(*rounded))
     }
 }
 
-/// The bytes, their scale, and the sum of each half of them.
-#[inline(always)]
-pub(super) fn round_inputs(values: &BlockRow) -> ([[i8; 4]; QUADS], f32, [i32; 2]) {
-    let mut bounds = [0.0; BLOCK_COLUMNS / 2];
-    for (bound, &[first, second]) in bounds.iter_mut().zip(values.as_chunks().0) {
-        *bound = largest_magnitude(&[first, second, first + second]);
+impl Q8Input {
+    #[inline(always)]
+    fn new(rounded: Rounded) -> Self {
+        let [first, second] = rounded.sums();
+        Self { rounded, offset: -128 * (first + second) }
     }
-    let scale = largest_magnitude(&bounds) * (1.0 / 127.0);
-    let inverse = reciprocal(scale);
-    let (mut bytes, mut sums) = ([[0; BLOCK_COLUMNS / 2]; 2], [0; 2]);
-    for (half, values) in values.as_chunks::<{ BLOCK_COLUMNS / 2 }>().0.iter().enumerate() {
-        for (byte, value) in bytes[half].iter_mut().zip(values) {
-            *byte = nearest_byte(value * inverse);
-            sums[half] += i32::from(*byte);
-        }
-    }
-    (bytemuck::cast(bytes), scale, sums)
-}
-
-/// Compares bits, which vectorises, and keeps a NaN.
-#[inline(always)]
-fn largest_magnitude<const N: usize>(values: &[f32; N]) -> f32 {
-    let mut largest = 0;
-    for value in values {
-        largest = largest.max(value.abs().to_bits());
-    }
-    f32::from_bits(largest)
-}
-
-/// Zero where the true value would overflow, which rounds the block to zeros.
-#[inline(always)]
-fn reciprocal(scale: f32) -> f32 {
-    if scale >= f32::MIN_POSITIVE { 1.0 / scale } else { 0.0 }
-}
-
-/// For a value within ±127. Unlike `as`, this vectorises.
-#[inline(always)]
-fn nearest_byte(value: f32) -> i8 {
-    (value + ROUNDING).to_bits() as i8
 }
