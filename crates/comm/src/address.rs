@@ -76,6 +76,8 @@ impl TagId {
     pub(crate) const FAILED: Self = Self(Self::FIRST_RESERVED + 2);
     /// Rank 0 asks another for the time of its trace, and that answers.
     pub(crate) const CLOCK: Self = Self(Self::FIRST_RESERVED + 3);
+    /// What two neighbours time their link with.
+    pub(crate) const LINK: Self = Self(Self::FIRST_RESERVED + 4);
 }
 
 impl<T> From<Tag<T>> for TagId {

@@ -30,8 +30,8 @@ impl Backoff {
 
     /// Call after a fruitless poll. Returns how long to sleep, if the time for that has come.
     ///
-    /// A rank stays awake for as long as `bytes_in_motion` would take at 1 GB/s.
-    pub(crate) fn pause(&mut self, bytes_in_motion: usize) -> Option<Duration> {
+    /// A rank stays awake for its `patience`, and for as long as `bytes_in_motion` would take at 1 GB/s.
+    pub(crate) fn pause(&mut self, patience: Duration, bytes_in_motion: usize) -> Option<Duration> {
         if self.spins_left > 0 {
             self.spins_left -= 1;
             std::hint::spin_loop();
@@ -39,7 +39,7 @@ impl Backoff {
         }
         self.spins_left = BURST;
         let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        let awake = YIELDING + Duration::from_nanos(bytes_in_motion as u64);
+        let awake = YIELDING.max(patience) + Duration::from_nanos(bytes_in_motion as u64);
         if waited < awake {
             std::thread::yield_now();
             return None;

@@ -28,10 +28,12 @@ mod address;
 mod backoff;
 mod collective;
 mod cores;
+mod delay;
 mod devices;
 mod dispatcher;
 mod error;
 mod launcher;
+mod link;
 mod mailbox;
 mod memory;
 #[cfg(feature = "mpi")]
@@ -44,14 +46,16 @@ pub mod threads;
 mod trace;
 mod transport;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::fmt;
+use std::time::Duration;
 
 pub use address::{Envelope, Rank, Source, Tag};
 pub use cores::CoreShare;
 pub use dispatcher::Dispatcher;
 pub use error::{Error, Failure};
 pub use launcher::{Launch, Launcher};
+pub use link::Link;
 pub use memory::{Room, Shortfall};
 pub use parts::Parts;
 pub use pending::{Outbox, Pending};
@@ -69,6 +73,7 @@ pub struct Comm {
     size: usize,
     host_ranks: Vec<Rank>,
     mailbox: RefCell<mailbox::Mailbox>,
+    alone: OnceCell<Box<Self>>,
 }
 
 impl Comm {
@@ -79,7 +84,7 @@ impl Comm {
         host_ranks: Vec<Rank>,
     ) -> Self {
         let mailbox = RefCell::new(mailbox::Mailbox::new(Box::new(transport)));
-        Self { rank, size, host_ranks, mailbox }
+        Self { rank, size, host_ranks, mailbox, alone: OnceCell::new() }
     }
 
     /// This rank.
@@ -103,8 +108,19 @@ impl Comm {
     }
 
     /// How long this rank's calls have waited for other ranks, since it started.
-    pub fn time_waited(&self) -> std::time::Duration {
+    pub fn time_waited(&self) -> Duration {
         self.mailbox.borrow().waited
+    }
+
+    /// Has each wait poll for this long before it sleeps, for messages that come in quick turns. It
+    /// still yields its core to any other thread. Returns the patience so far, which at first is none.
+    pub fn set_patience(&self, patience: Duration) -> Duration {
+        std::mem::replace(&mut self.mailbox.borrow_mut().patience, patience)
+    }
+
+    /// A job of this rank alone, as its rank 0.
+    pub fn alone(&self) -> &Self {
+        self.alone.get_or_init(|| Box::new(threads::lone_rank()))
     }
 
     fn check_rank(&self, rank: Rank) -> Result<(), Error> {

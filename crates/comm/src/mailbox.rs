@@ -12,6 +12,7 @@ use slab::Slab;
 
 use crate::address::TagId;
 use crate::backoff::Backoff;
+use crate::delay::Delay;
 use crate::transport::{Arrival, Collective, Ticket, Transport};
 use crate::{Activity, Error, Rank, Source, Span, Tracer};
 
@@ -52,6 +53,8 @@ struct Transfer {
 pub(crate) struct Mailbox {
     pub waited: Duration,
     pub tracer: Tracer,
+    pub patience: Duration,
+    pub delay: Delay,
     transport: Box<dyn Transport>,
     /// `None` stands for a receive that is still in `posted`.
     operations: Slab<Option<Transfer>>,
@@ -65,6 +68,8 @@ impl Mailbox {
             transport,
             waited: Duration::ZERO,
             tracer: Tracer::default(),
+            patience: Duration::ZERO,
+            delay: Delay::default(),
             operations: Slab::with_capacity(16),
             posted: VecDeque::with_capacity(16),
             unclaimed: VecDeque::with_capacity(64),
@@ -187,14 +192,16 @@ impl Mailbox {
             } else if arrived {
                 self.waited += backoff.waited();
                 backoff = Backoff::new();
-            } else if let Some(pause) = backoff.pause(bytes_in_motion(self)) {
+            } else if let Some(pause) = backoff.pause(self.patience, bytes_in_motion(self))
+                && self.delay.holds_nothing()
+            {
                 self.transport.rest(pause)?;
             }
         }
     }
 
     fn take_arrival(&mut self) -> bool {
-        let Some(arrival) = self.transport.next_arrival() else { return false };
+        let Some(arrival) = self.delay.next_arrival(&mut *self.transport) else { return false };
         let first = self.posted.iter().position(|receive| receive.pattern.matches(&arrival));
         match first.and_then(|index| self.posted.remove(index)) {
             Some(receive) => self.deliver(arrival, &receive),

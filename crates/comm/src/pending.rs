@@ -17,6 +17,11 @@ impl<T, Label> Default for Pending<'_, T, Label> {
 }
 
 impl<'c, T, Label> Pending<'c, T, Label> {
+    /// With room for so many requests.
+    pub fn with_capacity(requests: usize) -> Self {
+        Self(VecDeque::with_capacity(requests))
+    }
+
     /// Adds a request.
     pub fn push(&mut self, label: Label, request: Request<'c, T>) {
         self.0.push_back((label, request));
@@ -50,6 +55,16 @@ impl<'c, T, Label> Pending<'c, T, Label> {
         (0..self.len()).try_for_each(|_| self.wait_for(0, &mut done))
     }
 
+    /// Like [`Pending::finish`], for the oldest alone whose label is `wanted`, if there is one.
+    pub fn finish_first(
+        &mut self,
+        wanted: impl Fn(&Label) -> bool,
+        done: impl FnOnce(Label, Vec<T>),
+    ) -> Result<(), Error> {
+        let first = self.0.iter().position(|(label, _)| wanted(label));
+        first.map_or(Ok(()), |index| self.wait_for(index, done))
+    }
+
     fn wait_for(&mut self, index: usize, done: impl FnOnce(Label, Vec<T>)) -> Result<(), Error> {
         let (label, request) = self.0.remove(index).expect("the caller has seen it");
         request.wait().map(|(_, buffer)| done(label, buffer))
@@ -75,7 +90,7 @@ impl<'c, T: Pod> Outbox<'c, T> {
     pub fn new(comm: &'c Comm, to: Rank, tag: Tag<T>, depth: usize, len: usize) -> Self {
         assert!(depth > 0, "an outbox needs room for a message");
         let spares = (0..depth).map(|_| Vec::with_capacity(len)).collect();
-        Self { comm, to, tag, sends: Pending(VecDeque::with_capacity(depth)), spares }
+        Self { comm, to, tag, sends: Pending::with_capacity(depth), spares }
     }
 
     /// Starts to send `values`. If the outbox is full, it first waits for the oldest message.

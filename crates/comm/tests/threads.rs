@@ -56,3 +56,25 @@ fn an_error_or_a_panic_ends_the_job_and_names_its_rank() {
     });
     assert_eq!(failure.unwrap_err().to_string(), "rank 3: panicked: bad index");
 }
+
+#[test]
+fn all_ranks_learn_of_every_link_and_its_added_latency() {
+    let links = job(4).unbuffered().run(|comm| {
+        if comm.rank().0 >= 2 {
+            comm.add_latency(std::time::Duration::from_millis(1));
+        }
+        comm.measure_links()
+    });
+    let links = links.unwrap();
+    assert!(links.iter().all(|own| *own == links[0]) && links[0].len() == 3, "{links:?}");
+    assert!(links[0][2].latency > 0.9e-3 && links[0][2].bandwidth > 0.0, "{links:?}");
+}
+
+#[test]
+fn a_rank_alone_is_a_job_of_its_own() {
+    let gathered = job(3).run(|comm| {
+        let all = comm.alone().all_gather(&[comm.rank().0])?;
+        Ok::<_, Error>((comm.alone().rank(), Vec::from_iter(all.iter().flatten().copied())))
+    });
+    assert_eq!(gathered.unwrap(), [0, 1, 2].map(|own| (Rank::ROOT, vec![own])));
+}

@@ -14,6 +14,11 @@ use crate::{Comm, Failure, Rank};
 /// Longer messages wait for their receiver, as with MPI, so a sender cannot run far ahead.
 const BUFFERED_BYTES: usize = 64 << 10;
 
+pub(crate) fn lone_rank() -> Comm {
+    let transport = ThreadTransport::new(Arc::new(Network::new(1, BUFFERED_BYTES)), Rank::ROOT);
+    Comm::new(transport, Rank::ROOT, 1, vec![Rank::ROOT])
+}
+
 /// A job whose ranks are threads.
 ///
 /// When a rank fails, the others' calls return [`Error::Stopped`](crate::Error::Stopped). A job in
