@@ -94,6 +94,11 @@ pub fn small_model(format: &str) -> Result<PathBuf> {
     converted("SmolLM2-135M-Instruct", format)
 }
 
+/// Likewise, for more than one rank to pay.
+pub fn large_model(format: &str) -> Result<PathBuf> {
+    converted("SmolLM2-1.7B-Instruct", format)
+}
+
 fn converted(model: &str, format: &str) -> Result<PathBuf> {
     kept(&format!("{model}-{format}"), |draft| match format {
         "F16" => python()?

@@ -37,14 +37,15 @@ usage: cargo xtask COMMAND
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   semver       check that the libraries keep every public item of the last release
   compare      check token ids and perplexities against llama.cpp's
-  cluster      as root: run every job over TCP, between hosts made of network namespaces
+  cluster      as root: run every job over TCP, between hosts made of network namespaces;
+               with `one-answer`, only time a language model's layouts there
   mpich        run the tests that start ranks, built against MPICH
   sanitize     run the tests of unsafe code under AddressSanitizer
   neon         run the kernels' tests for Arm, under emulation
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, llm-vulkan, w2v, conv, classify, vulkan, cuda, comm or sched
+               JOB is llm, one-answer, draft, llm-vulkan, w2v, conv, classify, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -58,6 +59,7 @@ fn main() -> ExitCode {
         ["semver"] => semver::check(),
         ["compare"] => llama_cpp::compare_results(),
         ["cluster"] => cluster::run(),
+        ["cluster", "one-answer"] => cluster::time_one_answer(),
         ["gpu-code"] => shaders::compile().and_then(|()| kernels::compile(None)),
         ["mpich"] => other_builds::mpich(),
         ["sanitize"] => other_builds::sanitize(),

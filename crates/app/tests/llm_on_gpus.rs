@@ -50,9 +50,16 @@ fn assert_scores_as_the_cpu(model: &MadeUpModel, ranks: &[String]) -> String {
 fn ranks_may_differ_in_their_backends() {
     let ranks = ["vulkan", "cpu", "cuda"]
         .map(|it| format!("CUDA_VISIBLE_DEVICES=1 convoy {SCORE} --backend {it}"));
-    let said = assert_scores_as_the_cpu(&made_up("Qwen3"), &ranks);
-    for part in [" and the output on llvmpipe", "rank 1: layers ", " on GPU 0 (Stand-in GPU);"] {
-        assert!(said.contains(part), "{said}");
+    let model = made_up("Qwen3");
+    for (flags, of_rank_1) in [
+        ("--tensor-parallel 1", "rank 1: layers "),
+        ("--tensor-parallel 3 --split 1,1,1", "% of layers 0 to 4"),
+    ] {
+        let said =
+            assert_scores_as_the_cpu(&model, &ranks.each_ref().map(|it| format!("{it} {flags}")));
+        for part in [" on llvmpipe", of_rank_1, " on GPU 0 (Stand-in GPU);"] {
+            assert!(said.contains(part), "{said}");
+        }
     }
 }
 

@@ -34,6 +34,29 @@ fn a_real_model_continues_as_it_should_on_any_number_of_ranks() {
 }
 
 #[test]
+fn every_layout_and_draft_gives_one_ranks_answer() {
+    let model = MadeUpModel::new(Recipe { width: 130, ..Recipe::default() });
+    let answer = |ranks, flags: &[&str]| {
+        let output = generate(
+            &vec![model.path(); ranks],
+            &[&["--quantize", "q8_0", "--seed", "1", "--json"], flags].concat(),
+        );
+        (json_lines(&output).remove(0), stderr(&output))
+    };
+    let (expected, itself) = (answer(1, &[]).0, model.path().to_str().unwrap());
+    assert!(expected.get("draft_tokens").is_none());
+    for (ranks, flags, said) in [
+        (2, &["--tensor-parallel", "2", "--draft", itself][..], "% of layers 0 to 4 and "),
+        (3, &["--add-latency", "5000"], "--tensor-parallel is 1: with links of "),
+        (7, &["--tensor-parallel", "3", "--draft", "lookup"], "rank 6: layers "),
+    ] {
+        let (answer, log) = answer(ranks, flags);
+        assert!(answer["tokens"] == expected["tokens"] && log.contains(said), "{answer}: {log}");
+        assert_eq!(answer["accepted_tokens"].is_u64(), flags.contains(&"--draft"));
+    }
+}
+
+#[test]
 fn a_fault_on_any_rank_ends_the_job_with_one_message() {
     let [good, other, cut] =
         [1, 2, 1].map(|seed| MadeUpModel::new(Recipe { seed, ..Recipe::default() }));
@@ -49,7 +72,19 @@ fn a_fault_on_any_rank_ends_the_job_with_one_message() {
         (&[good, good, missing], &[], 1, "rank 2: /no/such/model"),
         (&[good, cut.path()], &[], 1, "model.safetensors: the file is cut off"),
         (&[good, other.path()], &[], 1, "rank 1 and rank 0 have different models"),
-        (&[good; 6], &[], 1, "6 ranks are too many for a model of 5 layers"),
+        (
+            &[good; 6],
+            &["--tensor-parallel", "1"],
+            1,
+            "6 ranks are too many for a model of 5 layers",
+        ),
+        (
+            &[good; 2],
+            &["--tensor-parallel", "3"],
+            1,
+            "--tensor-parallel: 3 is more than the job's 2",
+        ),
+        (&[good; 2], &["--draft", "/no/such/draft"], 1, "--draft: /no/such/draft: no such file"),
         (&[good; 2], &["--split", "2,1,1"], 1, "--split: 3 shares do not fit 2 rank(s)"),
         (&[good; 2], &["--ctx", "9"], 1, "but the context holds only 9"),
         (&[good; 3], &["--top-p", "7"], 2, "--top-p"),

@@ -97,7 +97,7 @@ fn errors_name_the_flag() {
             1,
             "rank 0: the prompt has 20 tokens, but the context holds only 5 (--ctx)",
         ),
-        ("--ranks 6", 1, "6 ranks are too many"),
+        ("--ranks 6 --tensor-parallel 1", 1, "6 ranks are too many"),
     ] {
         assert_fails(&run(&model, &format!("generate --prompt hi {flags}")), code, expected);
     }

@@ -1,7 +1,7 @@
 //! A driver as a graph's device.
 #![expect(unsafe_code)]
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
 use cpu_kernels::Isa;
@@ -15,7 +15,7 @@ use crate::lowering::Lowering;
 use crate::{Driver, self_check};
 
 /// Enough for the few shapes that steps alternate between.
-const KEPT_RECORDINGS: usize = 16;
+const KEPT_SHAPES: usize = 16;
 /// Attention's tile of queries must fit shared memory.
 const LONGEST_HEAD: usize = 256;
 /// The loops over longer rows could pass a driver's [`Limits`](crate::Limits).
@@ -40,12 +40,14 @@ pub struct GpuDevice<D: Driver> {
     is_checking: bool,
 }
 
+/// For one shape of step. Messages between ranks cut that into many stretches.
 struct Recorded<D: Driver> {
-    ends: [Option<NodeId>; 2],
     counts: Vec<usize>,
-    /// None if no node has rows.
-    recording: Option<D::Recording>,
+    /// By their first and last nodes. None if no node has rows.
+    stretches: BTreeMap<Ends, Option<D::Recording>>,
 }
+
+type Ends = [Option<NodeId>; 2];
 
 impl<D: Driver> GpuDevice<D> {
     /// With no graph yet.
@@ -68,27 +70,25 @@ impl<D: Driver> GpuDevice<D> {
         Ok(())
     }
 
-    /// Puts the recording of these nodes first.
-    fn find_recording(&mut self, nodes: &[NodeId]) -> Result<(), Error> {
+    /// Puts the recordings for the current counts first, with one of these nodes among them.
+    fn record(&mut self, nodes: &[NodeId]) -> Result<Ends, Error> {
+        let known = self.recordings.iter().position(|it| it.counts == self.counts);
+        let recorded = known.and_then(|at| self.recordings.remove(at));
+        let fresh = || Recorded { counts: self.counts.clone(), stretches: BTreeMap::new() };
+        self.recordings.truncate(KEPT_SHAPES - 1);
+        self.recordings.push_front(recorded.unwrap_or_else(fresh));
+
         let ends = [nodes.first().copied(), nodes.last().copied()];
-        let known =
-            self.recordings.iter().position(|it| it.ends == ends && it.counts == self.counts);
-        let recorded = match known.and_then(|at| self.recordings.remove(at)) {
-            Some(recorded) => recorded,
-            None => {
-                let launches = Lowering::launches(&self.driver, &self.loaded, nodes, &self.counts);
-                // SAFETY: the buffers were made for these nodes at their most rows, which `set_rows`
-                // holds the counts to. The kernels bound every index that they read from a tensor.
-                let record = || unsafe { self.driver.record(&launches, &self.buffers) };
-                let recording = (!launches.is_empty()).then(record).transpose();
-                let recording =
-                    recording.map_err(|it| failed_to("record a step", &self.driver, it))?;
-                Recorded { ends, counts: self.counts.clone(), recording }
-            }
-        };
-        self.recordings.truncate(KEPT_RECORDINGS - 1);
-        self.recordings.push_front(recorded);
-        Ok(())
+        if !self.recordings[0].stretches.contains_key(&ends) {
+            let launches = Lowering::launches(&self.driver, &self.loaded, nodes, &self.counts);
+            // SAFETY: the buffers were made for these nodes at their most rows, which `set_rows`
+            // holds the counts to. The kernels bound every index that they read from a tensor.
+            let record = || unsafe { self.driver.record(&launches, &self.buffers) };
+            let recording = (!launches.is_empty()).then(record).transpose();
+            let recording = recording.map_err(|it| failed_to("record a step", &self.driver, it))?;
+            self.recordings[0].stretches.insert(ends, recording);
+        }
+        Ok(ends)
     }
 }
 
@@ -156,8 +156,10 @@ impl<D: Driver> Device for GpuDevice<D> {
         _: &mut Pool,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<(), Error> {
-        self.find_recording(nodes)?;
-        let Some(recording) = &mut self.recordings[0].recording else { return Ok(()) };
+        let ends = self.record(nodes)?;
+        let Some(Some(recording)) = self.recordings[0].stretches.get_mut(&ends) else {
+            return Ok(());
+        };
         let outcome = self.driver.replay(recording).and_then(|()| {
             while !self.driver.has_finished()? {
                 meanwhile();

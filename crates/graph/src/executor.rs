@@ -3,15 +3,12 @@
 use std::fmt;
 use std::num::NonZeroUsize;
 
-use comm::{Comm, Outbox};
+use comm::Comm;
 use sched::Pool;
 
-use crate::op::{Channel, Op};
-use crate::program::Messages;
+use crate::op::Op;
+use crate::post::Post;
 use crate::{Device, Element, Error, Graph, Program, Rows, Tensor, links, passes};
-
-/// How many runs a rank may get ahead of its receiver.
-const DEPTH: usize = 2;
 
 /// One rank's [`Program`], with its sends and receives, which have been checked against the others'.
 ///
@@ -19,12 +16,6 @@ const DEPTH: usize = 2;
 pub struct Executor<'c> {
     program: Program,
     post: Post<'c>,
-}
-
-/// It sends copies, so that a tensor's buffer can be reused at once.
-struct Post<'c> {
-    comm: &'c Comm,
-    outboxes: Vec<Outbox<'c, u32>>,
 }
 
 impl<'c> Executor<'c> {
@@ -47,11 +38,11 @@ impl<'c> Executor<'c> {
         let program = Program::of(&mut graph, devices, pool)?;
         let order = passes::order(&graph);
         links::check(&graph, &order, comm)?;
-        let outboxes = order.iter().map(|&id| &graph.nodes[id]).filter_map(|node| {
-            let Op::Send(Channel { peer, tag }) = node.op else { return None };
-            Some(Outbox::new(comm, peer, tag, DEPTH, graph.nodes[node.inputs[0]].shape.values()))
+        let sends = order.iter().map(|&id| &graph.nodes[id]).filter_map(|node| {
+            let Op::Send(channel) = node.op else { return None };
+            Some((channel, graph.nodes[node.inputs[0]].shape.values()))
         });
-        Ok(Self { program, post: Post { comm, outboxes: outboxes.collect() } })
+        Ok(Self { program, post: Post::new(comm, &Vec::from_iter(sends)) })
     }
 
     /// Sets what `rows` stands for from now on. Both ends of a message must set the same count:
@@ -79,28 +70,39 @@ impl<'c> Executor<'c> {
         self.program.run_with(pool, &mut self.post)
     }
 
+    /// Makes room for a second batch, with rows and tensors of its own, for [`Executor::run_both`]. It
+    /// shares the weights and the KV caches. Fails if there are devices beside the CPU.
+    pub fn add_second_batch(&mut self, pool: &Pool) -> Result<(), Error> {
+        self.program.add_second_batch(pool).map(|()| self.post.batches = 2)
+    }
+
+    /// Turns to the other batch, for all that sets rows, reads or fills tensors, or runs.
+    ///
+    /// # Panics
+    ///
+    /// If there is only one.
+    pub fn swap_batches(&mut self) {
+        self.program.swap_batches();
+    }
+
+    /// Runs this batch and then the other, but in turns: while one's messages travel, the other computes.
+    /// All ranks must run the same batches together.
+    ///
+    /// # Panics
+    ///
+    /// If there is only one.
+    pub fn run_both(&mut self, pool: &mut Pool) -> Result<(), Error> {
+        self.program.run_both(pool, &mut self.post)
+    }
+
     /// Waits until all that has been sent has left.
     pub fn flush(&mut self) -> Result<(), Error> {
-        Ok(self.post.outboxes.iter_mut().try_for_each(Outbox::flush)?)
+        self.post.flush()
     }
 }
 
 impl fmt::Display for Executor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.program.fmt(f)
-    }
-}
-
-impl Messages for Post<'_> {
-    fn send(&mut self, number: usize, words: &[u32]) -> Result<(), Error> {
-        Ok(self.outboxes[number].send(words)?)
-    }
-
-    fn receive(&mut self, channel: Channel, words: &mut [u32]) -> Result<(), Error> {
-        Ok(self.comm.receive_into(channel.peer, channel.tag, words).map(drop)?)
-    }
-
-    fn advance(&mut self) -> Result<(), Error> {
-        Ok(self.outboxes.iter_mut().try_for_each(Outbox::advance)?)
     }
 }

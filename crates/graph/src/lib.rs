@@ -1,7 +1,8 @@
 //! A compute graph whose operations are data, for any device and any number of ranks.
 //!
 //! A [`Graph`] holds [operations](op) with handles on their [weights](Parameter), and prints
-//! itself. Passes fuse its nodes, [split](Graph::split_over_ranks) it over ranks, place it on
+//! itself. Passes fuse its nodes, split it over [ranks](Graph::split_over_ranks) or
+//! [teams](Graph::split_over_teams) of them, place it on
 //! [devices](Device) and plan its memory. A [`Program`] runs the result in one process, and an
 //! [`Executor`] adds the messages between ranks. After that a run on the CPU allocates nothing, and
 //! its sends go on while the rank computes. The number of rows may change from run to run; a node
@@ -51,7 +52,9 @@ mod node;
 pub mod op;
 mod parameter;
 mod passes;
+mod post;
 mod program;
+mod team;
 mod tensor;
 
 pub use conv_device::ConvDevice;
@@ -64,7 +67,9 @@ pub use host::Operation;
 pub use layers::Paging;
 pub use node::{Node, NodeId};
 pub use parameter::{Parameter, Storage};
+pub use passes::Shard;
 pub use program::Program;
+pub use team::Team;
 pub use tensor::{Element, Rows, Tensor};
 
 // Their types are part of this crate's interface.

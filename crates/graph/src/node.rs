@@ -4,6 +4,7 @@ use conv::TensorShape;
 
 use crate::Rows;
 use crate::op::Op;
+use crate::tensor::Word;
 
 /// A node's index in its graph. Passes never renumber, so it also names the node's tensor.
 pub type NodeId = usize;
@@ -40,6 +41,11 @@ impl Node {
     /// The length of a row.
     pub fn columns(&self) -> usize {
         self.shape.image_values()
+    }
+
+    /// Whether it is a product whose input has been through [`Op::Round`].
+    pub(crate) fn takes_rounded(&self, nodes: &[Self]) -> bool {
+        matches!(self.op, Op::MatMul(_)) && nodes[self.inputs[0]].element == u32::NAME
     }
 
     /// A node with the same kind of tensor, which is wanted only for its readers.

@@ -32,8 +32,11 @@ pub enum Op {
 
     /// `ids` (u32): those rows of the matrix.
     Embed(Matrix),
-    /// `x`, and the residual if there is one: `x · weightsᵀ`.
+    /// `x`, and the residual if there is one: `x · weightsᵀ`. Only the CPU is given an `x` that comes
+    /// from [`Op::Round`].
     MatMul(MatMul),
+    /// `x`: in bytes (as u32), as a product with quantized weights on the CPU would round it.
+    Round,
     /// `x`.
     RmsNorm(Norm),
     /// `positions` ([`Paging`](crate::Paging)'s): the cosines, then the sines, of each position
@@ -59,6 +62,8 @@ pub enum Op {
 
     /// `x`: its columns from this one on.
     Columns(usize),
+    /// Any number of tensors of one type: their columns side by side.
+    Concat,
     /// `x` (of either type), `indices` (u32): those rows of `x`.
     Gather,
     /// `x` (of either type): its last rows.
@@ -83,6 +88,7 @@ impl Op {
             Self::Copy => "copy",
             Self::Embed(_) => "embed",
             Self::MatMul(_) => "matmul",
+            Self::Round => "round",
             Self::RmsNorm(_) => "rms_norm",
             Self::RopeAngles(_) => "rope_angles",
             Self::Rope => "rope",
@@ -93,6 +99,7 @@ impl Op {
             Self::Relu => "relu",
             Self::SwiGlu => "swiglu",
             Self::Columns(_) => "columns",
+            Self::Concat => "concat",
             Self::Gather => "gather",
             Self::LastRows => "last_rows",
             Self::Convolution(_) => "convolution",

@@ -95,8 +95,74 @@ impl Parameter {
 
     /// Whether one copy on a device can serve both, as for tied embeddings.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.starts_with(other) && self.rows == other.rows
+    }
+
+    pub(crate) fn starts_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.storage, &other.storage)
-            && (self.rows, self.columns, self.format) == (other.rows, other.columns, other.format)
+            && (self.columns, self.format) == (other.columns, other.format)
+            && self.rows >= other.rows
+    }
+
+    /// Of a matrix.
+    pub(crate) fn some_rows(&self, rows: Range<usize>) -> Self {
+        let storage = match rows.start {
+            0 => Arc::clone(&self.storage),
+            first => Arc::new(LaterRows { whole: Arc::clone(&self.storage), first }),
+        };
+        Self { name: self.name_of_part(&rows, self.rows), rows: rows.len(), storage, ..*self }
+    }
+
+    /// Of a vector.
+    pub(crate) fn some_columns(&self, columns: Range<usize>) -> Self {
+        let (name, len) = (self.name_of_part(&columns, self.columns), columns.len());
+        let storage = Arc::new(SomeColumns { whole: self.clone(), columns });
+        Self { name, columns: len, storage, ..*self }
+    }
+
+    fn name_of_part(&self, part: &Range<usize>, all: usize) -> Arc<str> {
+        if part.len() == all {
+            self.name.clone()
+        } else {
+            format!("{}[{part:?}]", self.name).into()
+        }
+    }
+}
+
+struct LaterRows {
+    whole: Arc<dyn Storage>,
+    first: usize,
+}
+
+impl Storage for LaterRows {
+    fn read(&self, rows: Range<usize>, values: &mut [f32]) -> Result<(), BoxedError> {
+        self.whole.read(self.first + rows.start..self.first + rows.end, values)
+    }
+
+    fn format(&self) -> WeightFormat {
+        self.whole.format()
+    }
+
+    fn stored_row(&self, row: usize) -> Option<&[u8]> {
+        self.whole.stored_row(self.first + row)
+    }
+
+    fn release(&self) {
+        self.whole.release();
+    }
+}
+
+struct SomeColumns {
+    whole: Parameter,
+    columns: Range<usize>,
+}
+
+impl Storage for SomeColumns {
+    fn read(&self, _: Range<usize>, values: &mut [f32]) -> Result<(), BoxedError> {
+        let mut all = vec![0.0; self.whole.columns];
+        self.whole.storage.read(0..1, &mut all)?;
+        values.copy_from_slice(&all[self.columns.clone()]);
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! A graph on the devices of one process.
 
 use std::fmt;
-use std::ops::DerefMut;
+use std::ops::{DerefMut, Range};
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use sched::Pool;
@@ -22,6 +22,8 @@ pub struct Program<D = Box<dyn Device>> {
     steps: Vec<Step>,
     capacities: Vec<usize>,
     counts: Vec<usize>,
+    /// Those of a second batch, if there is one.
+    counts_aside: Vec<usize>,
     /// Whether the devices have the counts.
     are_counts_set: bool,
     subsets: Vec<(Rows, Rows)>,
@@ -118,6 +120,7 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
             steps: steps(graph, &order),
             capacities: graph.capacities.clone(),
             counts: graph.capacities.clone(),
+            counts_aside: Vec::new(),
             are_counts_set: false,
             subsets: graph.subsets.clone(),
             states: states.collect(),
@@ -169,11 +172,64 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
         messages: &mut impl Messages,
     ) -> Result<(), Error> {
         self.check_subsets()?;
-        let Self { host, devices, steps, counts, are_counts_set, states, .. } = self;
-        if !*are_counts_set {
-            devices.iter_mut().try_for_each(|device| device.set_rows(counts))?;
+        if !self.are_counts_set {
+            self.devices.iter_mut().try_for_each(|device| device.set_rows(&self.counts))?;
         }
-        for step in &*steps {
+        self.take_steps(0..self.steps.len(), pool, messages)?;
+        for step in &self.steps {
+            if let Step::Write { from, .. } = *step
+                && self.states[from] == State::ChangedInput
+            {
+                self.states[from] = State::CopiedInput;
+            }
+        }
+        self.are_counts_set = true;
+        Ok(())
+    }
+
+    pub(crate) fn add_second_batch(&mut self, pool: &Pool) -> Result<(), Error> {
+        if !self.devices.is_empty() {
+            let problem = "only the CPU has room for a second batch".into();
+            return Err(Error::Shape { operation: "add_second_batch", problem });
+        }
+        self.counts_aside = self.counts.clone();
+        self.host.add_second_batch(pool)
+    }
+
+    pub(crate) fn swap_batches(&mut self) {
+        self.host.swap_batches();
+        std::mem::swap(&mut self.counts, &mut self.counts_aside);
+    }
+
+    /// Each batch gives way to the other wherever it might have to wait.
+    pub(crate) fn run_both(
+        &mut self,
+        pool: &mut Pool,
+        messages: &mut impl Messages,
+    ) -> Result<(), Error> {
+        let mut first = 0;
+        while first < self.steps.len() {
+            let receives = |step: &Step| matches!(step, Step::Receive { .. });
+            let turn = self.steps[first..].chunk_by(|a, b| receives(a) || !receives(b)).next();
+            let turn = first..first + turn.map_or(0, <[_]>::len);
+            for _ in 0..2 {
+                self.check_subsets()?;
+                self.take_steps(turn.clone(), pool, messages)?;
+                self.swap_batches();
+            }
+            first = turn.end;
+        }
+        Ok(())
+    }
+
+    fn take_steps(
+        &mut self,
+        turn: Range<usize>,
+        pool: &mut Pool,
+        messages: &mut impl Messages,
+    ) -> Result<(), Error> {
+        let Self { host, devices, steps, are_counts_set, states, .. } = self;
+        for step in &steps[turn] {
             match *step {
                 Step::Run { device, ref nodes } => {
                     let mut sending = Ok(());
@@ -207,14 +263,6 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
                 }
             }
         }
-        for step in &*steps {
-            if let Step::Write { from, .. } = *step
-                && states[from] == State::ChangedInput
-            {
-                states[from] = State::CopiedInput;
-            }
-        }
-        *are_counts_set = true;
         Ok(())
     }
 

@@ -4,8 +4,10 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
+pub(crate) use self::sealed::Word;
+
 /// A type that tensors hold: `f32` or `u32`.
-pub trait Element: Pod + Send + Sync + sealed::Word {}
+pub trait Element: Pod + Send + Sync + Word {}
 
 impl Element for f32 {}
 impl Element for u32 {}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use comm::{Rank, Tag};
 use conv::{Geometry, Pooling};
-use convoy_graph::{ConvDevice, Cpu, Device, Graph, Operation, Parameter, Program, Tensor};
+use convoy_graph::{ConvDevice, Cpu, Device, Graph, Operation, Parameter, Program, Team, Tensor};
 use cpu_kernels::{Isa, WeightFormat};
 use sched::Pool;
 
@@ -309,4 +309,60 @@ fn stages_go_to_the_devices_chosen_for_them() {
          %26 = copy %25: f32[r1, 8] in host buffer 4
          %27 = matmul %26, table: f32[r1, 9] in host buffer 5",
     );
+}
+
+/// Rank 1's part of a layer that it shares with rank 0, which has the embedding. Rank 2 joins for the logits.
+fn shared_layer(team: fn(Team) -> Team) -> Graph {
+    let mut graph = graph();
+    let [batch, sequences] = [4, 2].map(|most| graph.rows(most));
+    let (tokens, paging) = (graph.input(batch, 1), graph.paging(batch, sequences, 64, 4));
+    let quantized = |name, rows| weights(name, rows, 64).converted_to(WeightFormat::Q8_0);
+    graph.set_stage(Some(0));
+    let x = graph.look_up(tokens, quantized("table", 96)).unwrap();
+    graph.set_stage(Some(1));
+    let heads = [("q", 64), ("k", 32), ("v", 32)]
+        .map(|(name, rows)| graph.matmul(x, quantized(name, rows)).unwrap());
+    let attended = graph.attention(heads, 32, paging).unwrap();
+    let update = graph.matmul(attended, quantized("o", 64)).unwrap();
+    let x = graph.add(x, update).unwrap();
+    let x = graph.rms_norm_by(x, weights("norm", 1, 64), 0.0).unwrap();
+    graph.set_stage(Some(2));
+    let logits = graph.matmul(x, quantized("output", 96)).unwrap();
+
+    let teams = [1, 2, 3].map(|ranks| team(Team::new((0..ranks).map(|rank| (Rank(rank), 1.0)))));
+    let shards = graph.split_over_teams(Rank(1), logits, |stage| &teams[stage], 0).unwrap();
+    assert!(shards.into_iter().map(|it| (it.rank.0, it.columns)).eq([
+        (0, 0..32),
+        (1, 32..64),
+        (2, 64..96)
+    ]));
+    graph.fuse();
+    graph
+}
+
+#[test]
+fn a_team_splits_products_by_outputs_and_attention_by_heads() {
+    assert_lists(
+        &shared_layer(|team| team),
+        "
+        %0 = input: u32[r0, 1]
+        %1 = input: u32[r0, 3]
+        %2 = input: u32[r1, 2]
+        %3 = receive from rank 0, tag 0: f32[r0, 64]
+        %4 = columns %3, from 32: f32[r0, 32]
+        %5 = matmul %3, q[32..64]|k|v: f32[r0, 96]
+        %6 = store_kv %5, %5, %5, %1, %2, from [0, 32, 64]: f32[r0, 32]
+        %7 = attention %6, %1, %2: f32[r0, 32]
+        %8 = round %7: u32[r0, 9]
+        send %8, to rank 0, tag 0
+        %10 = receive from rank 0, tag 1: u32[r0, 9]
+        %11 = concat %10, %8: u32[r0, 18]
+        %12 = matmul %11, %4, o[32..64], + residual: f32[r0, 32]
+        send %12, to rank 0, tag 1
+        %14 = receive from rank 0, tag 2: f32[r0, 32]
+        %15 = concat %14, %12: f32[r0, 64]
+        %16 = rms_norm %15, norm: f32[r0, 64]
+        %17 = matmul %16, output[32..64]: f32[r0, 32]",
+    );
+    assert!(!shared_layer(Team::taking_floats).to_string().contains("round"));
 }

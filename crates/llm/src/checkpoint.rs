@@ -87,7 +87,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn layers(&self) -> usize {
-        self.costs.len() - 1
+        self.costs.len() - Stage::Layer(0).number()
     }
 
     pub(crate) fn cost(&self, stage: Stage) -> &Cost {

@@ -33,7 +33,7 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
-    /// Every rank needs a layer.
+    /// Every group of ranks needs a layer.
     #[error("{ranks} ranks are too many for a model of {layers} layers")]
     TooManyRanks {
         /// The number of ranks.

@@ -1,10 +1,10 @@
-//! Language models split by layers over ranks.
+//! Language models split over ranks, by layers and within them.
 //!
-//! Every rank opens the same [`Checkpoint`], agrees on a [`Plan`] and loads its own layers. Rank 0
+//! Every rank opens the same [`Checkpoint`], agrees on a [`Plan`] and loads its own share. Rank 0
 //! then drives the [`Model`] through a [`Session`], while the others serve it. An [`Engine`] on that
 //! generates for many requests at once, and a [`Generator`] is a shorter way to use one. On one
 //! instruction set the logits are the same, bit for bit, for any number of ranks and threads,
-//! whatever shares a batch, and whatever is in the KV cache.
+//! whatever shares a batch, and whatever is in the KV cache. A [`Draft`] can propose tokens.
 //!
 //! ```no_run
 //! use convoy_llm::{Checkpoint, GenerateOptions, Generator, LoadOptions, Message, Plan, comm, hub, sched};
@@ -37,6 +37,7 @@ mod perplexity;
 mod pipeline;
 mod sampler;
 mod session;
+mod speculation;
 mod text;
 
 pub use self::text::{Message, Prompt, PromptLine, Prompts, Tokenizer};
@@ -47,8 +48,9 @@ pub use engine::{
 pub use error::Error;
 pub use generator::Generator;
 pub use perplexity::Perplexity;
-pub use pipeline::{LoadOptions, Model, Plan};
+pub use pipeline::{Choice, LoadOptions, Model, Plan};
 pub use session::Session;
+pub use speculation::Draft;
 
 // Their types are part of this crate's interface.
 pub use {comm, cpu_kernels, graph, hub, sched};

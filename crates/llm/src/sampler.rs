@@ -1,6 +1,7 @@
 //! Draws the next token, after a chain of filters on the candidates.
 
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroUsize;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -75,7 +76,29 @@ impl Sampler {
         Ok(Self { margin: NEGLIGIBLE * temperature, steps, rng, candidates: Vec::new() })
     }
 
+    /// How many of the largest logits are enough to decide a token, unless it takes all.
+    pub(crate) fn top_k(&self) -> Option<NonZeroUsize> {
+        match self.steps.first() {
+            None => Some(NonZeroUsize::MIN),
+            Some(&Step::TopK(count)) => NonZeroUsize::new(count),
+            Some(_) => None,
+        }
+    }
+
     pub(crate) fn sample(&mut self, logits: &[f32]) -> Result<u32, Error> {
+        let draw = self.rng.random();
+        self.pick(logits, draw)
+    }
+
+    /// What it would make of these `logits` after so many `more` samples. With the same random number, a
+    /// draft model's token is more often the large model's than its likeliest is.
+    pub(crate) fn foresee(&mut self, logits: &[f32], more: usize) -> Result<u32, Error> {
+        let mut rng = self.rng.clone();
+        (0..more).for_each(|_| _ = rng.random::<f64>());
+        self.pick(logits, rng.random())
+    }
+
+    fn pick(&mut self, logits: &[f32], draw: f64) -> Result<u32, Error> {
         let least = largest(logits).ok_or(Error::NotFinite)? - self.margin;
         let candidates = &mut self.candidates;
         candidates.clear();
@@ -85,7 +108,7 @@ impl Sampler {
             return Ok(candidates[0].0);
         }
         self.steps.iter().for_each(|step| step.apply(candidates));
-        Ok(candidates[reach(candidates, self.rng.random::<f64>() * total(candidates))].0)
+        Ok(candidates[reach(candidates, draw * total(candidates))].0)
     }
 }
 
@@ -145,6 +168,13 @@ mod tests {
         {
             assert_frequencies(sampler(temperature, top_k, top_p).unwrap(), [0.0, 1.0, 0.0, 0.0]);
         }
+    }
+
+    #[test]
+    fn a_foreseen_token_is_the_one_that_comes() {
+        let (mut sampler, logits) = (sampler(1.0, 0, 1.0).unwrap(), PROBABILITIES.map(f32::ln));
+        let foreseen = Vec::from_iter((0..20).map(|more| sampler.foresee(&logits, more).unwrap()));
+        assert_eq!(foreseen, Vec::from_iter((0..20).map(|_| sampler.sample(&logits).unwrap())));
     }
 
     #[test]

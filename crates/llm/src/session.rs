@@ -1,36 +1,39 @@
 //! Rank 0's hold on the whole model, and logits without sampling.
 
-use crate::engine::{Batcher, InOrder, Scheduler};
-use crate::{Error, Model, Plan, Sequence};
+use sched::Pool;
 
-/// The whole model as rank 0 sees it, with its KV cache. See [`Model::run`]. An
+use crate::engine::{Batcher, InOrder, Scheduler};
+use crate::pipeline::Runner;
+use crate::speculation::Speculator;
+use crate::{Error, Plan, Sequence};
+
+/// The whole model as rank 0 sees it, with its KV cache. See [`Model::run`](crate::Model::run). An
 /// [`Engine`](crate::Engine) generates on it, with the same scheduler as the methods here.
 pub struct Session<'a> {
     pub(crate) scheduler: Scheduler<'a>,
+    pub(crate) speculator: Option<Speculator<'a>>,
+    pub(crate) pool: &'a mut Pool,
 }
 
 impl<'a> Session<'a> {
-    pub(crate) fn new(model: Model<'a>) -> Self {
-        Self { scheduler: Scheduler::new(model) }
+    pub(crate) fn new(
+        runner: Runner<'a>,
+        speculator: Option<Speculator<'a>>,
+        pool: &'a mut Pool,
+    ) -> Self {
+        Self { scheduler: Scheduler::new(runner), speculator, pool }
     }
 
     /// The plan that the model was loaded by.
     pub fn plan(&self) -> &Plan<'a> {
-        &self.scheduler.model.plan
+        &self.scheduler.runner.plan
     }
 
     /// The logits of the token that follows `sequence`.
     ///
     /// Only what is not in the KV cache is computed, so extending a sequence is cheap.
     pub fn logits(&mut self, sequence: &[u32]) -> Result<&[f32], Error> {
-        self.plan().check_prompt(sequence)?;
-        let (scheduler, prompt) = (&mut self.scheduler, Prompt(sequence));
-        scheduler.restart();
-        scheduler.admit(0, &prompt);
-        while !scheduler.has_finished(0, &prompt) {
-            scheduler.advance(&mut [Some(prompt)])?;
-        }
-        Ok(scheduler.model.logits().0)
+        self.scheduler.logits(sequence, self.pool)
     }
 
     /// Runs up to [`Plan::concurrency`] at once, and passes each to `done`, in the order in which
@@ -42,7 +45,7 @@ impl<'a> Session<'a> {
     ) -> Result<(), E> {
         let (mut sequences, mut results) =
             (sequences.into_iter().fuse(), InOrder::new(self.plan()));
-        let mut batcher = Batcher::new(&mut self.scheduler).for_one_pass();
+        let mut batcher = Batcher::new(self).for_one_pass();
         loop {
             while batcher.has_room()
                 && results.has_room()
@@ -64,20 +67,4 @@ impl<'a> Session<'a> {
         self.scheduler.restart();
         self.scheduler.pages.clear();
     }
-}
-
-/// Its one row of logits is the last that the model computes, so it stays there.
-#[derive(Clone, Copy)]
-struct Prompt<'t>(&'t [u32]);
-
-impl Sequence for Prompt<'_> {
-    fn tokens(&self) -> &[u32] {
-        self.0
-    }
-
-    fn first_scored(&self) -> usize {
-        self.0.len() - 1
-    }
-
-    fn take_logits(&mut self, _: &[f32]) {}
 }

@@ -12,11 +12,11 @@ use crate::process::mpirun;
 use crate::{build, llama_cpp};
 
 const ROUNDS: usize = 3;
-const PROMPT: &str = "/prompt_tokens_per_s";
-const GENERATION: &str = "/generated_tokens_per_s";
+pub(super) const PROMPT: &str = "/prompt_tokens_per_s";
+pub(super) const GENERATION: &str = "/generated_tokens_per_s";
 
 /// The tokens of the prompt, the new ones, and those in the cache before them.
-type Lengths = [&'static str; 3];
+pub(super) type Lengths = [&'static str; 3];
 
 pub fn run() -> Result<()> {
     let (convoy, mut table) = (build()?, String::new());
@@ -51,7 +51,7 @@ pub fn on_vulkan() -> Result<()> {
     Ok(())
 }
 
-fn bench_llm(
+pub(super) fn bench_llm(
     mut command: Command,
     model: &Path,
     threads: &str,
@@ -107,7 +107,7 @@ fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {
                 let mut command = mpirun(ranks);
                 command.arg(convoy);
                 let mut command = bench_llm(command, model, "1", lengths);
-                command.args(["--sequences", sequences]);
+                command.args(["--sequences", sequences, "--tensor-parallel", "1"]);
                 command
             }),
         )
@@ -118,7 +118,7 @@ fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {
         reports.median(&format!("/peak_memory_bytes/{rank}")).map(|bytes| bytes / 1e6)
     };
 
-    println!("Q8_0 under mpirun, one thread for each rank");
+    println!("Q8_0 in a pipeline under mpirun, one thread for each rank");
     println!("{:<24}{:>9}{:>11}", "", "2 ranks", "1 rank");
     for (name, two, one) in [
         ("prefill of 512 tokens", two.median(PROMPT)?, one.median(PROMPT)?),

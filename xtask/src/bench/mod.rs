@@ -7,6 +7,8 @@ mod cuda;
 #[path = "../../../crates/gpu-kit/src/layers.rs"]
 mod layers;
 mod llm;
+pub mod one_answer;
+mod speculation;
 mod vulkan;
 mod w2v;
 
@@ -27,6 +29,8 @@ pub const JOBS: &[(&str, Job)] = &[
     ("sched", sched),
     ("comm", comm::run),
     ("llm", llm::run),
+    ("one-answer", one_answer::on_one_host),
+    ("draft", speculation::run),
     ("llm-vulkan", llm::on_vulkan),
     ("w2v", w2v::run),
     ("conv", conv::run),

@@ -5,7 +5,7 @@ mod hosts;
 mod jobs;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
@@ -13,17 +13,30 @@ use anyhow::{Result, ensure};
 
 use self::hosts::{HOSTS, Hosts};
 use self::jobs::Job;
-use crate::bench::median;
+use crate::bench::{median, one_answer};
 use crate::process::{Run, is_root, mpirun};
 use crate::{build, setup, target};
 
 const ROUNDS: usize = 3;
 
-pub fn run() -> Result<()> {
+/// Returns the binary, and the hosts' folder.
+fn prepare() -> Result<(PathBuf, PathBuf)> {
     ensure!(is_root(), "only root can make network namespaces");
     setup::ensure([&setup::IPROUTE])?;
     let (convoy, folder) = (build()?, target()?.join("cluster"));
     fs::create_dir_all(&folder)?;
+    Ok((convoy, folder))
+}
+
+pub fn time_one_answer() -> Result<()> {
+    let (convoy, folder) = prepare()?;
+    let hosts = Hosts::build(&folder)?;
+    hosts.limit_to_one_gigabit(true)?;
+    one_answer::on_hosts(&convoy, |count| hosts.mpirun(count))
+}
+
+pub fn run() -> Result<()> {
+    let (convoy, folder) = prepare()?;
     let jobs = jobs::prepare(&folder)?;
     let cluster = Cluster { hosts: Hosts::build(&folder)?, convoy: &convoy, folder: &folder };
 

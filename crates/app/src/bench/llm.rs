@@ -1,13 +1,15 @@
 //! A model's speed on made-up tokens, without sampling, as llama-bench measures it.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Result, ensure};
-use llm::{Sequence, Session};
+use llm::{GenerateOptions, Sequence, Session};
 use serde::Serialize;
 
 use super::{median_of, seconds};
 use crate::cli::BenchLlmArgs;
 use crate::launch::RankContext;
-use crate::llm::{load, name_the_flag, open, plan};
+use crate::llm::{Purpose, load, name_the_flag, open, plan};
 use crate::{console, memory};
 
 #[derive(Default, Serialize)]
@@ -15,15 +17,16 @@ struct Report {
     prompt_tokens_per_s: Option<f64>,
     generated_tokens_per_s: Option<f64>,
     peak_memory_bytes: Vec<u64>,
+    tensor_parallel: usize,
 }
 
 pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
-    let checkpoint = open(&args.model.source, rank)?;
+    let models = open(&args.model, Purpose::Timing, rank)?;
     let [prompt_len, depth, new] =
         [args.prompt_tokens, args.depth, args.new_tokens].map(|count| count as usize);
     let (longest, mut model) = (prompt_len.max(depth + new), args.model.clone());
-    model.ctx = model.ctx.or(longest.clamp(1, checkpoint.max_context()).try_into().ok());
-    let plan = plan(&checkpoint, &model, args.sequences, rank)?;
+    model.ctx = model.ctx.or(longest.clamp(1, models.target.max_context()).try_into().ok());
+    let plan = plan(&models, &model, args.sequences, rank)?;
     let (context, vocabulary, fitting) = (plan.context(), plan.vocabulary(), plan.sequences());
     if longest > context {
         return Err(name_the_flag(llm::Error::PromptTooLong { tokens: longest, context }));
@@ -35,6 +38,7 @@ pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
 
     let (mut report, repeats) = (Report::default(), args.repeats.get());
     load(plan, rank, |session| {
+        report.tensor_parallel = session.plan().tensor_parallel();
         if prompt_len > 0 {
             report.prompt_tokens_per_s =
                 Some(prompt_rate(session, &made_up(0, prompt_len), repeats)?);
@@ -100,6 +104,10 @@ impl Sequence for Scripted<'_> {
 
     fn take_logits(&mut self, _: &[f32]) {
         self.shown = self.tokens.len().min(self.shown + 1);
+    }
+
+    fn top_k(&self) -> Option<NonZeroUsize> {
+        NonZeroUsize::new(GenerateOptions::default().top_k)
     }
 }
 

@@ -106,12 +106,34 @@ pub struct ModelArgs {
     /// Each rank's share of the layers, such as 2,1,1 [default: by memory and speed]
     #[arg(long, value_name = "SHARES", value_delimiter = ',', value_parser = positive::<f64>)]
     pub split: Option<Vec<f64>>,
+    /// How many ranks share each layer; such groups make the pipeline [default: auto, or 1 with --split]
+    #[arg(long, value_name = "N|auto", value_parser = group_size)]
+    pub tensor_parallel: Option<GroupSize>,
+    /// What proposes tokens, for speed alone: a small model with the same vocabulary, or matches in the text
+    #[arg(long, value_name = "MODEL|lookup")]
+    pub draft: Option<PathBuf>,
     /// A prompt's tokens that pass through the ranks together [default: to suit the prompt]
     #[arg(long, value_name = "N")]
     pub micro_batch: Option<NonZeroUsize>,
     /// Each rank's room for weights and cache, such as 12G [default: 90% of its host's free memory]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     pub memory: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+pub enum GroupSize {
+    Auto,
+    Ranks(NonZeroUsize),
+}
+
+fn group_size(text: &str) -> Result<GroupSize, &'static str> {
+    match text {
+        "auto" => Ok(GroupSize::Auto),
+        _ => text
+            .parse()
+            .map(GroupSize::Ranks)
+            .map_err(|_| "it must be auto, or a whole number from 1 up"),
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

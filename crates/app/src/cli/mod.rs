@@ -17,8 +17,8 @@ use clap_complete::Shell;
 pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
 pub use self::llm::{
-    BenchLlmArgs, ChatArgs, GenerateArgs, ModelArgs, ModelSource, PerplexityArgs, Quantization,
-    SamplingArgs,
+    BenchLlmArgs, ChatArgs, GenerateArgs, GroupSize, ModelArgs, ModelSource, PerplexityArgs,
+    Quantization, SamplingArgs,
 };
 use self::numbers::{timeout, whole};
 pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, VectorFormat, W2v};
@@ -100,6 +100,9 @@ pub struct Common {
     /// Under a launcher, fail if a rank has not answered for this long [default: wait]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = timeout)]
     pub timeout: Option<Duration>,
+    /// Hold each message to this rank back, to try a job as on a slower network
+    #[arg(long, global = true, value_name = "MICROSECONDS", value_parser = whole::<u64, 1_000_000>)]
+    pub add_latency: Option<u64>,
 }
 
 #[derive(Subcommand)]

@@ -45,6 +45,7 @@ pub fn run(cli: &Cli, command: impl Fn(&RankContext) -> Result<()> + Sync) -> Ex
     let incomplete = OnceLock::new();
     let body = |comm: &Comm| {
         handshake::check(comm, cli)?;
+        comm.add_latency(Duration::from_micros(cli.common.add_latency.unwrap_or(0)));
         let rank = RankContext { comm, flags: &cli.common, outputs: &cli.outputs };
         rank.will_read(
             cli.inputs

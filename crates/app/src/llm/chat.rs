@@ -7,17 +7,17 @@ use comm::{Activity, Launch};
 use llm::Error::{PromptFarTooLong, PromptTooLong};
 use llm::{Generator, Message};
 
-use super::{answer, load, open, options, plan, tokenizer};
+use super::{Purpose, answer, load, open, options, plan, tokenizer};
 use crate::cli::ChatArgs;
 use crate::console;
 use crate::launch::RankContext;
 
 pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
     rank.will_read(["/dev/stdin"])?;
-    let checkpoint = open(&args.model.source, rank)?;
-    let plan = plan(&checkpoint, &args.model, 1, rank)?;
+    let models = open(&args.model, Purpose::Generating, rank)?;
+    let plan = plan(&models, &args.model, 1, rank)?;
     let mut history = Vec::from_iter(args.system.iter().map(Message::system));
-    let tokenizer = rank.is_root().then(|| tokenizer(&checkpoint, &plan, rank)).transpose()?;
+    let tokenizer = rank.is_root().then(|| tokenizer(&models.target, &plan, rank)).transpose()?;
     if let Some(tokenizer) = &tokenizer {
         // A template that is missing or broken shows now, not after the user has typed.
         tokenizer.encode_chat(&[history.as_slice(), &[Message::user("")]].concat())?;

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use llm::{Checkpoint, Completion, Generator, Plan, Prompt, Prompts, Tokenizer};
 use serde_json::json;
 
-use super::{answer, load, name_the_flag, open, options, plan};
+use super::{Purpose, answer, load, name_the_flag, open, options, plan};
 use crate::cli::GenerateArgs;
 use crate::console;
 use crate::launch::{Incomplete, RankContext};
@@ -25,11 +25,11 @@ pub fn generate(args: &GenerateArgs, rank: &RankContext) -> Result<()> {
 }
 
 fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
-    let checkpoint = open(&args.model.source, rank)?;
-    let plan = plan(&checkpoint, &args.model, 1, rank)?;
+    let models = open(&args.model, Purpose::Generating, rank)?;
+    let plan = plan(&models, &args.model, 1, rank)?;
     let mut request = None;
     if rank.is_root() {
-        let tokenizer = tokenizer(&checkpoint, &plan, args, rank)?;
+        let tokenizer = tokenizer(&models.target, &plan, args, rank)?;
         let prompt = encode(&tokenizer, Prompt::Text(prompt), args).map_err(name_the_flag)?;
         plan.check_prompt(&prompt).map_err(name_the_flag)?;
         request = Some((tokenizer, prompt));
@@ -45,11 +45,11 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
     let output =
         args.output.as_deref().filter(|_| rank.is_root()).map(Output::check).transpose()?;
     let prompts = rank.is_root().then(|| Prompts::open(path)).transpose()?;
-    let checkpoint = open(&args.model.source, rank)?;
+    let models = open(&args.model, Purpose::Generating, rank)?;
     let usual = FEWEST_SEQUENCES.max(SEQUENCES_PER_RANK * rank.comm.size());
-    let plan = plan(&checkpoint, &args.model, args.sequences.unwrap_or(usual), rank)?;
+    let plan = plan(&models, &args.model, args.sequences.unwrap_or(usual), rank)?;
     let tokenizer =
-        rank.is_root().then(|| tokenizer(&checkpoint, &plan, args, rank)).transpose()?;
+        rank.is_root().then(|| tokenizer(&models.target, &plan, args, rank)).transpose()?;
     load(plan, rank, |session| {
         let (prompts, tokenizer) = prompts.zip(tokenizer).expect("rank 0 has both");
         let mut tally = Tally::new();

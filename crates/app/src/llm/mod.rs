@@ -13,7 +13,7 @@ use llm::{Completion, FinishReason, GenerateOptions};
 pub use self::chat::chat;
 pub use self::generate::generate;
 pub use self::score::{perplexity, tokenize};
-pub use self::setup::{load, name_the_flag, open, plan, tokenizer};
+pub use self::setup::{Purpose, load, name_the_flag, open, plan, tokenizer};
 use crate::cli::SamplingArgs;
 use crate::console;
 use crate::launch::RankContext;
@@ -43,8 +43,11 @@ fn answer(
         FinishReason::Length => "; cut off by --max-tokens or --ctx",
         _ => "",
     };
+    let drafted = completion.accepted_tokens.zip(completion.draft_tokens);
+    let drafted = drafted
+        .map_or(String::new(), |(right, all)| format!("; {right} of {all} proposals were right"));
     rank.note(format_args!(
-        "[{} prompt tokens and {} new in {:.2} s{cut_off}]",
+        "[{} prompt tokens and {} new in {:.2} s{drafted}{cut_off}]",
         completion.prompt_tokens,
         completion.tokens.len(),
         start.elapsed().as_secs_f64(),

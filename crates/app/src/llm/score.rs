@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use comm::Room;
 use llm::{Perplexity, Tokenizer};
 
-use super::{load, name_the_flag, open, plan, tokenizer};
+use super::{Purpose, load, name_the_flag, open, plan, tokenizer};
 use crate::cli::{ModelArgs, ModelSource, PerplexityArgs};
 use crate::launch::RankContext;
 use crate::progress::Meter;
@@ -44,13 +44,13 @@ pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
     let name = || args.file.display().to_string();
     let read = || read(File::open(&args.file)?);
     let text = rank.is_root().then(read).transpose().with_context(name)?;
-    let checkpoint = open(&args.model.source, rank)?;
-    let ctx = args.model.ctx.or(NonZeroUsize::new(WINDOW.min(checkpoint.max_context())));
+    let models = open(&args.model, Purpose::Scoring, rank)?;
+    let ctx = args.model.ctx.or(NonZeroUsize::new(WINDOW.min(models.target.max_context())));
     // With a second window, the ranks do not run dry between two.
-    let plan = plan(&checkpoint, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
+    let plan = plan(&models, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
     let mut request = None;
     if let Some(text) = text {
-        let tokenizer = tokenizer(&checkpoint, &plan, rank)?;
+        let tokenizer = tokenizer(&models.target, &plan, rank)?;
         let tokens = Perplexity::tokens(&tokenizer, &text)?;
         Perplexity::check(&tokens, plan.context()).map_err(name_the_flag).with_context(name)?;
         request = Some((tokenizer, tokens));

@@ -1,21 +1,49 @@
 //! From the model's flags to a running model. Each step is collective.
 
 use std::ops::Range;
+use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use comm::Rank;
 use cpu_kernels::WeightFormat;
 use indicatif::DecimalBytes;
-use llm::{Checkpoint, LoadOptions, Plan, Session, Tokenizer};
+use llm::{Checkpoint, Draft, LoadOptions, Plan, Session, Tokenizer};
 
-use crate::cli::{ModelArgs, ModelSource, Quantization};
+use crate::cli::{GroupSize, ModelArgs, Quantization};
 use crate::launch::RankContext;
 use crate::{devices, downloads};
 
-pub fn open(args: &ModelSource, rank: &RankContext) -> Result<Checkpoint> {
-    let checkpoint = Checkpoint::open(&downloads::hub(rank.flags.quiet), &args.model)?;
-    rank.will_read(checkpoint.files())?;
-    Ok(checkpoint)
+/// What `--draft` takes in place of a model.
+const LOOKUP: &str = "lookup";
+
+/// What a job does with its model.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Generating,
+    Scoring,
+    Timing,
+}
+
+pub struct Models {
+    pub target: Checkpoint,
+    /// Only rank 0 runs it.
+    draft: Option<Checkpoint>,
+    purpose: Purpose,
+}
+
+pub fn open(args: &ModelArgs, purpose: Purpose, rank: &RankContext) -> Result<Models> {
+    let open = |model: &Path| {
+        let checkpoint = Checkpoint::open(&downloads::hub(rank.flags.quiet), model)?;
+        rank.will_read(checkpoint.files())?;
+        anyhow::Ok(checkpoint)
+    };
+    let draft = args.draft.as_deref().filter(|_| rank.is_root());
+    if draft.is_some() && purpose != Purpose::Generating {
+        rank.warn("--draft has no effect here, as no token is sampled");
+    }
+    let draft = draft.filter(|&name| purpose == Purpose::Generating && name != LOOKUP);
+    let target = open(&args.source.model)?;
+    Ok(Models { target, draft: draft.map(open).transpose().context("--draft")?, purpose })
 }
 
 /// Only rank 0 needs it, so this is not collective.
@@ -26,7 +54,7 @@ pub fn tokenizer(checkpoint: &Checkpoint, plan: &Plan, rank: &RankContext) -> Re
 }
 
 pub fn plan<'a>(
-    checkpoint: &'a Checkpoint,
+    models: &'a Models,
     args: &ModelArgs,
     sequences: usize,
     rank: &RankContext<'a>,
@@ -43,7 +71,22 @@ pub fn plan<'a>(
     options.micro_batch = args.micro_batch;
     options.gpus = devices::for_language_models(args.backend.map(Into::into), rank)?;
     options.gpu_layers = args.gpu_layers;
-    let plan = Plan::new(rank.comm, checkpoint, &options).map_err(name_the_flag)?;
+    options.only_scores = models.purpose == Purpose::Scoring;
+    match args.tensor_parallel {
+        Some(GroupSize::Ranks(size)) => options.tensor_parallel = Some(size),
+        Some(GroupSize::Auto) if args.split.is_some() && rank.is_root() => {
+            rank.warn("with --split, --tensor-parallel auto means 1; give a number for more");
+        }
+        _ => {}
+    }
+    let lookup = args
+        .draft
+        .as_ref()
+        .filter(|_| models.purpose == Purpose::Generating)
+        .map(|_| Draft::Lookup);
+    let draft = models.draft.as_ref().map(Draft::Model).or(lookup);
+    let plan =
+        Plan::with_draft(rank.comm, &models.target, &options, draft).map_err(name_the_flag)?;
     if let Some((size, asked)) = plan.given_micro_batch().zip(args.micro_batch)
         && size < asked.get()
         && rank.is_root()
@@ -61,6 +104,9 @@ pub fn load(
 ) -> Result<()> {
     let (mut pool, own) = (rank.pool()?, rank.comm.rank());
     let plan = plan.suited_to_speeds(&mut pool)?;
+    if let Some(choice) = plan.choice().filter(|_| rank.is_root()) {
+        rank.note(format_args!("--tensor-parallel is {}: {choice}", plan.tensor_parallel()));
+    }
     let line = format!(
         "{own}: {}; {} of weights, and at most {} of cache",
         placement(&plan, own, pool.threads()),
@@ -86,10 +132,16 @@ pub fn load(
 /// What each of a rank's devices has.
 fn placement(plan: &Plan, own: Rank, threads: usize) -> String {
     let work = |layers: Range<usize>, gpu| {
-        let has_output = own == Rank::ROOT && plan.output_gpu() == gpu;
+        let share_of = |share: f64, what: String| match share {
+            1.0 => what,
+            _ => format!("{:.0}% of {what}", 100.0 * share),
+        };
         let layers = layers.clone().last().map(|last| format!("layers {} to {last}", layers.start));
-        let parts =
-            Vec::from_iter(layers.into_iter().chain(has_output.then(|| "the output".into())));
+        let layers = layers.map(|layers| share_of(plan.share_of_layers(own), layers));
+        let output =
+            Some(plan.share_of_output(own)).filter(|&it| it > 0.0 && plan.output_gpu(own) == gpu);
+        let output = output.map(|share| share_of(share, "the output".into()));
+        let parts = Vec::from_iter(layers.into_iter().chain(output));
         (!parts.is_empty()).then(|| parts.join(" and "))
     };
     let (layers, on_gpus) = (plan.layers(own), plan.gpu_layers(own));
@@ -110,6 +162,9 @@ pub fn name_the_flag(error: llm::Error) -> anyhow::Error {
         | llm::Error::PromptFarTooLong { .. }
         | llm::Error::TextTooShort { .. } => {
             anyhow!("{error} (--ctx)")
+        }
+        llm::Error::TooManyRanks { .. } => {
+            anyhow!("{error}; a higher --tensor-parallel lets them share layers")
         }
         llm::Error::DoesNotFit { .. } => anyhow!(
             "{error}; --quantize or a lower --ctx takes less, and --memory or ulimit may limit it"

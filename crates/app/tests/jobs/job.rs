@@ -22,8 +22,10 @@ pub struct Job {
 }
 
 impl Job {
+    /// Two of its ranks are nearly always in an exchange, and the third is the rest of the pipeline.
     pub fn generate() -> Self {
-        let flags = "generate --model model.gguf --max-tokens 20 --json --prompts";
+        let flags =
+            "generate --model model.gguf --tensor-parallel 2 --max-tokens 20 --json --prompts";
         let job = Self::new(&format!("{flags} few"), &format!("{flags} many"));
         MadeUpModel::new(Recipe::default()).as_gguf().save(job.folder(), 1);
         fs::write(job.file("few"), "hello\n".repeat(3)).unwrap();

@@ -70,6 +70,15 @@ pub(super) fn columns(node: &Node, first: usize) -> Kernel {
     })
 }
 
+pub(super) fn concat(node: &Node) -> Kernel {
+    let parts = node.inputs.clone();
+    Kernel::by_rows::<u32>(move |inputs, row, mut output| {
+        for part in parts.iter().map(|&part| inputs.of(part).row(row)) {
+            output.split_off_mut(..part.len()).expect("the parts fill a row").copy_from_slice(part);
+        }
+    })
+}
+
 pub(super) fn gather(node: &Node) -> Kernel {
     let (x, indices) = (node.inputs[0], node.inputs[1]);
     Kernel::by_rows::<u32>(move |inputs, row, output| {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use conv::Activation;
-use cpu_kernels::{GROUP_ROWS, Isa, PANEL_ROWS, Weights};
+use cpu_kernels::{GROUP_ROWS, Isa, PANEL_ROWS, Weights, round_row};
 
 use super::elementwise::{add_to, raise_to};
 use crate::host::{Kernel, Tiling};
@@ -23,12 +23,26 @@ pub(super) fn embed(node: &Node, table: Arc<Weights>) -> Kernel {
     })
 }
 
+pub(super) fn round(isa: Isa, node: &Node) -> Kernel {
+    let x = node.inputs[0];
+    Kernel::by_rows(move |inputs, row, output| round_row(isa, inputs.of(x).row(row), output))
+}
+
 /// With the length of a packed row.
-pub(super) fn pack_input(isa: Isa, node: &Node, weights: &Weights) -> (Kernel, usize) {
+pub(super) fn pack_input(
+    isa: Isa,
+    node: &Node,
+    is_rounded: bool,
+    weights: &Weights,
+) -> (Kernel, usize) {
     let (x, format, columns) = (node.inputs[0], weights.format(), weights.columns());
     let tiling = Tiling { rows: GROUP_ROWS, ..Tiling::BY_ROWS };
     let kernel = Kernel::new(tiling, move |inputs, tile, _| {
-        format.pack_inputs(isa, inputs.of(x).rows(tile.rows()), columns, tile.into_whole_rows());
+        let (rows, packed) = (tile.rows(), tile.into_whole_rows());
+        match is_rounded {
+            true => format.pack_rounded(isa, inputs.of(x).rows(rows), columns, packed),
+            false => format.pack_inputs(isa, inputs.of(x).rows(rows), columns, packed),
+        }
     });
     (kernel, format.packed_input_len(columns))
 }

@@ -103,6 +103,13 @@ impl Memory {
         })
     }
 
+    /// With the same layout and counts, and tensors of its own.
+    pub fn twin(&self, tasks: &[TileTask], pool: &Pool) -> Result<Self, Error> {
+        let mut twin = Self::new(self.layout.slots.clone(), tasks, pool)?;
+        twin.set_counts(&self.layout.counts);
+        Ok(twin)
+    }
+
     pub fn set_counts(&mut self, counts: &[usize]) {
         counts.clone_into(&mut self.layout.counts);
     }

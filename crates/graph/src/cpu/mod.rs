@@ -33,6 +33,8 @@ pub struct Cpu {
 
 struct Loaded {
     memory: Memory,
+    /// That of a second batch, which shares the weights and the KV caches.
+    aside: Option<Memory>,
     tile_tasks: Vec<TileTask>,
     /// For each node.
     work: Vec<Work>,
@@ -59,6 +61,17 @@ impl Cpu {
 
     pub(crate) fn words_mut(&mut self, node: NodeId) -> &mut [u32] {
         self.loaded().memory.words_mut(node)
+    }
+
+    pub(crate) fn add_second_batch(&mut self, pool: &Pool) -> Result<(), Error> {
+        let Loaded { memory, aside, tile_tasks, .. } = self.loaded();
+        *aside = Some(memory.twin(tile_tasks, pool)?);
+        Ok(())
+    }
+
+    pub(crate) fn swap_batches(&mut self) {
+        let Loaded { memory, aside, .. } = self.loaded();
+        std::mem::swap(memory, aside.as_mut().expect("a second batch has been added"));
     }
 
     fn loaded(&mut self) -> &mut Loaded {
@@ -99,12 +112,14 @@ impl Device for Cpu {
                 Op::Embed(table) => gemm::embed(node, packer.pack(table, false, pool)?),
                 Op::MatMul(matmul) => {
                     let weights = packer.pack(&matmul.weights, matmul.gated, pool)?;
-                    let (kernel, columns) = gemm::pack_input(isa, node, &weights);
+                    let is_rounded = node.takes_rounded(nodes);
+                    let (kernel, columns) = gemm::pack_input(isa, node, is_rounded, &weights);
                     tile_tasks.push(TileTask { kernel, reads: reads.clone(), output: slots.len() });
                     reads[0] = slots.len();
                     slots.push(Some(Slot { columns, buffer: packing_buffer, ..Slot::of(node) }));
                     gemm::multiply(isa, matmul, weights, &reads)?
                 }
+                Op::Round => gemm::round(isa, node),
                 Op::RmsNorm(norm) => elementwise::rms_norm(isa, node, norm)?,
                 Op::RopeAngles(frequencies) => attention::rope_angles(node, frequencies.clone()),
                 Op::Rope => attention::rope(node),
@@ -115,6 +130,7 @@ impl Device for Cpu {
                 Op::Relu => elementwise::relu(node),
                 Op::SwiGlu => elementwise::swiglu(isa, node),
                 &Op::Columns(first) => elementwise::columns(node, first),
+                Op::Concat => elementwise::concat(node),
                 Op::Gather => elementwise::gather(node),
                 Op::LastRows => elementwise::last_rows(node, nodes[node.inputs[0]].rows),
                 Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool => {
@@ -127,7 +143,7 @@ impl Device for Cpu {
             work[id] = Work::Tiles(first_task..tile_tasks.len());
         }
         let memory = Memory::new(slots, &tile_tasks, pool)?;
-        self.loaded = Some(Loaded { memory, tile_tasks, work, image_kernels });
+        self.loaded = Some(Loaded { memory, aside: None, tile_tasks, work, image_kernels });
         Ok(())
     }
 
@@ -147,7 +163,7 @@ impl Device for Cpu {
         pool: &mut Pool,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<(), Error> {
-        let Loaded { memory, tile_tasks, work, image_kernels } = self.loaded();
+        let Loaded { memory, tile_tasks, work, image_kernels, .. } = self.loaded();
         let tiles = |node: NodeId| match &work[node] {
             Work::Tiles(tasks) => Some(tasks.clone()),
             Work::Images(_) => None,

@@ -13,7 +13,7 @@ pub(crate) struct Packer {
     isa: Isa,
     arena: Arena,
     buffers: Scratch<Vec<f32>>,
-    /// The matrices of one part, which may be asked for again.
+    /// The matrices of one part, whose first rows or all may be asked for again.
     packed: Vec<(Parameter, Arc<Weights>)>,
 }
 
@@ -29,6 +29,7 @@ impl Packer {
         Self { isa, arena: Arena::new(), buffers: pool.scratch(Vec::new), packed: Vec::new() }
     }
 
+    /// The result may have further rows.
     pub fn pack(
         &mut self,
         matrix: &Matrix,
@@ -40,7 +41,8 @@ impl Packer {
             Matrix::Stacked(parts) => parts,
         };
         if let [only] = &parts[..]
-            && let Some((_, weights)) = self.packed.iter().find(|(other, _)| other.is_same_as(only))
+            && let Some((_, weights)) =
+                self.packed.iter().find(|(other, _)| other.starts_with(only))
         {
             return Ok(Arc::clone(weights));
         }

@@ -22,7 +22,7 @@ impl Graph {
 pub(super) fn place(graph: &mut Graph, devices: usize, has: impl Fn(usize, &Op) -> bool) {
     let can_run = |device, op: &Op| {
         (1..=devices).contains(&device)
-            && !(op.is_transfer() || matches!(op, Op::Host(_)))
+            && !(op.is_transfer() || matches!(op, Op::Host(_) | Op::Round))
             && has(device, op)
     };
     let mut placer = Placer { twins: BTreeMap::new(), can_run };
@@ -34,7 +34,7 @@ pub(super) fn place(graph: &mut Graph, devices: usize, has: impl Fn(usize, &Op) 
                 stage.and_then(|it| chosen.get(it).copied()).filter(|&device| can_run(device, op))
             }
         };
-        if let Some(device) = device {
+        if let Some(device) = device.filter(|_| !graph.nodes[id].takes_rounded(&graph.nodes)) {
             let moved = placer.compute_on(graph, id, device);
             (graph.nodes[id].op, graph.nodes[id].inputs) = (Op::Copy, vec![moved]);
         }

@@ -10,9 +10,11 @@ mod epilogues;
 mod gathers;
 mod ranks;
 mod schedule;
+mod shards;
 mod stacking;
 
 pub(crate) use self::schedule::order;
+pub use self::shards::Shard;
 use crate::op::Op;
 use crate::{Graph, Node, NodeId};
 

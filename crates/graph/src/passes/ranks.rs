@@ -18,6 +18,11 @@ impl Graph {
     pub fn split_over_ranks(&mut self, own: Rank, rank_of: impl Fn(usize) -> Rank, first_tag: u16) {
         self.fuse();
         let ranks = Vec::from_iter(self.nodes.iter().map(|node| node.stage.map(&rank_of)));
+        self.keep_part_of(own, ranks, first_tag);
+    }
+
+    /// `ranks` has each node's, or `None` for one that is computed wherever it is needed.
+    pub(super) fn keep_part_of(&mut self, own: Rank, ranks: Vec<Option<Rank>>, first_tag: u16) {
         let mut crossings = BTreeSet::new();
         for reader in order(self) {
             for &input in &self.nodes[reader].inputs {

@@ -2,57 +2,43 @@
 
 use std::collections::VecDeque;
 
-use super::{RequestId, Scheduler};
-use crate::Error;
+use super::{RequestId, Sequence};
+use crate::{Error, Session};
 
 /// A job that sees each prompt once keeps this many idle pages: enough for the prefixes that come
 /// up again soon, and too few to fill the memory with answers that nobody will continue.
 const IDLE_PAGES_OF_ONE_PASS: usize = 32;
 
-/// Tokens that [`Session::run_all`](crate::Session::run_all) computes, and that may grow as their
-/// logits come.
-pub trait Sequence: Send {
-    /// The tokens so far, of which those given earlier stay as they were. The sequence has ended
-    /// once no new ones come with the last logits. It may then also give none at all.
-    fn tokens(&self) -> &[u32];
-
-    /// The index of the first token whose logits are wanted. Those of all later ones are too.
-    fn first_scored(&self) -> usize;
-
-    /// The logits after each of those tokens, in order.
-    fn take_logits(&mut self, logits: &[f32]);
-}
-
 pub(crate) struct Batcher<'s, 'a, S> {
-    pub scheduler: &'s mut Scheduler<'a>,
+    pub session: &'s mut Session<'a>,
     waiting: VecDeque<(RequestId, S)>,
     /// For each slot, like `ids`.
-    running: Vec<Option<S>>,
+    pub slots: Vec<Option<S>>,
     ids: Vec<RequestId>,
     submitted: u64,
 }
 
 impl<'s, 'a, S: Sequence> Batcher<'s, 'a, S> {
-    pub fn new(scheduler: &'s mut Scheduler<'a>) -> Self {
-        scheduler.restart();
-        let slots = scheduler.model.plan.concurrency();
-        let (running, ids) = ((0..slots).map(|_| None).collect(), vec![RequestId(0); slots]);
-        Self { scheduler, waiting: VecDeque::new(), running, ids, submitted: 0 }
+    pub fn new(session: &'s mut Session<'a>) -> Self {
+        session.scheduler.restart();
+        let count = session.plan().concurrency();
+        let (slots, ids) = ((0..count).map(|_| None).collect(), vec![RequestId(0); count]);
+        Self { session, waiting: VecDeque::new(), slots, ids, submitted: 0 }
     }
 
     pub fn for_one_pass(self) -> Self {
-        self.scheduler.pages.idle_limit = IDLE_PAGES_OF_ONE_PASS;
+        self.session.scheduler.pages.idle_limit = IDLE_PAGES_OF_ONE_PASS;
         self
     }
 
     /// The sequences that are waiting or running.
     pub fn len(&self) -> usize {
-        self.waiting.len() + self.running.iter().flatten().count()
+        self.waiting.len() + self.slots.iter().flatten().count()
     }
 
     /// Whether one more would get a slot at once.
     pub fn has_room(&self) -> bool {
-        self.len() < self.running.len()
+        self.len() < self.slots.len()
     }
 
     pub fn submit(&mut self, sequence: S) -> RequestId {
@@ -67,32 +53,38 @@ impl<'s, 'a, S: Sequence> Batcher<'s, 'a, S> {
             return self.waiting.remove(at).map(|(_, sequence)| sequence);
         }
         let slot =
-            (0..self.ids.len()).find(|&at| self.ids[at] == id && self.running[at].is_some())?;
-        self.scheduler.release(slot);
-        self.running[slot].take()
+            (0..self.ids.len()).find(|&at| self.ids[at] == id && self.slots[at].is_some())?;
+        self.session.scheduler.release(slot);
+        self.slots[slot].take()
     }
 
     pub fn step(&mut self) -> Result<(), Error> {
-        for (slot, running) in self.running.iter_mut().enumerate() {
+        self.admit();
+        self.session.scheduler.advance(&mut self.slots, self.session.pool)
+    }
+
+    /// Fills the free slots.
+    pub fn admit(&mut self) {
+        for (slot, running) in self.slots.iter_mut().enumerate() {
             if running.is_none()
                 && let Some((id, sequence)) = self.waiting.pop_front()
             {
-                self.scheduler.admit(slot, &sequence);
+                self.session.scheduler.admit(slot, &sequence);
                 (self.ids[slot], *running) = (id, Some(sequence));
             }
         }
-        self.scheduler.advance(&mut self.running)
     }
 
     pub fn running(&mut self) -> impl Iterator<Item = (RequestId, &mut S)> {
-        self.ids.iter().zip(&mut self.running).filter_map(|(&id, slot)| Some((id, slot.as_mut()?)))
+        self.ids.iter().zip(&mut self.slots).filter_map(|(&id, slot)| Some((id, slot.as_mut()?)))
     }
 
     /// Passes on each sequence that has finished, with how many of its tokens came from the cache.
     pub fn retire(&mut self, mut done: impl FnMut(RequestId, S, usize)) {
-        for (slot, running) in self.running.iter_mut().enumerate() {
-            if let Some(ended) = running.take_if(|it| self.scheduler.has_finished(slot, it)) {
-                done(self.ids[slot], ended, self.scheduler.release(slot));
+        for (slot, running) in self.slots.iter_mut().enumerate() {
+            if let Some(ended) = running.take_if(|it| self.session.scheduler.has_finished(slot, it))
+            {
+                done(self.ids[slot], ended, self.session.scheduler.release(slot));
             }
         }
     }

@@ -1,21 +1,25 @@
 //! A request while it is being continued.
 
 use std::borrow::BorrowMut;
+use std::num::NonZeroUsize;
 
 use super::transcript::Transcript;
 use super::{Completion, Event, FinishReason, Request, Sequence};
 use crate::sampler::Sampler;
+use crate::speculation::{Guess, Proposals};
 use crate::{Error, Plan, Tokenizer};
 
 /// A request's own, or one whose random numbers go on from request to request.
 pub(crate) type AnySampler<'t> = Box<dyn BorrowMut<Sampler> + Send + 't>;
 
-pub(super) struct Generation<'t> {
+pub(crate) struct Generation<'t> {
     tokenizer: &'t Tokenizer,
     sampler: AnySampler<'t>,
-    /// The prompt, and the new tokens.
+    /// The prompt, the new tokens, and then any that are only proposed.
     tokens: Vec<u32>,
     prompt_len: usize,
+    /// Without those.
+    settled: usize,
     longest: usize,
     stop_tokens: Vec<u32>,
     ending: Option<Result<FinishReason, Error>>,
@@ -24,6 +28,10 @@ pub(super) struct Generation<'t> {
     decoded: usize,
     transcript: Transcript<'t>,
     is_streaming: bool,
+    /// Only with a draft.
+    pub proposals: Option<Proposals>,
+    /// After a wrong proposal: how many tokens in the KV cache are right. Further logits are then void.
+    right_len: Option<usize>,
 }
 
 impl<'t> Generation<'t> {
@@ -44,6 +52,7 @@ impl<'t> Generation<'t> {
             sampler,
             tokens,
             prompt_len,
+            settled: prompt_len,
             longest,
             stop_tokens,
             ending: (longest == prompt_len).then_some(Ok(FinishReason::Length)),
@@ -51,28 +60,23 @@ impl<'t> Generation<'t> {
             decoded: prompt_len,
             transcript,
             is_streaming,
+            proposals: plan.draft.as_ref().map(|_| Proposals::new()),
+            right_len: None,
         })
     }
 
-    /// Emits what is new since the last call. A stop text ends the request here.
+    /// Emits what is new since the last call.
     pub fn report(&mut self, mut emit: impl FnMut(Event)) {
-        self.tokens[self.reported..].iter().for_each(|&token| emit(Event::Token(token)));
-        self.reported = self.tokens.len();
-        if !(self.is_streaming || self.transcript.has_stop_texts() || self.ending.is_some()) {
-            return;
+        self.tokens[self.reported..self.settled]
+            .iter()
+            .for_each(|&token| emit(Event::Token(token)));
+        self.reported = self.settled;
+        if self.is_streaming && self.decoded < self.settled {
+            self.decode();
         }
-        let new = &self.tokens[std::mem::replace(&mut self.decoded, self.tokens.len())..];
-        match self.transcript.extend(new, self.ending.is_some()) {
-            _ if matches!(self.ending, Some(Err(_))) => {}
-            Err(error) => self.ending = Some(Err(error)),
-            Ok((text, has_stopped)) => {
-                if self.is_streaming && !text.is_empty() {
-                    emit(Event::Text(text.into()));
-                }
-                if has_stopped {
-                    self.ending = Some(Ok(FinishReason::Stop));
-                }
-            }
+        let text = self.transcript.take_new();
+        if self.is_streaming && !text.is_empty() {
+            emit(Event::Text(text.into()));
         }
     }
 
@@ -83,7 +87,61 @@ impl<'t> Generation<'t> {
             tokens: self.tokens.split_off(self.prompt_len),
             prompt_tokens: self.prompt_len,
             cached_tokens,
+            draft_tokens: self.proposals.as_ref().map(|it| it.proposed),
+            accepted_tokens: self.proposals.as_ref().map(|it| it.accepted),
         })
+    }
+
+    /// What a guess at one more token needs, if there is a use for one: the tokens so far, how many of
+    /// them are proposals, and the sampler.
+    pub fn basis_for_guess(&mut self) -> Option<(&[u32], usize, &mut Sampler)> {
+        let is_decoding = self.ending.is_none() && self.settled > self.prompt_len;
+        (is_decoding && self.tokens.len() + 1 < self.longest).then(|| {
+            (&self.tokens[..], self.tokens.len() - self.settled, (*self.sampler).borrow_mut())
+        })
+    }
+
+    /// One that is not proposed is only compared with the token that comes, to learn from.
+    pub fn add_guess(&mut self, guess: Guess) {
+        self.tokens.extend(guess.is_proposed.then_some(guess.token));
+        self.proposals.iter_mut().for_each(|proposals| proposals.add(guess));
+    }
+
+    /// If a proposal was wrong: how many tokens the scheduler may keep.
+    pub fn take_right_len(&mut self) -> Option<usize> {
+        self.right_len.take()
+    }
+
+    /// Ends the request at a stop text.
+    fn decode(&mut self) {
+        let new = &self.tokens[std::mem::replace(&mut self.decoded, self.settled)..self.settled];
+        match self.transcript.extend(new, self.ending.is_some()) {
+            Ok(false) => {}
+            Ok(true) => self.ending = Some(Ok(FinishReason::Stop)),
+            Err(error) => self.ending = Some(Err(error)),
+        }
+    }
+
+    fn drop_proposals(&mut self) {
+        if self.tokens.len() > self.settled {
+            self.tokens.truncate(self.settled);
+            self.right_len = Some(self.settled);
+        }
+    }
+
+    fn settle(&mut self, token: u32) -> Option<FinishReason> {
+        let is_stop = self.tokenizer.is_stop(token) || self.stop_tokens.contains(&token);
+        let is_accepted =
+            self.proposals.as_mut().is_some_and(|it| it.judge(Some(token).filter(|_| !is_stop)));
+        if !is_accepted {
+            self.drop_proposals();
+            if is_stop {
+                return Some(FinishReason::Stop);
+            }
+            self.tokens.push(token);
+        }
+        self.settled += 1;
+        (self.settled == self.longest).then_some(FinishReason::Length)
     }
 }
 
@@ -97,15 +155,22 @@ impl Sequence for Generation<'_> {
     }
 
     fn take_logits(&mut self, logits: &[f32]) {
-        self.ending = match (*self.sampler).borrow_mut().sample(logits) {
-            Err(error) => Some(Err(error)),
-            Ok(token) if self.tokenizer.is_stop(token) || self.stop_tokens.contains(&token) => {
-                Some(Ok(FinishReason::Stop))
-            }
-            Ok(token) => {
-                self.tokens.push(token);
-                (self.tokens.len() == self.longest).then_some(Ok(FinishReason::Length))
-            }
-        };
+        if self.right_len.is_some() || self.ending.is_some() {
+            return;
+        }
+        let sampled = (*self.sampler).borrow_mut().sample(logits);
+        self.ending = sampled.map(|token| self.settle(token)).transpose();
+        // At once, so that no later token of this step is sampled.
+        if self.ending.as_ref().map_or(self.transcript.has_stop_texts(), Result::is_ok) {
+            self.decode();
+        }
+        if self.ending.is_some() {
+            self.drop_proposals();
+        }
+    }
+
+    fn top_k(&self) -> Option<NonZeroUsize> {
+        let sampler: &Sampler = (*self.sampler).borrow();
+        sampler.top_k()
     }
 }

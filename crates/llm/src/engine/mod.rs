@@ -5,20 +5,22 @@ mod generation;
 mod in_order;
 mod request;
 mod scheduler;
+mod sequence;
 mod transcript;
 
 pub(crate) use self::batcher::Batcher;
-pub use self::batcher::Sequence;
-use self::generation::{AnySampler, Generation};
+use self::generation::AnySampler;
+pub(crate) use self::generation::Generation;
 pub(crate) use self::in_order::InOrder;
 pub use self::request::{Completion, Event, FinishReason, GenerateOptions, Request, RequestId};
 pub(crate) use self::scheduler::Scheduler;
+pub use self::sequence::Sequence;
 use crate::sampler::Sampler;
 use crate::{Error, Session, Tokenizer};
 
 /// Generates for any number of requests, [`Plan::concurrency`](crate::Plan::concurrency) at once.
 ///
-/// A request's result does not depend on the others. Its prompt is only computed from where it
+/// A request's result does not depend on the others, nor on a [draft](crate::Draft). Its prompt is only computed from where it
 /// departs from all that is in the KV cache, or on its way there. When the cache is full, the
 /// youngest requests wait, and none fails. Dropping an engine cancels its requests, and keeps the
 /// cache.
@@ -52,7 +54,7 @@ pub struct Engine<'s, 'a> {
 impl<'s, 'a> Engine<'s, 'a> {
     /// With no requests.
     pub fn new(session: &'s mut Session<'a>, tokenizer: &'s Tokenizer) -> Self {
-        Self { batcher: Batcher::new(&mut session.scheduler), tokenizer, events: Vec::new() }
+        Self { batcher: Batcher::new(session), tokenizer, events: Vec::new() }
     }
 
     /// Queues a request. Fails if its options are out of range, or the model cannot take its prompt.
@@ -70,7 +72,12 @@ impl<'s, 'a> Engine<'s, 'a> {
     /// An error means that the model can run no more.
     pub fn step(&mut self) -> Result<impl Iterator<Item = (RequestId, Event)> + use<'_>, Error> {
         let Self { batcher, events, .. } = self;
-        batcher.step()?;
+        batcher.admit();
+        let Session { scheduler, speculator, pool } = &mut *batcher.session;
+        match speculator {
+            Some(speculator) => speculator.advance(scheduler, &mut batcher.slots, pool)?,
+            None => scheduler.advance(&mut batcher.slots, pool)?,
+        }
         for (id, generation) in batcher.running() {
             generation.report(|event| events.push((id, event)));
         }
@@ -100,7 +107,7 @@ impl<'s, 'a> Engine<'s, 'a> {
         request: Request,
         sampler: AnySampler<'s>,
     ) -> Result<RequestId, Error> {
-        let plan = &self.batcher.scheduler.model.plan;
+        let plan = self.batcher.session.plan();
         let generation = Generation::new(request, plan, self.tokenizer, sampler)?;
         Ok(self.batcher.submit(generation))
     }

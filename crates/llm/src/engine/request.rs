@@ -92,6 +92,12 @@ pub struct Completion {
     pub cached_tokens: usize,
     /// Why the text ends.
     pub finish_reason: FinishReason,
+    /// With a [draft](crate::Draft): how many tokens were proposed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub draft_tokens: Option<usize>,
+    /// How many of those were right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_tokens: Option<usize>,
 }
 
 /// Why a [`Completion`] ends.

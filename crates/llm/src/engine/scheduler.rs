@@ -1,5 +1,5 @@
 //! Continuous batching: decides which tokens make each step, and keeps a step in flight for each
-//! rank. It knows token budgets and pages, and nothing of models or sampling.
+//! group of ranks. It knows token budgets and pages, and nothing of models or sampling.
 //!
 //! When the KV cache is full, an older sequence takes the pages of the youngest, which waits and is
 //! later computed again as far as they were reused. The cache holds a whole context, so the oldest
@@ -10,15 +10,16 @@ use std::ops::Range;
 
 use cpu_kernels::PAGE_POSITIONS;
 use graph::Paging;
+use sched::Pool;
 
-use super::Sequence;
+use super::sequence::{Prompt, Sequence};
+use crate::Error;
 use crate::kv_cache::{Full, KvPages, PageTable};
-use crate::pipeline::{Piece, Step};
-use crate::{Error, Model};
+use crate::pipeline::{Piece, Runner, Step};
 
 /// The sequences themselves stay with the caller, each at the index of its slot.
 pub(crate) struct Scheduler<'a> {
-    pub model: Model<'a>,
+    pub runner: Runner<'a>,
     pub pages: KvPages,
     slots: Vec<Slot>,
     admitted: u64,
@@ -60,14 +61,14 @@ struct Progress {
 
 struct Flying {
     slot: usize,
-    /// Another, if the sequence has been cancelled since.
-    number: u64,
+    /// Another, if the sequence has been cancelled since, and none if the piece has been taken back.
+    number: Option<u64>,
     piece: Piece,
 }
 
 impl<'a> Scheduler<'a> {
-    pub fn new(model: Model<'a>) -> Self {
-        let (plan, ranks) = (&model.plan, model.plan.comm.size());
+    pub fn new(runner: Runner<'a>) -> Self {
+        let (plan, groups) = (&runner.plan, runner.plan.groups());
         let slot =
             |_| Slot { table: PageTable::with_capacity(plan.pages_of_sequence()), progress: None };
         Self {
@@ -77,9 +78,9 @@ impl<'a> Scheduler<'a> {
             step: Step::new(plan),
             tokens: Vec::with_capacity(plan.largest_step()),
             ready: Vec::with_capacity(plan.concurrency()),
-            flying: VecDeque::with_capacity(ranks * plan.concurrency()),
-            flying_steps: VecDeque::with_capacity(ranks),
-            model,
+            flying: VecDeque::with_capacity(groups * plan.concurrency()),
+            flying_steps: VecDeque::with_capacity(groups),
+            runner,
         }
     }
 
@@ -110,13 +111,63 @@ impl<'a> Scheduler<'a> {
         self.pages.idle_limit = usize::MAX;
     }
 
-    /// Starts steps until each rank has one, and gives the sequences the logits of the oldest.
-    pub fn advance<S: Sequence>(&mut self, sequences: &mut [Option<S>]) -> Result<(), Error> {
-        while self.flying_steps.len() < self.model.plan.comm.size() && self.start_step(sequences)? {
+    /// How many of a slot's `tokens` have not been in a step.
+    pub fn unscheduled(&self, slot: usize, tokens: &[u32]) -> usize {
+        let is_running = self.slots[slot].progress.is_some();
+        if is_running { tokens.len().saturating_sub(self.slots[slot].table.len()) } else { 0 }
+    }
+
+    /// How many of its tokens were not in the cache when a slot's sequence came.
+    pub fn computed(&self, slot: usize) -> usize {
+        self.slots[slot].progress.as_ref().map_or(0, |progress| progress.prefill.len())
+    }
+
+    /// Forgets a slot's tokens after the first `len`, and the logits that are on their way.
+    pub fn take_back(&mut self, slot: usize, len: usize) {
+        let Slot { table, progress: Some(progress) } = &mut self.slots[slot] else { return };
+        if table.len() > len {
+            self.pages.take_back(table, len);
         }
-        if self.finish_step()? {
-            let (slots, vocabulary) = (&self.slots, self.model.plan.vocabulary());
-            let (logits, pool) = self.model.logits();
+        (progress.scheduled, progress.checked) =
+            (progress.scheduled.min(len), progress.checked.min(len));
+        progress.awaited = 0;
+        self.flying.iter_mut().filter(|it| it.slot == slot).for_each(|it| it.number = None);
+    }
+
+    /// Those of the token that follows `tokens`, which stay in slot 0 until the next call.
+    pub fn logits(&mut self, tokens: &[u32], pool: &mut Pool) -> Result<&[f32], Error> {
+        self.runner.plan.check_prompt(tokens)?;
+        self.restart();
+        self.admit(0, &Prompt(tokens));
+        while !self.has_finished(0, &Prompt(tokens)) {
+            self.advance(&mut [Some(Prompt(tokens))], pool)?;
+        }
+        Ok(self.runner.logits())
+    }
+
+    /// Starts steps until each group has one, and gives the sequences the logits of the oldest.
+    pub fn advance<S: Sequence>(
+        &mut self,
+        sequences: &mut [Option<S>],
+        pool: &mut Pool,
+    ) -> Result<(), Error> {
+        while self.has_idle_group() && self.start_step(sequences, pool)? > 0 {}
+        self.finish_step(sequences, pool)
+    }
+
+    pub fn has_idle_group(&self) -> bool {
+        self.flying_steps.len() < self.runner.plan.groups()
+    }
+
+    /// Ends the oldest step, and gives the sequences its logits.
+    pub fn finish_step<S: Sequence>(
+        &mut self,
+        sequences: &mut [Option<S>],
+        pool: &mut Pool,
+    ) -> Result<(), Error> {
+        if self.land(pool)? {
+            let (slots, vocabulary) = (&self.slots, self.runner.plan.vocabulary());
+            let logits = self.runner.logits();
             pool.for_each_chunk(sequences, 1, |slot, sequence| {
                 if let (Some(sequence), Some(progress)) = (&mut sequence[0], &slots[slot].progress)
                 {
@@ -130,15 +181,19 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Ends the steps that are still in flight, and then the exchange with the other ranks.
-    pub fn stop(&mut self) -> Result<(), Error> {
+    pub fn stop(&mut self, pool: &mut Pool) -> Result<(), Error> {
         while !self.flying_steps.is_empty() {
-            self.finish_step()?;
+            self.land(pool)?;
         }
-        self.model.stop()
+        self.runner.stop()
     }
 
-    /// Returns false if there is nothing to start.
-    fn start_step<S: Sequence>(&mut self, sequences: &[Option<S>]) -> Result<bool, Error> {
+    /// Returns how many tokens it has. With none, there was nothing to start.
+    pub fn start_step<S: Sequence>(
+        &mut self,
+        sequences: &[Option<S>],
+        pool: &mut Pool,
+    ) -> Result<usize, Error> {
         let mut room = self.line_up(sequences)?;
         let oldest = self.slots.iter().flat_map(|slot| &slot.progress).map(|it| it.number).min();
         let (flying_before, mut may_start) = (self.flying.len(), true);
@@ -167,19 +222,19 @@ impl<'a> Scheduler<'a> {
             progress.cached += table.len().saturating_sub(progress.scheduled);
             progress.scheduled = progress.scheduled.max(table.len());
             let end = tokens.len().min(table.len() + room);
-            room -= self.add_piece(slot, &tokens[..end], first_wanted);
+            let top_k = sequence.top_k().map_or(0, |count| count.get().try_into().unwrap_or(0));
+            room -= self.add_piece(slot, &tokens[..end], first_wanted, top_k);
         }
-        if self.step.is_empty() {
-            return Ok(false);
+        if !self.step.is_empty() {
+            self.runner.run_layers(&self.step, &self.tokens, pool)?;
+            self.flying_steps.push_back(self.flying.len() - flying_before);
         }
-        self.model.run_layers(&self.step, &self.tokens)?;
-        self.flying_steps.push_back(self.flying.len() - flying_before);
-        Ok(true)
+        Ok(self.tokens.len())
     }
 
     /// Fills `ready`, and returns how many tokens the step may have.
     fn line_up<S: Sequence>(&mut self, sequences: &[Option<S>]) -> Result<usize, Error> {
-        let (plan, slots) = (&self.model.plan, &mut self.slots);
+        let (plan, slots) = (&self.runner.plan, &mut self.slots);
         let mut work: usize = self.flying.iter().map(|flying| flying.piece.tokens as usize).sum();
         let (mut live, mut prefills) = (0, 0);
         self.ready.clear();
@@ -204,16 +259,19 @@ impl<'a> Scheduler<'a> {
         self.ready.sort_unstable_by_key(|&index| {
             let (slot, len) =
                 (&slots[index], sequences[index].as_ref().map_or(0, |it| it.tokens().len()));
-            (len - slot.table.len() > 1, slot.progress.as_ref().map(|progress| progress.number))
+            slot.progress.as_ref().map(|Progress { prefill, scheduled, number, .. }| {
+                let is_decoding = slot.table.len() >= prefill.end.max(*scheduled);
+                (len - slot.table.len() > 1 && !is_decoding, *number)
+            })
         });
         // The ring moves at the pace of its largest step. So a prefill keeps one size to its end, and
         // the work of many sequences is spread evenly.
         let size = plan.step_size(work.max(prefills), live);
-        Ok(if live > 1 { size.min(work.div_ceil(plan.comm.size())) } else { size })
+        Ok(if live > 1 { size.min(work.div_ceil(plan.groups())) } else { size })
     }
 
     /// Adds what a slot lacks of `tokens` to the step, as far as it gets pages. Returns how many.
-    fn add_piece(&mut self, slot: usize, tokens: &[u32], first_wanted: usize) -> usize {
+    fn add_piece(&mut self, slot: usize, tokens: &[u32], first_wanted: usize, top_k: u32) -> usize {
         let (first, mut source_page) = (self.slots[slot].table.len(), Paging::NO_PAGE);
         while self.slots[slot].table.len() < tokens.len() {
             match self.pages.extend(&mut self.slots[slot].table, tokens) {
@@ -226,10 +284,10 @@ impl<'a> Scheduler<'a> {
         let (end, outputs) = (table.len(), table.len().saturating_sub(first_wanted));
         if end > first {
             let [position, count, outputs] = [first, end - first, outputs].map(|it| it as u32);
-            let piece = Piece { position, tokens: count, outputs, source_page };
+            let piece = Piece { position, tokens: count, outputs, source_page, top_k };
             self.step.push(piece, table.pages());
             self.tokens.extend_from_slice(&tokens[first..end]);
-            self.flying.push_back(Flying { slot, number: progress.number, piece });
+            self.flying.push_back(Flying { slot, number: Some(progress.number), piece });
             (progress.is_running, progress.is_in_next_step) = (true, true);
             progress.scheduled = progress.scheduled.max(end);
             progress.awaited += outputs as usize;
@@ -255,7 +313,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Ends the oldest step, and returns whether it has logits. Only then does it wait.
-    fn finish_step(&mut self) -> Result<bool, Error> {
+    fn land(&mut self, pool: &mut Pool) -> Result<bool, Error> {
         let Some(pieces) = self.flying_steps.pop_front() else { return Ok(false) };
         self.slots.iter_mut().flat_map(|slot| &mut slot.progress).for_each(|it| it.arrived = 0..0);
         let mut rows = 0;
@@ -263,11 +321,14 @@ impl<'a> Scheduler<'a> {
             let own = rows..rows + piece.outputs as usize;
             rows = own.end;
             if let Some(progress) =
-                self.slots[slot].progress.as_mut().filter(|it| it.number == number)
+                self.slots[slot].progress.as_mut().filter(|it| Some(it.number) == number)
             {
                 (progress.awaited, progress.arrived) = (progress.awaited - own.len(), own);
             }
         }
-        self.model.run_output(rows).map(|()| rows > 0)
+        if rows > 0 {
+            self.runner.finish_step(pool)?;
+        }
+        Ok(rows > 0)
     }
 }

@@ -9,6 +9,8 @@ pub(super) struct Transcript<'t> {
     text: String,
     /// The bytes of it in which no stop text can begin.
     certain: usize,
+    /// How many of those have been taken.
+    shown: usize,
 }
 
 impl<'t> Transcript<'t> {
@@ -25,6 +27,7 @@ impl<'t> Transcript<'t> {
             stop_texts,
             text: String::new(),
             certain: 0,
+            shown: 0,
         })
     }
 
@@ -32,8 +35,8 @@ impl<'t> Transcript<'t> {
         !self.stop_texts.is_empty()
     }
 
-    /// Returns the text that has become certain, and whether a stop text follows it.
-    pub fn extend(&mut self, tokens: &[u32], are_last: bool) -> Result<(&str, bool), Error> {
+    /// Returns whether a stop text has appeared.
+    pub fn extend(&mut self, tokens: &[u32], are_last: bool) -> Result<bool, Error> {
         // Token by token, so that the text does not depend on whether it is streamed.
         for &token in tokens {
             self.text += &self.stream.push(token)?;
@@ -47,7 +50,12 @@ impl<'t> Transcript<'t> {
         let may_begin_one = |&at: &usize| stops.iter().any(|stop| stop.starts_with(&open[at..]));
         let held_back = || open.char_indices().map(|(at, _)| at).find(may_begin_one);
         self.certain += stop.or_else(|| held_back().filter(|_| !are_last)).unwrap_or(open.len());
-        Ok((&self.text[first..self.certain], stop.is_some()))
+        Ok(stop.is_some())
+    }
+
+    /// What has become certain since the last call.
+    pub fn take_new(&mut self) -> &str {
+        &self.text[std::mem::replace(&mut self.shown, self.certain)..self.certain]
     }
 
     pub fn into_text(mut self) -> String {

@@ -29,6 +29,10 @@ impl Lists {
         self.0[number] = Link { previous: last, next: head };
     }
 
+    pub fn push_front(&mut self, head: usize, number: usize) {
+        self.push_back(self.0[head].next, number);
+    }
+
     /// From whichever list it is in.
     pub fn remove(&mut self, number: usize) {
         let alone = Link { previous: number, next: number };

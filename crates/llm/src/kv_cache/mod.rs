@@ -3,7 +3,8 @@
 //! Keys and values depend only on the tokens up to them, bit for bit. So the pages form a tree of
 //! prefixes, and sequences share a page for as long as they agree with it. One that goes on past a
 //! page's end fills it further, and one that departs from it takes a copy. No page's tokens are
-//! ever the start of a sibling's, so nothing is stored twice but the start of such a copy.
+//! ever the start of a sibling's, so nothing is stored twice but the start of such a copy, or what is
+//! left of one that was [taken back](KvPages::take_back).
 //!
 //! A page that no sequence holds is *idle*, and stays until its room is needed. The least recently
 //! used goes first. That is always a leaf, as a sequence lets go of its last page first.
@@ -170,6 +171,28 @@ impl KvPages {
         table.len = 0;
     }
 
+    /// Shortens `table` to `len` positions, whose sequel was a wrong guess. What nobody else has a use for
+    /// is forgotten, so that the sequence can go on in the same page.
+    pub fn take_back(&mut self, table: &mut PageTable, len: usize) {
+        for index in (len / PAGE..table.pages.len()).rev() {
+            let (page, kept) = (table.pages[index], len.saturating_sub(index * PAGE));
+            let is_leaf = self.lists.iter(children(Some(page))).next().is_none();
+            let is_own = is_leaf && self.pages[page as usize].holders == 1;
+            if is_own {
+                self.pages[page as usize].len = kept;
+            }
+            if kept == 0 {
+                self.drop_pages_from(table, index);
+            }
+            if kept == 0 && is_own {
+                self.lists.remove(link(page, Link::AmongSiblings));
+                self.lists.remove(link(page, Link::AmongIdle));
+                self.lists.push_front(IDLE, link(page, Link::AmongIdle));
+            }
+        }
+        table.len = len;
+    }
+
     /// The candidate for a table's next page that has most of `wanted`, and how much.
     fn best_match(&self, table: &PageTable, wanted: &[u32]) -> Option<(u32, usize)> {
         let with_common = |page: u32| (page, self.pages[page as usize].common_start(wanted));
@@ -215,7 +238,8 @@ impl KvPages {
     /// An empty, idle page under `parent`. One must be available.
     fn allocate(&mut self, parent: Option<u32>) -> u32 {
         let may_grow = self.pages.len() < self.capacity && self.idle <= self.idle_limit;
-        let oldest = self.lists.iter(IDLE).next().filter(|_| !may_grow).map(page_of);
+        let is_worth_keeping = |page: u32| may_grow && self.pages[page as usize].len > 0;
+        let oldest = self.lists.iter(IDLE).next().map(page_of).filter(|&it| !is_worth_keeping(it));
         let page = oldest.unwrap_or_else(|| {
             self.pages.push(Page { tokens: [0; PAGE], len: 0, holders: 0 });
             (0..3).for_each(|_| self.lists.grow());

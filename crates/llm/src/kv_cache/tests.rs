@@ -57,19 +57,22 @@ proptest! {
         pages in 1..12usize,
         idle_limit in 0..12usize,
         actions in prop::collection::vec(
-            (0..4usize, prop::option::weighted(0.8, prop::collection::vec(prop_oneof![30 => Just(0), 1 => 1..3u32], 1..50))),
+            (0..4usize, prop::option::weighted(0.8, prop::collection::vec(prop_oneof![30 => Just(0), 1 => 1..3u32], 1..50)), 0..80usize),
             1..60,
         ),
     ) {
         let mut cache = Cache::new(pages);
         cache.books.idle_limit = idle_limit;
         let mut sequences = [(); 4].map(|()| (PageTable::with_capacity(0), Vec::new()));
-        for (index, more) in actions {
+        for (index, more, wrong) in actions {
             let (table, tokens) = &mut sequences[index];
             if let Some(more) = more {
                 tokens.extend(more);
                 if cache.run(table, tokens).is_err() {
                     prop_assert_eq!(cache.books.available(), 0);
+                } else if wrong < 40.min(tokens.len()) {
+                    tokens.truncate(tokens.len() - wrong);
+                    cache.books.take_back(table, tokens.len());
                 }
             } else {
                 cache.books.release(table);
@@ -109,4 +112,14 @@ fn idle_pages_beyond_the_limit_are_reused_before_new_ones() {
     cache.books.idle_limit = 3;
     (0..20).for_each(|first| _ = cache.run_once(&text(first, 64)));
     assert_eq!(cache.books.pages.len(), 5);
+}
+
+#[test]
+fn wrong_guesses_leave_no_pages_behind() {
+    let (mut cache, mut table) = (Cache::new(100), PageTable::with_capacity(0));
+    for len in 1..90 {
+        assert_eq!(cache.run(&mut table, &[text(0, len), text(500, 5)].concat()), Ok(6));
+        cache.books.take_back(&mut table, len);
+    }
+    assert_eq!(cache.books.pages.len(), 3);
 }

@@ -24,7 +24,7 @@ pub(super) fn check(
     };
     if let Some(rank) = comm.first_to_differ(format!("{shared:?}").as_bytes())? {
         let what =
-            "options: the quantization, context, sequences and split must be the same".into();
+            "options: the quantization, context, sequences, split and tensor parallelism must be the same".into();
         return Err(Error::RanksDiffer { rank, what });
     }
     Ok(())

@@ -19,7 +19,7 @@ impl Formats<'_> {
         let format = match self.quantize {
             None => return stored,
             // Fewer than 8 bits cost these far more accuracy than they save memory.
-            Some(format) if stage == Stage::Ends => {
+            Some(format) if !matches!(stage, Stage::Layer(_)) => {
                 let least = std::cmp::min_by_key(stored.format(), WeightFormat::Q8_0, size);
                 std::cmp::max_by_key(least, format, size)
             }
@@ -39,11 +39,19 @@ impl Formats<'_> {
         bytes.sum::<usize>() as u64
     }
 
+    pub fn is_tied(self) -> bool {
+        self.checkpoint.cost(Stage::Output).tensors.is_empty()
+    }
+
+    /// Of the output layer, even if that is the embedding.
+    pub fn output_bytes(self) -> u64 {
+        self.weight_bytes(if self.is_tied() { Stage::Embedding } else { Stage::Output })
+    }
+
     /// Of one page of a layer's KV cache.
     pub fn page_bytes(self, layer: usize) -> u64 {
-        let caches = self.checkpoint.cost(Stage::Layer(layer)).kv_caches.iter();
-        caches.map(|&[heads, dim]| heads * HeadCache::bytes(dim, PAGE_POSITIONS)).sum::<usize>()
-            as u64
+        let caches = self.checkpoint.cost(Stage::Layer(layer)).attentions.iter();
+        caches.map(|it| it.kv * HeadCache::bytes(it.dim, PAGE_POSITIONS)).sum::<usize>() as u64
     }
 
     /// The most that one row takes in any tensor, and one page in any cache's keys.
@@ -51,20 +59,23 @@ impl Formats<'_> {
         let costs =
             || (0..self.checkpoint.layers()).map(|it| self.checkpoint.cost(Stage::Layer(it)));
         let row = costs().map(|cost| cost.activations).fold(self.checkpoint.vocabulary, usize::max);
-        let caches = costs().flat_map(|cost| &cost.kv_caches);
-        let position =
-            caches.map(|[heads, dim]| heads * dim.next_multiple_of(8)).max().unwrap_or(0);
+        let caches = costs().flat_map(|cost| &cost.attentions);
+        let position = caches.map(|it| it.kv * it.dim.next_multiple_of(8)).max().unwrap_or(0);
         [row.next_multiple_of(4) * size_of::<f32>(), position * PAGE_POSITIONS * size_of::<u16>()]
             .map(|it| it as u64)
     }
 
     /// The time that the output layer takes for one token, counted in ordinary layers.
     pub fn output_cost(self) -> f64 {
-        let weights = |stage| {
-            let tensors = self.checkpoint.cost(stage).tensors.iter();
-            tensors.map(|name| self.checkpoint.parameter(name)).map(|it| it.rows() * it.columns())
-        };
-        weights(Stage::Ends).max().unwrap_or(0) as f64
-            / weights(Stage::Layer(0)).sum::<usize>() as f64
+        let multiplications = |stage| self.checkpoint.cost(stage).multiplications as f64;
+        multiplications(Stage::Output) / multiplications(Stage::Layer(0))
+    }
+
+    /// Whether all of a stage's products round their inputs to bytes.
+    pub fn rounds_inputs(self, stage: Stage) -> bool {
+        let stage = if stage == Stage::Output && self.is_tied() { Stage::Embedding } else { stage };
+        let names = self.checkpoint.cost(stage).tensors.iter();
+        let mut matrices = names.filter(|name| self.checkpoint.is_matrix(name));
+        matrices.all(|name| self.parameter(stage, name).format().rounds_inputs())
     }
 }

@@ -1,14 +1,16 @@
 //! The messages between ranks.
 //!
 //! A [`Step`] lists the pieces of sequences that make one batch, with their pages in the KV cache.
-//! Only rank 0 keeps track of those. The step goes from rank 0 up, each rank
-//! passing it on before it runs its graph once. The graphs pass [`ACTIVATIONS`] the same way, and
-//! the last rank returns to rank 0 the rows whose logits are wanted. An empty step ends the
-//! exchange.
+//! Only rank 0 keeps track of those. Its [`Order`]s go from each group's first rank to the group's others
+//! and to the next group, before they are carried out. The graphs exchange [`ACTIVATIONS`] within a group
+//! and pass them on. The last group sends the rows whose logits are wanted to the ranks of the output
+//! layer, and each of those sends rank 0 its [`LOGITS`].
 //!
-//! Rank 0 starts further steps before it takes those rows, and so all ranks work at once. It is at
-//! most one step for each rank ahead. A rank only waits in a send once two earlier ones are under
-//! way, which takes three steps, so the ranks of the ring cannot all be waiting.
+//! Rank 0 starts further steps before it takes those, and so all groups work at once. It is at most one
+//! step for each group ahead. A group with `n` others after it does a step's output once it has run `n`
+//! more steps, which in a full pipeline all groups do at the same time, or else when it is ordered to.
+//! So a rank that waits for rank 0 to take its logits has run every step that rank 0 could be waiting
+//! for, and the relay has room for all orders that can come meanwhile.
 
 use bytemuck::{Pod, Zeroable, cast_slice, pod_read_unaligned};
 use comm::{Comm, Error, Outbox, Rank, Tag};
@@ -16,12 +18,15 @@ use cpu_kernels::PAGE_POSITIONS;
 
 use crate::Plan;
 
-const STEP: Tag<u32> = Tag::new(100);
+const ORDER: Tag<u32> = Tag::new(100);
+/// For each row, the sender's columns, or as many pairs of an id and its logit as the piece asks for.
+pub(super) const LOGITS: Tag<u32> = Tag::new(101);
 /// The first of the graph's tags.
-pub(super) const ACTIVATIONS: u16 = 101;
+pub(super) const ACTIVATIONS: u16 = 102;
 
-/// One more than the activations that can be under way, so that it is never the step that waits.
-const STEPS_UNDER_WAY: usize = 3;
+/// No step is this short.
+const OUTPUT: &[u32] = &[0];
+const STOP: &[u32] = &[];
 const PIECE_WORDS: usize = size_of::<Piece>() / size_of::<u32>();
 
 /// Consecutive tokens of one sequence.
@@ -36,6 +41,8 @@ pub(crate) struct Piece {
     pub outputs: u32,
     /// What the first token's page is copied from, as [`graph::Paging`] has it.
     pub source_page: u32,
+    /// How many of the largest logits are wanted in each row. 0 means all.
+    pub top_k: u32,
 }
 
 /// Each piece, followed by its sequence's page table up to the piece's end.
@@ -70,32 +77,56 @@ impl Step {
     }
 }
 
-/// Takes steps from the rank before, and passes them to the next without waiting for it.
+pub(super) enum Order {
+    /// Run the step that came with it.
+    Layers,
+    /// Compute the logits of the oldest step that has any.
+    Output,
+    Stop,
+}
+
+/// Takes orders, and passes them on without waiting.
 pub(super) struct Relay<'c> {
     comm: &'c Comm,
-    /// The last rank has none.
-    outbox: Option<Outbox<'c, u32>>,
+    source: Rank,
+    /// The rest of its group, and then the next group. Only a group's first rank has any.
+    outboxes: Vec<Outbox<'c, u32>>,
 }
 
 impl<'c> Relay<'c> {
     pub fn new(plan: &Plan<'c>) -> Self {
-        let (comm, len) = (plan.comm, Step::new(plan).0.capacity());
-        let next = comm.ranks().nth(comm.rank().0 + 1);
-        Self { comm, outbox: next.map(|next| Outbox::new(comm, next, STEP, STEPS_UNDER_WAY, len)) }
+        let (comm, size, Rank(own)) = (plan.comm, plan.tensor_parallel(), plan.comm.rank());
+        let (len, depth) = (Step::new(plan).0.capacity(), plan.groups() + 4);
+        let followers = comm.ranks().skip(own + 1).take(if own % size == 0 { size } else { 0 });
+        let outboxes = followers.map(|rank| Outbox::new(comm, rank, ORDER, depth, len)).collect();
+        Self { comm, source: Rank(own.saturating_sub(1) / size * size), outboxes }
     }
 
-    pub fn receive(&self, step: &mut Step) -> Result<(), Error> {
-        let before = Rank(self.comm.rank().0 - 1);
-        step.0.resize(self.comm.probe(before, STEP)?.len, 0);
-        self.comm.receive_into(before, STEP, &mut step.0).map(drop)
+    pub fn receive(&self, step: &mut Step) -> Result<Order, Error> {
+        step.0.resize(self.comm.probe(self.source, ORDER)?.len, 0);
+        self.comm.receive_into(self.source, ORDER, &mut step.0)?;
+        Ok(match &step.0[..] {
+            STOP => Order::Stop,
+            OUTPUT => Order::Output,
+            _ => Order::Layers,
+        })
     }
 
-    pub fn pass_on(&mut self, step: &Step) -> Result<(), Error> {
-        self.outbox.iter_mut().try_for_each(|outbox| outbox.send(&step.0))
+    pub fn order_layers(&mut self, step: &Step) -> Result<(), Error> {
+        self.send(&step.0)
+    }
+
+    pub fn order_output(&mut self) -> Result<(), Error> {
+        self.send(OUTPUT)
     }
 
     /// Ends the exchange.
     pub fn close(&mut self) -> Result<(), Error> {
-        self.outbox.iter_mut().try_for_each(|outbox| outbox.send(&[]).and_then(|()| outbox.flush()))
+        self.send(STOP)?;
+        self.outboxes.iter_mut().try_for_each(Outbox::flush)
+    }
+
+    fn send(&mut self, words: &[u32]) -> Result<(), Error> {
+        self.outboxes.iter_mut().try_for_each(|outbox| outbox.send(words))
     }
 }

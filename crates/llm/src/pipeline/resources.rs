@@ -1,37 +1,34 @@
-//! What each rank has to offer: free memory, and speed.
+//! The memory that each rank has to offer.
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use comm::{Comm, Rank, Room};
-use cpu_kernels::{Arena, GROUP_ROWS, Isa, PANEL_ROWS, WeightFormat, Weights};
-use graph::{Accelerator, Graph, Program};
-use sched::Pool;
+use graph::Accelerator;
 
 use super::split::{GpuOffer, Offer};
 use crate::{Error, LoadOptions};
 
-const TRIAL: Duration = Duration::from_millis(50);
-/// Speeds that differ by less count as equal, so that noise does not move layers.
-const NOISE: f64 = 1.25;
-
-const TRIAL_COLUMNS: usize = 2048;
 /// Until it has been timed, a GPU counts as this many CPUs.
 const USUAL_GPU_SPEED: f64 = 10.0;
 /// A tenth of a GPU's free memory, up to this, is left to its driver and its other users.
 const GPU_RESERVE: u64 = 1 << 30;
 
-/// With equal speeds. Collective.
-pub(super) fn offers(comm: &Comm, options: &LoadOptions) -> Result<Vec<Offer>, Error> {
-    let (given, mut gpus) = (options.memory, gpu_offers(comm, &options.gpus)?);
+/// With equal speeds. `taken` is what another model will have of this rank's host and of each of its
+/// GPUs. Collective.
+pub(super) fn offers(
+    comm: &Comm,
+    options: &LoadOptions,
+    taken: &[u64],
+) -> Result<Vec<Offer>, Error> {
+    let (given, mut gpus) = (options.memory, gpu_offers(comm, &options.gpus, &taken[1..])?);
     let (room, host) = (Room::now(), comm.host_ranks()[0].0 as u64);
     let own = [
         host,
         std::process::id().into(),
-        room.memory,
-        room.address_space,
-        given.unwrap_or(0),
+        room.memory.saturating_sub(taken[0]),
+        room.address_space.saturating_sub(taken[0]),
+        given.unwrap_or(0).saturating_sub(taken[0]),
         given.is_some().into(),
         options.gpu_layers.map_or(0, |layers| (layers as u64).saturating_add(1)),
     ];
@@ -64,11 +61,22 @@ pub(super) fn offers(comm: &Comm, options: &LoadOptions) -> Result<Vec<Offer>, E
 }
 
 /// For each rank. Collective.
-fn gpu_offers(comm: &Comm, gpus: &[Arc<dyn Accelerator>]) -> Result<Vec<Vec<GpuOffer>>, Error> {
-    let own = gpus.iter().map(|gpu| {
+fn gpu_offers(
+    comm: &Comm,
+    gpus: &[Arc<dyn Accelerator>],
+    taken: &[u64],
+) -> Result<Vec<Vec<GpuOffer>>, Error> {
+    let own = gpus.iter().zip(taken).map(|(gpu, &taken)| {
         let (memory, host) = (gpu.memory()?, comm.host_ranks()[0].0 as u64);
         let [low, high]: [u64; 2] = bytemuck::cast(memory.uuid);
-        Ok([host, low, high, memory.free, memory.largest_tensor, memory.is_hosts.into()])
+        Ok([
+            host,
+            low,
+            high,
+            memory.free.saturating_sub(taken),
+            memory.largest_tensor,
+            memory.is_hosts.into(),
+        ])
     });
     let all = comm.all_gather(&own.collect::<Result<Vec<_>, Error>>()?)?;
     let listed = Vec::from_iter(all.iter().flatten());
@@ -84,86 +92,4 @@ fn gpu_offers(comm: &Comm, gpus: &[Arc<dyn Accelerator>]) -> Result<Vec<Vec<GpuO
         }
     };
     Ok(all.iter().map(|gpus| gpus.iter().map(offer).collect()).collect())
-}
-
-/// Sets the speeds of the `offers`, unless all ranks are alike. Collective.
-pub(super) fn time(
-    comm: &Comm,
-    offers: &mut [Offer],
-    gpus: &[Arc<dyn Accelerator>],
-    (pool, isa): (&mut Pool, Isa),
-) -> Result<(), Error> {
-    let names = Vec::from_iter(gpus.iter().map(|gpu| gpu.name()));
-    let kind = format!("{} {} {isa} {names:?}", comm.host_ranks()[0], pool.threads());
-    let kinds = comm.all_gather(kind.as_bytes())?;
-    if kinds.iter().all(|other| other == kind.as_bytes()) {
-        return Ok(());
-    }
-    let mut own = vec![measure(pool, isa)?];
-    for gpu in gpus {
-        own.push(measure_gpu(&**gpu, pool, isa)?);
-    }
-    let measured = comm.all_gather(&own)?;
-    // Ranks of one kind differ only by chance.
-    let speeds = Vec::from_iter(comm.ranks().map(|rank| {
-        let alike = comm.ranks().filter(|&other| kinds[other] == kinds[rank]);
-        let mean = |at: usize| {
-            alike.clone().map(|other| measured[other][at]).sum::<f64>()
-                / alike.clone().count() as f64
-        };
-        Vec::from_iter((0..measured[rank].len()).map(mean))
-    }));
-    let fastest = speeds.iter().flatten().copied().fold(0.0, f64::max);
-    for (Offer { speed, gpus, .. }, speeds) in offers.iter_mut().zip(speeds) {
-        let slots = [speed].into_iter().chain(gpus.iter_mut().map(|gpu| &mut gpu.speed));
-        for (slot, speed) in slots.zip(speeds) {
-            *slot = if speed * NOISE > fastest { fastest } else { speed };
-        }
-    }
-    Ok(())
-}
-
-/// Panels a second on all threads. The weights are untouched zeros, so they take no memory, and
-/// the memory's own speed plays no part.
-fn measure(pool: &mut Pool, isa: Isa) -> Result<f64, Error> {
-    let panels = 32 * pool.threads();
-    let weights = zeros(panels * PANEL_ROWS)?;
-    let inputs = vec![0; GROUP_ROWS * weights.format().packed_input_len(TRIAL_COLUMNS)];
-    rate(panels, || {
-        pool.for_each_range(panels, |panels| {
-            for panel in panels {
-                let mut sums = [[0.0; PANEL_ROWS]; GROUP_ROWS];
-                weights.multiply_panel(isa, panel, &inputs, std::hint::black_box(&mut sums));
-            }
-        });
-        Ok(())
-    })
-}
-
-/// Likewise, with enough products in a step to hide what starting one costs.
-fn measure_gpu(gpu: &dyn Accelerator, pool: &mut Pool, isa: Isa) -> Result<f64, Error> {
-    const PRODUCTS: usize = 8;
-    let (mut graph, weights) = (Graph::new(isa), Arc::new(zeros(TRIAL_COLUMNS)?));
-    let rows = graph.rows(GROUP_ROWS);
-    let input = graph.input(rows, TRIAL_COLUMNS);
-    let output = (0..PRODUCTS).try_fold(input, |x, _| graph.linear(x, Arc::clone(&weights)))?;
-    graph.keep(output);
-    let mut program = Program::new(graph, vec![gpu.device()?], pool)?;
-    rate(PRODUCTS * TRIAL_COLUMNS / PANEL_ROWS, || Ok(program.run(pool)?))
-}
-
-fn zeros(rows: usize) -> Result<Weights, Error> {
-    let weights = Weights::zeroed(&mut Arena::new(), WeightFormat::Q8_0, rows, TRIAL_COLUMNS);
-    weights.map_err(|_| Error::OutOfMemory("a trial of the rank's speed"))
-}
-
-/// Each call of `multiply` does so many `panels`.
-fn rate(panels: usize, mut multiply: impl FnMut() -> Result<(), Error>) -> Result<f64, Error> {
-    multiply()?;
-    let (start, mut done) = (Instant::now(), 0);
-    while start.elapsed() < TRIAL {
-        multiply()?;
-        done += panels;
-    }
-    Ok(done.max(1) as f64 / start.elapsed().as_secs_f64())
 }

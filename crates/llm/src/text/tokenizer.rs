@@ -102,7 +102,7 @@ impl Tokenizer {
         self.stop_tokens.contains(&token)
     }
 
-    pub(super) fn decode(&self, tokens: &[u32]) -> Result<String, Error> {
+    pub(crate) fn decode(&self, tokens: &[u32]) -> Result<String, Error> {
         self.vocabulary.decode(tokens).map_err(|error| Error::file(&self.path, error))
     }
 

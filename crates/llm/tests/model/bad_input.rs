@@ -124,7 +124,10 @@ fn options_and_prompts_that_do_not_fit() {
     let model = MadeUpModel::new(Recipe::default());
     let context = |tokens| Setup::on(2).with(|options| options.context = NonZeroUsize::new(tokens));
     let split = |shares: &[f64]| Setup::on(2).with(|options| options.split = Some(shares.to_vec()));
-    assert_fails(&Setup::on(6), &model, "6 ranks are too many for a model of 5 layers");
+    let in_groups_of =
+        |size: usize| Setup::on(6).with(|options| options.tensor_parallel = size.try_into().ok());
+    assert_fails(&in_groups_of(1), &model, "6 ranks are too many for a model of 5 layers");
+    assert_fails(&in_groups_of(7), &model, "tensor_parallel: 7 is more than the job's 6 rank(s)");
     assert_fails(&context(301), &model, "301 is more than the model's 300");
     assert_fails(&context(22), &model, "the prompt has 23 tokens, but the context holds only 22");
     assert_fails(&split(&[1.0, 1.0, 1.0]), &model, "3 shares do not fit 2 rank(s)");

@@ -9,12 +9,12 @@ use convoy_llm::{
 };
 use proptest::prelude::*;
 use test_support::REAL_MODEL;
-use test_support::made_up_model::{LAYERS, MadeUpModel, Recipe};
+use test_support::made_up_model::{MadeUpModel, Recipe};
 
 use crate::Setup;
 use crate::logits::tokens;
 
-fn request(prompt: Vec<u32>, max_tokens: usize, seed: u64) -> Request {
+pub fn request(prompt: Vec<u32>, max_tokens: usize, seed: u64) -> Request {
     let mut options = GenerateOptions::default();
     (options.temperature, options.max_tokens, options.seed) =
         ((seed % 3) as f32, max_tokens, Some(seed));
@@ -39,13 +39,17 @@ fn drain(engine: &mut Engine) -> Vec<(Vec<u32>, String, Completion)> {
     all.into_values().map(|(tokens, text, last)| (tokens, text, last.unwrap())).collect()
 }
 
-fn together(session: &mut Session, tokenizer: &Tokenizer, requests: &[Request]) -> Vec<Completion> {
+pub fn together(
+    session: &mut Session,
+    tokenizer: &Tokenizer,
+    requests: &[Request],
+) -> Vec<Completion> {
     let mut engine = Engine::new(session, tokenizer);
     requests.iter().for_each(|request| _ = engine.submit(request.clone()).unwrap());
     drain(&mut engine).into_iter().map(|(.., completion)| completion).collect()
 }
 
-fn alone(model: &MadeUpModel, requests: &[Request]) -> Vec<Vec<u32>> {
+pub fn alone(model: &MadeUpModel, requests: &[Request]) -> Vec<Vec<u32>> {
     let each = Setup::on(1).run(model.path(), |session, tokenizer| {
         Ok(Vec::from_iter(requests.chunks(1).map(|request| {
             session.clear();
@@ -56,15 +60,16 @@ fn alone(model: &MadeUpModel, requests: &[Request]) -> Vec<Vec<u32>> {
 }
 
 /// For many sequences, but with the memory for a KV cache of just one context.
-fn cramped(model: &MadeUpModel, ranks: usize) -> Setup {
-    let of_one = Setup::on(ranks).with(|options| options.split = Some(vec![1.0; ranks]));
+fn cramped(model: &MadeUpModel, setup: Setup) -> Setup {
+    let ranks = setup.ranks;
+    let of_one = setup.with(|options| options.split = Some(vec![1.0; ranks]));
     let bytes = of_one.run(model.path(), |session, _| {
         let plan = session.plan();
         Ok((0..ranks).map(Rank).map(|rank| plan.weight_bytes(rank) + plan.cache_bytes(rank)).max())
     });
     of_one.with(|options| {
         (options.memory, options.sequences) =
-            (bytes.unwrap().map(|bytes| bytes + 64), NonZeroUsize::new(8));
+            (bytes.unwrap().map(|bytes| bytes + 256), NonZeroUsize::new(8));
     })
 }
 
@@ -74,15 +79,17 @@ proptest! {
     /// Each prompt has some of a common start, and then goes one of three ways.
     #[test]
     fn requests_that_outgrow_the_cache_take_turns_and_get_what_they_would_alone(
-        ranks in 1..=LAYERS,
-        micro_batch in prop::option::of(1..40usize),
+        (ranks, group_size) in (1..=7usize, 1..=3usize),
+        has_lookup in any::<bool>(),
+        micro_batch in prop::option::of(1..60usize),
         shapes in prop::collection::vec((0..100usize, 0..3u32, 1..120usize, 0..90usize), 1..10),
     ) {
         let model = MadeUpModel::new(Recipe::default());
         let requests = Vec::from_iter((0..).zip(shapes).map(|(seed, (shared, way, own, new))| {
             request([tokens(shared), vec![7 + way; own]].concat(), new, seed)
         }));
-        let setup = cramped(&model, ranks).with(|options| options.micro_batch = micro_batch.and_then(NonZeroUsize::new));
+        let setup = Setup { draft: has_lookup.then_some(None), ..cramped(&model, Setup::in_groups(ranks, group_size)) };
+        let setup = setup.with(|options| options.micro_batch = micro_batch.and_then(NonZeroUsize::new));
         let actual = setup.run(model.path(), |session, tokenizer| {
             assert_eq!((session.plan().sequences(), session.plan().concurrency()), (1, 8));
             Ok(Vec::from_iter(together(session, tokenizer, &requests).into_iter().map(|it| it.tokens)))

@@ -6,7 +6,7 @@ use std::path::Path;
 use cpu_kernels::{Isa, WeightFormat};
 use proptest::prelude::*;
 use serde_json::json;
-use test_support::made_up_model::{Dtype, LAYERS, MadeUpModel, Recipe, VOCABULARY};
+use test_support::made_up_model::{Dtype, MadeUpModel, Recipe, VOCABULARY};
 
 use crate::{Setup, reference};
 
@@ -92,7 +92,8 @@ proptest! {
     /// The lengths go up and down, so the cache is extended, cut back and overwritten.
     #[test]
     fn logits_are_the_same_bits_however_the_work_is_divided(
-        ranks in 1..=LAYERS,
+        (ranks, group_size) in (1..=7usize, 1..=7usize),
+        (family, tied, width) in (prop::sample::select(&["Llama", "Qwen2", "Qwen3"]), any::<bool>(), prop::sample::select(&[44, 100])),
         threads in 1..4usize,
         micro_batch in prop::option::of(1..80usize),
         lens in prop::collection::vec(1..=300usize, 1..4),
@@ -100,16 +101,38 @@ proptest! {
         quantize in prop::option::of(prop::sample::select(WeightFormat::ALL)),
         isa in prop::sample::select(Vec::from_iter(Isa::available())),
     ) {
-        let model = MadeUpModel::new(Recipe { dtype, ..Recipe::default() });
+        let model = MadeUpModel::new(Recipe { dtype, family, tied, width, ..Recipe::default() });
         let mut plain = Setup::on(1);
         (plain.options.quantize, plain.options.isa) = (quantize, Some(isa));
-        let divided = Setup { ranks, threads, ..plain.clone() }
-            .with(|options| options.micro_batch = micro_batch.and_then(NonZeroUsize::new));
+        let divided = Setup { threads, ..Setup::in_groups(ranks, group_size) }.with(|options| {
+            (options.quantize, options.isa) = (quantize, Some(isa));
+            options.micro_batch = micro_batch.and_then(NonZeroUsize::new);
+        });
 
         let tokens = tokens(300);
         let one_by_one = logits_at(&plain, model.path(), &tokens, &Vec::from_iter(1..=300));
         let expected = Vec::from_iter(lens.iter().map(|len| one_by_one[len - 1].clone()));
         prop_assert!(bits(&logits_at(&divided, model.path(), &tokens, &lens)) == bits(&expected));
+    }
+}
+
+#[test]
+fn every_layout_of_up_to_seven_ranks_gives_the_same_bits() {
+    let model = MadeUpModel::new(Recipe { width: 130, tied: true, ..Recipe::default() });
+    let logits = |setup: Setup| {
+        let setup = setup.with(|options| options.quantize = Some(WeightFormat::Q8_0));
+        bits(&logits_at(&setup, model.path(), &tokens(150), &[1, 2, 149, 150]))
+    };
+    let expected = logits(Setup::on(1));
+    for (ranks, size) in (1..=7).flat_map(|ranks| (1..=ranks).map(move |size| (ranks, size))) {
+        for is_buffered in [false, true] {
+            let setup = Setup { is_buffered, ..Setup::in_groups(ranks, size) };
+            assert!(logits(setup.clone()) == expected, "{setup:?}");
+        }
+    }
+    for split in [[5.0, 1.0, 2.0, 1.0], [1.0, 99.0, 99.0, 1.0]] {
+        let unequal = Setup::in_groups(4, 2).with(|options| options.split = Some(split.into()));
+        assert!(logits(unequal) == expected, "{split:?}");
     }
 }
 

@@ -9,24 +9,30 @@ use crate::files::Wanted;
 /// A layer's name in GGUF, and in transformers.
 pub(crate) type Name = [&'static str; 2];
 
-/// The part of a model that pipeline parallelism gives to one rank.
+/// The part of a model that goes to one rank, or to one team of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// The embedding and the output layer.
-    Ends,
+    Embedding,
+    Output,
+    /// The last also has the final norm.
     Layer(usize),
 }
 
 impl Stage {
     /// As a graph numbers it.
     pub fn of_number(number: usize) -> Self {
-        number.checked_sub(1).map_or(Self::Ends, Self::Layer)
+        match number {
+            0 => Self::Embedding,
+            1 => Self::Output,
+            _ => Self::Layer(number - 2),
+        }
     }
 
     pub fn number(self) -> usize {
         match self {
-            Self::Ends => 0,
-            Self::Layer(layer) => layer + 1,
+            Self::Embedding => 0,
+            Self::Output => 1,
+            Self::Layer(layer) => layer + 2,
         }
     }
 }
@@ -50,15 +56,27 @@ impl Inputs {
     }
 }
 
-/// What a stage needs memory for.
+/// What a stage needs of memory, time and links.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cost {
-    /// By their names in GGUF.
+    /// By their names in GGUF. A tied output layer has none.
     pub tensors: Vec<String>,
-    /// The number of heads, and their length, of each KV cache.
-    pub kv_caches: Vec<[usize; 2]>,
+    pub attentions: Vec<Heads>,
     /// The inputs and outputs of its products, for one row.
     pub activations: usize,
+    /// In its products, for one row.
+    pub multiplications: usize,
+    /// The columns of each tensor that a norm needs whole, and of each that only a product does.
+    pub residuals: Vec<usize>,
+    pub factors: Vec<usize>,
+}
+
+/// Of one attention, with its KV cache.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Heads {
+    pub queries: usize,
+    pub kv: usize,
+    pub dim: usize,
 }
 
 /// Adds a model's layers to a graph.
@@ -88,14 +106,14 @@ impl<'a> Net<'a> {
             graph,
             inputs,
             find,
-            stage: Stage::Ends,
+            stage: Stage::Embedding,
             prefixes,
             embedding,
             angles,
             costs,
             spare,
         };
-        net.enter(Stage::Ends, Default::default());
+        net.enter(Stage::Embedding, Default::default());
         net
     }
 
@@ -117,14 +135,14 @@ impl<'a> Net<'a> {
 
     /// Returns the rows of `x` whose logits are wanted.
     pub fn leave_layers(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
-        let wanted = self.graph.pick_rows(x, self.inputs.output_rows)?;
-        self.enter(Stage::Ends, Default::default());
-        Ok(wanted)
+        self.prefixes = Default::default();
+        Ok(self.graph.pick_rows(x, self.inputs.output_rows)?)
     }
 
     /// The output layer. A `tied` one is the embedding.
     pub fn logits(&mut self, x: Tensor<f32>, name: Name, tied: bool) -> Result<Tensor<f32>, Error> {
         let table = self.embedding.clone().expect("a forward pass begins with its embedding");
+        self.enter(Stage::Output, Default::default());
         if !tied {
             return self.linear(x, name, table.rows());
         }
@@ -197,7 +215,9 @@ impl<'a> Net<'a> {
         heads: [Tensor<f32>; 3],
         head_dim: usize,
     ) -> Result<Tensor<f32>, Error> {
-        self.cost().kv_caches.push([heads[1].columns() / head_dim, head_dim]);
+        let [queries, kv] = [0, 1].map(|at| heads[at].columns() / head_dim);
+        self.cost().attentions.push(Heads { queries, kv, dim: head_dim });
+        self.cost().factors.push(heads[0].columns());
         Ok(self.graph.attention(heads, head_dim, self.inputs.paging)?)
     }
 
@@ -211,10 +231,12 @@ impl<'a> Net<'a> {
         let (gates, values) =
             (self.linear(x, gate, inner_width)?, self.linear(x, up, inner_width)?);
         let inner = self.graph.swiglu(gates, values)?;
+        self.cost().factors.push(inner_width);
         self.linear(inner, down, x.columns())
     }
 
     pub fn add(&mut self, a: Tensor<f32>, b: Tensor<f32>) -> Result<Tensor<f32>, Error> {
+        self.cost().residuals.push(a.columns());
         Ok(self.graph.add(a, b)?)
     }
 
@@ -230,6 +252,7 @@ impl<'a> Net<'a> {
 
     fn product(&mut self, x: Tensor<f32>, weights: Parameter) -> Result<Tensor<f32>, Error> {
         self.cost().activations += weights.rows() + weights.columns();
+        self.cost().multiplications += weights.rows() * weights.columns();
         Ok(self.graph.matmul(x, weights)?)
     }
 
