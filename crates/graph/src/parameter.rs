@@ -90,6 +90,7 @@ impl Parameter {
     pub fn read_all(&self) -> Result<Vec<f32>, Error> {
         let mut values = vec![0.0; self.rows * self.columns];
         self.storage.read(0..self.rows, &mut values).map_err(Error::Parameter)?;
+        self.storage.release();
         Ok(values)
     }
 

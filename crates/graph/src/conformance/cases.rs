@@ -160,16 +160,29 @@ fn attention(b: &mut Builder, fused: bool) -> Outputs {
     Ok(if fused { vec![attended] } else { vec![attended, heads[0], heads[1]] })
 }
 
-/// A prompt of several chunks, in pages out of their order, and then decoding.
+/// A prompt of several chunks, in pages out of their order, and then decoding. The last run repeats those
+/// pages to a context that no GPU shares out a chunk at a time. Its second half has other keys than its
+/// first, so an online softmax meets larger scores late.
 fn long_attention(b: &mut Builder) -> Outputs {
     const HEAD_DIM: usize = 8;
+    const ENTRIES: usize = 512;
     let sequences = b.graph.rows(1);
-    let (paging, mut positions) = (b.graph.paging(b.rows, sequences, 5 * PAGE_POSITIONS, 5), 0..);
-    for run in &mut b.runs {
+    let (paging, mut positions) =
+        (b.graph.paging(b.rows, sequences, ENTRIES * PAGE_POSITIONS, 5), 0..);
+    let last = b.runs.len() - 1;
+    for (at, run) in b.runs.iter_mut().enumerate() {
+        let (firsts, others) = if at == last { (ENTRIES / 2, ENTRIES / 2 - 1) } else { (1, 3) };
+        let mut table = vec![2; firsts];
+        table.extend([4, 0, 3].into_iter().cycle().take(others));
+        table.resize(ENTRIES, 1);
+        let skipped = ((firsts + others - 4) * PAGE_POSITIONS) as u32;
         let rows = positions.by_ref().take(run.counts[0].1);
         run.integers.extend([
-            (paging.positions, rows.flat_map(|position| [0, position, Paging::NO_PAGE]).collect()),
-            (paging.page_tables, vec![2, 4, 0, 3, 1]),
+            (
+                paging.positions,
+                rows.flat_map(|position| [0, skipped + position, Paging::NO_PAGE]).collect(),
+            ),
+            (paging.page_tables, table),
         ]);
     }
     let heads = [2, 1, 1].map(|count| b.floats(count * HEAD_DIM));
