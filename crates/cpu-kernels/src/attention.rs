@@ -16,7 +16,7 @@ use crate::blocks::{
     BLOCK_COLUMNS, BlockRow, F16Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, WeightBlock,
     for_each_block, pack_inputs,
 };
-use crate::prefetch::{NextPanel, Prefetch, TwoRuns};
+use crate::prefetch::{FarAhead, Prefetch, TwoRuns};
 use crate::product::{Accumulate, Panel, PanelProduct};
 use crate::simd::{Kernel, LANES, Simd};
 
@@ -180,8 +180,8 @@ impl Panel<Block> for Pages<'_> {
 
     /// Unused, as the pages that follow in memory may be another sequence's.
     #[inline(always)]
-    fn next_panel(self, passes: usize) -> NextPanel {
-        NextPanel::new(self.blocks, passes)
+    fn far_ahead(self, passes: usize) -> FarAhead {
+        FarAhead::new(self.blocks, passes)
     }
 
     #[inline(always)]

@@ -8,13 +8,15 @@ pub(crate) const STEP_BYTES: usize = 128;
 const PAGE: usize = 4096;
 const LINE: usize = 64;
 const SHORT_WAY: usize = 20 * LINE;
+/// Further gains nothing on Zen 4, and fetches more of what another thread will take.
+const LONG_WAY: usize = 2 * PAGE;
 
 pub(crate) trait Prefetch {
     /// `reading` is the piece of weights that is about to be used.
     fn step<S: Simd, T>(&mut self, simd: S, reading: &T);
 }
 
-/// For a product of one pass, which waits for memory: fetches what follows.
+/// For a tile of one or two rows, which waits for memory: fetches what follows into L1.
 ///
 /// With AVX-512 it takes a line of each of the next two pages in turn, which keeps two of the
 /// hardware's own streams going. That reads a tenth faster than one stream on Skylake. Elsewhere it
@@ -36,25 +38,32 @@ impl Prefetch for JustAhead {
     }
 }
 
-/// For a product that passes over a panel several times: fetches the next panel meanwhile.
+/// For tiles that compute for longer: fetches into L2, evenly over all their passes. A single pass
+/// stays a long way ahead of itself, and several fetch the next panel.
 #[derive(Clone, Copy)]
-pub(crate) struct NextPanel {
+pub(crate) struct FarAhead {
     next: *const u8,
     stride: usize,
 }
 
-impl NextPanel {
+impl FarAhead {
     #[inline(always)]
     pub(crate) fn new<B>(panel: &[B], passes: usize) -> Self {
         let steps = size_of::<B>().div_ceil(STEP_BYTES) * passes.max(1);
-        Self { next: panel.as_ptr_range().end.cast(), stride: size_of::<B>().div_ceil(steps) }
+        let ahead = if passes > 1 { size_of_val(panel) } else { LONG_WAY };
+        let next = panel.as_ptr().cast::<u8>().wrapping_add(ahead);
+        Self { next, stride: size_of::<B>().div_ceil(steps) }
     }
 }
 
-impl Prefetch for NextPanel {
+impl Prefetch for FarAhead {
     #[inline(always)]
     fn step<S: Simd, T>(&mut self, simd: S, _: &T) {
         simd.prefetch_to_l2(self.next);
+        // Only so many registers make a single pass, whose steps are two lines long.
+        if S::REGISTERS >= 32 {
+            simd.prefetch_to_l2(self.next.wrapping_add(LINE));
+        }
         self.next = self.next.wrapping_add(self.stride);
     }
 }

@@ -1,7 +1,7 @@
 //! One panel of weights times some rows of inputs, in register tiles. Every format shares this.
 
 use crate::blocks::{GROUP_ROWS, PANEL_ROWS, Sums, WeightBlock};
-use crate::prefetch::{JustAhead, NextPanel, Prefetch};
+use crate::prefetch::{FarAhead, JustAhead, Prefetch};
 use crate::simd::{Kernel, LANES, Simd};
 
 /// A panel's blocks in the order of their columns, wherever they lie.
@@ -9,7 +9,7 @@ pub(crate) trait Panel<B: WeightBlock>: Copy {
     fn block_count(self) -> usize;
 
     /// For a product that makes so many `passes` over it.
-    fn next_panel(self, passes: usize) -> NextPanel;
+    fn far_ahead(self, passes: usize) -> FarAhead;
 
     /// Calls [`Accumulate::add`] on each block, with `usual` or with a prefetcher that knows better.
     fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch);
@@ -27,8 +27,8 @@ impl<B: WeightBlock> Panel<B> for &[B] {
     }
 
     #[inline(always)]
-    fn next_panel(self, passes: usize) -> NextPanel {
-        NextPanel::new(self, passes)
+    fn far_ahead(self, passes: usize) -> FarAhead {
+        FarAhead::new(self, passes)
     }
 
     #[inline(always)]
@@ -52,36 +52,59 @@ impl<B: WeightBlock, P: Panel<B>> Kernel for PanelProduct<'_, B, P> {
         let Self { panel, mut inputs, sums } = self;
         let slabs = panel.block_count() * B::SLABS;
         assert_eq!(inputs.len(), sums.len() * slabs, "the inputs do not fit the weights");
-        let rows = most_rows::<S, B>();
-        let (whole, rest) = (sums.len() / rows, sums.len() % rows);
-        let passes =
-            if spans_panel::<S>(rows) { whole } else { 2 * (whole + usize::from(rest > 1)) };
-        let mut next_panel = panel.next_panel(passes);
+        let mut far_ahead = panel.far_ahead(far_passes::<S, B>(simd, sums.len()));
 
         for sums in sums.chunks_mut(GROUP_ROWS) {
             let group;
             (group, inputs) = inputs.split_at(sums.len() * slabs);
             let mut first_row = 0;
-            while first_row < sums.len() {
+            for rows in tile_sizes::<S, B>(sums.len()) {
                 let tile = Tile::<B, P> { panel, group, first_row, sums: &mut *sums };
                 // The constants keep the sizes that never run from being compiled.
-                let (left, ahead) = (tile.sums.len() - first_row, &mut next_panel);
-                first_row += if const { most_rows::<S, B>() >= 12 } && left >= 12 {
-                    tile.of_rows::<S, 12>(simd, ahead)
-                } else if const { most_rows::<S, B>() >= 6 } && left >= 6 {
-                    tile.of_rows::<S, 6>(simd, ahead)
-                } else if const { most_rows::<S, B>() >= 4 } && left >= 4 {
-                    tile.of_rows::<S, 4>(simd, ahead)
-                } else if const { most_rows::<S, B>() >= 3 } && left == 3 {
-                    tile.of_rows::<S, 3>(simd, ahead)
-                } else if const { most_rows::<S, B>() >= 2 } && left >= 2 {
-                    tile.of_rows::<S, 2>(simd, ahead)
-                } else {
-                    tile.of_rows::<S, 1>(simd, ahead)
-                };
+                let ahead = &mut far_ahead;
+                match rows {
+                    12 if const { most_rows::<S, B>() >= 12 } => tile.of_rows::<S, 12>(simd, ahead),
+                    6 if const { most_rows::<S, B>() >= 6 } => tile.of_rows::<S, 6>(simd, ahead),
+                    5 if const { most_rows::<S, B>() >= 5 } => tile.of_rows::<S, 5>(simd, ahead),
+                    4 if const { most_rows::<S, B>() >= 4 } => tile.of_rows::<S, 4>(simd, ahead),
+                    3 if const { most_rows::<S, B>() >= 3 } => tile.of_rows::<S, 3>(simd, ahead),
+                    2 => tile.of_rows::<S, 2>(simd, ahead),
+                    _ => tile.of_rows::<S, 1>(simd, ahead),
+                }
+                first_row += rows;
             }
         }
     }
+}
+
+/// Cuts a group's rows into as few tiles as can be. Tiles of one pass get even sizes, because a small
+/// one would wait for memory. Otherwise a lone last row is best, as it saves a pass.
+#[inline(always)]
+fn tile_sizes<S: Simd, B: WeightBlock>(rows: usize) -> impl Iterator<Item = usize> {
+    // No tile has 7 to 11 rows.
+    let most = most_rows::<S, B>().min(if rows < 12 { 6 } else { 12 });
+    let tiles = rows.div_ceil(most);
+    (0..tiles).map(move |tile| match spans_panel::<S>(most) {
+        true => (rows + tile) / tiles,
+        false => most.min(rows - tile * most),
+    })
+}
+
+/// Whether a tile of so many rows uses [`FarAhead`]. The second of two passes finds the panel in the
+/// cache, and would otherwise leave the memory idle.
+#[inline(always)]
+fn looks_far<S: Simd>(simd: S, rows: usize) -> bool {
+    rows >= 3 || !spans_panel::<S>(rows) || simd.reads_best_through_l2()
+}
+
+/// How many passes those tiles make over their panel, in a product of so many rows.
+#[inline(always)]
+fn far_passes<S: Simd, B: WeightBlock>(simd: S, rows: usize) -> usize {
+    let of_group = |rows| -> usize {
+        let tiles = tile_sizes::<S, B>(rows).filter(|&rows| looks_far(simd, rows));
+        tiles.map(|rows| if spans_panel::<S>(rows) { 1 } else { 2 }).sum()
+    };
+    rows / GROUP_ROWS * of_group(GROUP_ROWS) + of_group(rows % GROUP_ROWS)
 }
 
 const fn most_rows<S: Simd, B: WeightBlock>() -> usize {
@@ -107,18 +130,18 @@ struct Tile<'a, B: WeightBlock, P> {
 }
 
 /// Each size is a function of its own, so that it has the registers to itself.
-struct SizedTile<'a, B: WeightBlock, P, const ROWS: usize>(Tile<'a, B, P>, &'a mut NextPanel);
+struct SizedTile<'a, B: WeightBlock, P, const ROWS: usize>(Tile<'a, B, P>, &'a mut FarAhead);
 
 impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B, P, ROWS> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self(mut tile, next_panel) = self;
-        // The second of two passes finds the panel in the cache, and would leave the memory idle.
-        if const { ROWS == most_rows::<S, B>() || !spans_panel::<S>(ROWS) } {
+        let Self(mut tile, far_ahead) = self;
+        // The constant keeps the larger tiles from being compiled twice.
+        if const { ROWS >= 3 } || looks_far(simd, ROWS) {
             // A copy stays in registers.
-            let mut prefetch = *next_panel;
+            let mut prefetch = *far_ahead;
             tile.compute::<S, ROWS>(simd, &mut prefetch);
-            *next_panel = prefetch;
+            *far_ahead = prefetch;
         } else {
             tile.compute::<S, ROWS>(simd, &mut JustAhead);
         }
@@ -127,9 +150,8 @@ impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B,
 
 impl<B: WeightBlock, P: Panel<B>> Tile<'_, B, P> {
     #[inline(always)]
-    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, next_panel: &mut NextPanel) -> usize {
-        simd.enter(SizedTile::<B, P, ROWS>(self, next_panel));
-        ROWS
+    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, far_ahead: &mut FarAhead) {
+        simd.enter(SizedTile::<B, P, ROWS>(self, far_ahead));
     }
 
     #[inline(always)]

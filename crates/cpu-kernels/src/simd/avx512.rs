@@ -104,4 +104,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
         fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
+
+    /// Zen 4 does, by a quarter. Only AMD's processors have this extension.
+    #[inline(always)]
+    fn reads_best_through_l2(self) -> bool {
+        is_x86_feature_detected!("sse4a")
+    }
 }

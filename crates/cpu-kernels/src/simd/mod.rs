@@ -86,6 +86,11 @@ pub(crate) trait Simd: Registers {
     fn prefetch_to_l1(self, address: *const u8);
     /// Likewise, for a line that is needed later.
     fn prefetch_to_l2(self, address: *const u8);
+    /// Whether even a product that only waits for memory is faster with the second kind of hint.
+    #[inline(always)]
+    fn reads_best_through_l2(self) -> bool {
+        false
+    }
 
     #[inline(always)]
     fn sum_lanes(self, vector: Self::F32) -> f32 {
