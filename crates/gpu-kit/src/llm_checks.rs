@@ -17,12 +17,13 @@ const TEXT: &str = include_str!("../../../LICENSE-APACHE");
 const TOLERANCE: f64 = 0.005;
 
 /// Each takes other kernels, or other copies between devices.
-const WAYS: [(&str, &str); 5] = [
+const WAYS: [(&str, &str); 6] = [
     ("prefill", ""),
     ("decode", "--micro-batch 1"),
     ("small batches", "--micro-batch 7"),
     ("shared with the CPU", "--gpu-layers 1"),
-    ("on two ranks", "--ranks 2"),
+    ("in a pipeline of two", "--ranks 2 --tensor-parallel 1"),
+    ("in a group of two", "--ranks 2 --tensor-parallel 2"),
 ];
 
 pub fn run(kit: &Kit) -> Result<()> {

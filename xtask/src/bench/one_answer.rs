@@ -10,7 +10,7 @@ use super::{Reports, THREADS, take_turns};
 use crate::process::mpirun;
 use crate::{build, llama_cpp};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const WITH_PREFILL: Lengths = ["256", "32", "0"];
 const DECODE_ALONE: Lengths = ["0", "32", "0"];
 /// In microseconds.

@@ -140,13 +140,15 @@ fn zeros(rows: usize) -> Result<Weights, Error> {
     Weights::zeroed(&mut Arena::new(), WeightFormat::Q8_0, rows, TRIAL_COLUMNS).map_err(|_| NO_ROOM)
 }
 
-/// Units a second, where each call of `work` does so many.
+/// Units a second, where each call of `work` does so many. The median ignores an interruption.
 fn rate(units: usize, mut work: impl FnMut() -> Result<(), Error>) -> Result<f64, Error> {
     work()?;
-    let (start, mut done) = (Instant::now(), 0.0);
-    while done == 0.0 || start.elapsed() < TRIAL {
+    let (trial, mut times) = (Instant::now(), Vec::new());
+    while times.is_empty() || trial.elapsed() < TRIAL {
+        let start = Instant::now();
         work()?;
-        done += units as f64;
+        times.push(start.elapsed());
     }
-    Ok(done / start.elapsed().as_secs_f64())
+    times.sort_unstable();
+    Ok(units as f64 / times[(times.len() - 1) / 2].as_secs_f64().max(1e-9))
 }
