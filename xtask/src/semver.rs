@@ -43,7 +43,7 @@ pub fn check() -> Result<()> {
     let checker = checker(&folder)?;
     let mut moved = Vec::new();
     for name in &libraries {
-        moved.extend(compare(&checker, &released, name)?);
+        moved.extend(compare(&checker, &folder, name)?);
     }
     compile_callers(&folder, &released, &libraries, &moved)?;
     println!(
@@ -67,9 +67,11 @@ fn checker(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Returns the paths of the items that have moved, and fails on any other complaint.
-fn compare(checker: &Path, released: &Path, name: &str) -> Result<Vec<String>> {
+fn compare(checker: &Path, folder: &Path, name: &str) -> Result<Vec<String>> {
     eprintln!("comparing {name}");
-    let mut command = in_root(checker);
+    let (mut command, released) = (in_root(checker), folder.join("released"));
+    // Or the checker builds all dependencies again for each library and version.
+    command.env("CARGO_BUILD_BUILD_DIR", folder.join("build"));
     command.args(["semver-checks", "--release-type", "minor", "--color", "never", "--package"]);
     let output =
         command.arg(format!("convoy-{name}")).arg("--baseline-root").arg(released).output()?;

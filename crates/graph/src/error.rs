@@ -1,5 +1,7 @@
 //! What can be wrong with a graph.
 
+use std::panic::{RefUnwindSafe, UnwindSafe};
+
 use comm::Rank;
 
 /// An error of a [`Storage`](crate::Storage).
@@ -51,3 +53,7 @@ pub enum Error {
     #[error(transparent)]
     Comm(#[from] comm::Error),
 }
+
+// The boxed errors take these away, and callers rely on them. Nothing changes an error once it is made.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
