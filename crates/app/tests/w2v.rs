@@ -121,10 +121,12 @@ fn an_earlier_file_is_kept_by_a_failure_and_replaced_through_its_link() {
 #[test]
 fn standard_input_reaches_its_readers_in_either_layout() {
     let folder = folder();
-    // Hydra gives up on more input than a pipe holds.
-    let text = lines(1, if mpirun::hydra().is_some() { 1000 } else { 20_000 }, 40);
-    fs::write(folder.path().join("large.txt"), &text).unwrap();
-    for (ranks, layout) in [(2, "fused"), (5, "staged")] {
+    // On more input than a pipe holds, Hydra gives up, and Open MPI 4's launcher now and then crashes.
+    for (ranks, layout, len) in [(PLAIN, "fused", 20_000), (2, "fused", 1000), (5, "staged", 1000)]
+    {
+        let text = lines(1, len, 40);
+        assert!(ranks == PLAIN || text.len() < 64 << 10);
+        fs::write(folder.path().join("large.txt"), &text).unwrap();
         let arguments =
             format!("w2v train - --output a.bin --json --epochs 1 --dim 8 --layout {layout}");
         let mut command = command_in(folder.path(), ranks, &arguments);
