@@ -16,13 +16,17 @@ READS(2, float, queries)
 READS(3, uvec4, keys)
 READS(4, uvec2, values)
 WRITES(5, float, results)
+READS(6, float, sinks)
 NUMBER(6, rows)
 NUMBER(7, tile_len)
 NUMBER(8, splits)
+NUMBER(9, scale_bits)
+NUMBER(10, window)
+NUMBER(11, has_sinks)
 
 // For each dimension, all of the tile's queries.
 SHARED(vec4, tile, 8 * MOST_OCTETS * VECTORS)
-// Of each query: its sequence, and how many positions it sees.
+// Of each query: its sequence, and the end of the positions that it sees.
 SHARED(uint, owners, QUERIES)
 SHARED(uint, reaches, QUERIES)
 SHARED(vec4, reduced, VECTORS* THREADS / LANES)
@@ -35,8 +39,12 @@ DEVICE uvec2 row_and_head(uint head, uint query) {
     return uvec2(query / sharers, head * sharers + query % sharers);
 }
 
+DEVICE uint start_of(uint query) {
+    return reaches[query] - min(reaches[query], window);
+}
+
 DEVICE void load_tile(uint head, uint first_query, uint count, uint thread) {
-    float scale = inversesqrt(float(head_dim));
+    float scale = uintBitsToFloat(scale_bits);
     for (uint at = thread; at < 8 * octets() * VECTORS; at += THREADS) {
         uint dimension = at / VECTORS;
         float four[4];
@@ -68,6 +76,10 @@ DEVICE void reduce(vec4 own, bool is_sum, uint vector, uint thread) {
 // A query's weighted values, its largest score, and the total of its weights.
 DEVICE void finish(uvec2 own, uint split, uint quad, vec4 sums, float largest, float total) {
     uint first = own.x * query_stride() + own.y * head_dim;
+    if (has_sinks != 0 && split == 0) {
+        float raised = max(largest, sinks[own.y]), kept = exp(largest - raised);
+        sums = sums * kept, total = total * kept + exp(sinks[own.y] - raised), largest = raised;
+    }
     if (splits == 1) {
         sums = sums * (1.f / total);
     } else {
@@ -93,10 +105,11 @@ DEVICE void run(uint group, uint thread) {
 
     // A tile may hold the ends of several sequences. The others' queries see nothing meanwhile.
     for (uint begin = 0, end = 0; begin < count; begin = end) {
-        uint sequence = owners[begin], reach = 0;
-        for (; end < count && owners[end] == sequence; end++) reach = max(reach, reaches[end]);
+        uint sequence = owners[begin], start = start_of(begin), reach = 0;
+        for (; end < count && owners[end] == sequence; end++)
+            start = min(start, start_of(end)), reach = max(reach, reaches[end]);
 
-        for (uint chunk = split * THREADS; chunk < reach; chunk += splits * THREADS) {
+        for (uint chunk = start + split * THREADS; chunk < reach; chunk += splits * THREADS) {
             uint position = min(chunk + thread, reach - 1), slot = position % PAGE_POSITIONS;
             uint page = page_of(sequence, position);
             vec4 scores[VECTORS];
@@ -115,7 +128,8 @@ DEVICE void run(uint group, uint thread) {
                 float four[4];
                 UNROLL for (uint lane = 0; lane < 4; lane++) {
                     uint query = 4 * at + lane;
-                    bool sees = query >= begin && query < end && chunk + thread < reaches[query];
+                    bool sees = query >= begin && query < end && chunk + thread < reaches[query] &&
+                                chunk + thread >= start_of(query);
                     // Far enough below any largest score to get the exact weight 0.
                     four[lane] = sees ? scores[at][lane] : 2.f * HIDDEN;
                 }

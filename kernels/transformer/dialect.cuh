@@ -61,7 +61,7 @@ typedef Four<uint> uvec4;
 // `Argument` in graph-cuda's `kernels.rs`.
 struct Launch {
     void* buffers[10];
-    uint numbers[14];
+    uint numbers[22];
 };
 
 template <typename T, uint LEN, uint ID>
@@ -90,6 +90,14 @@ struct Kernel {
     FUNCTION float lane_xor(float own, uint lanes) { return __shfl_xor_sync(~0u, own, lanes); }
     FUNCTION uint multiply_high(uint a, uint b) { return u64(a) * b >> 32; }
 
+    // The bytes of `levels` that four codes below 16 name.
+    FUNCTION uint look_up(uvec4 levels, uint codes) {
+        uint low_bits = codes & 0x07070707u, is_high = (codes >> 3 & 0x01010101u) * 255;
+        uint choice = __byte_perm(low_bits | low_bits >> 4, 0, 0x4420);
+        return (__byte_perm(levels.x, levels.y, choice) & ~is_high) |
+               (__byte_perm(levels.z, levels.w, choice) & is_high);
+    }
+
     FUNCTION uint min(uint a, uint b) { return a < b ? a : b; }
     FUNCTION uint max(uint a, uint b) { return a > b ? a : b; }
     FUNCTION float max(float a, float b) { return fmaxf(a, b); }
@@ -99,6 +107,7 @@ struct Kernel {
     FUNCTION float dot(vec4 a, vec4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
     FUNCTION float exp(float x) { return fast_exp(x); }
     FUNCTION vec4 exp(vec4 a) { return {exp(a.x), exp(a.y), exp(a.z), exp(a.w)}; }
+    FUNCTION float log(float x) { return logf(x); }
     FUNCTION float inversesqrt(float x) { return rsqrtf(x); }
     FUNCTION float roundEven(float x) { return rintf(x); }
 

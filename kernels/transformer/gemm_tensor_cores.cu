@@ -34,15 +34,14 @@ struct Gemm : Kernel {
     DEVICE uvec4 unpack(Slab slab, uint octet) {
         if (FORMAT < Q8_0) return halves_of(slab, octet);
         Steps steps = steps_of(slab);
-        float offset = -1024.f - (FORMAT == Q8_0 ? 128.f : zero_code()),
-              scale = steps.scales[octet / 2];
+        float offset = -1024.f - (has_signed_codes() ? 128.f : zero_code()),
+              scale = steps.scales[octet / 2], least = steps.least[octet / 2];
         uint words[4];
         UNROLL for (uint at = 0; at < 4; at++) {
-            uint codes = codes_of(slab, 2 * octet + at / 2) ^ (FORMAT == Q8_0 ? 0x80808080u : 0);
+            uint codes = codes_of(slab, 2 * octet + at / 2) ^ (has_signed_codes() ? 0x80808080u : 0);
             uint raised = __byte_perm(codes, 0x64646464u, at % 2 == 0 ? 0x4140 : 0x4342);
             uint centred = fma_halves(raised, to_halves(1.f, 1.f), to_halves(offset, offset));
-            words[at] =
-                fma_halves(centred, to_halves(scale, scale), to_halves(steps.least, steps.least));
+            words[at] = fma_halves(centred, to_halves(scale, scale), to_halves(least, least));
         }
         return {words[0], words[1], words[2], words[3]};
     }
@@ -118,3 +117,7 @@ ENTRY(gemm_q5_1, 2, Gemm<7>)
 ENTRY(gemm_q4_k, 2, Gemm<8>)
 ENTRY(gemm_q5_k, 2, Gemm<9>)
 ENTRY(gemm_q6_k, 2, Gemm<10>)
+ENTRY(gemm_q2_k, 2, Gemm<11>)
+ENTRY(gemm_levels_3, 2, Gemm<12>)
+ENTRY(gemm_levels_4, 2, Gemm<13>)
+ENTRY(gemm_small_levels, 2, Gemm<14>)

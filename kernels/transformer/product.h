@@ -9,11 +9,17 @@ READS(3, float, residual)
 WRITES(4, float, results)
 NUMBER(3, tokens)
 NUMBER(4, result_stride)
-NUMBER(5, is_gated)
-NUMBER(6, has_bias)
-NUMBER(7, has_residual)
+NUMBER(5, has_bias)
+NUMBER(6, has_residual)
 // Results below this float are raised to it.
-NUMBER(8, floor_bits)
+NUMBER(7, floor_bits)
+NUMBER(8, gate_kind)
+NUMBER(9, steepness_bits)
+NUMBER(10, limit_bits)
+
+DEVICE float apply_gate(vec2 sums) {
+    return gated(gate_kind, steepness_bits, limit_bits, sums.x, sums.y);
+}
 
 DEVICE void finish_one(uint token, uint row, float sum) {
     uint column = first_weight_row + row, at = token * result_stride + column;
@@ -25,8 +31,8 @@ DEVICE void finish_one(uint token, uint row, float sum) {
 // For an even `row` and the next, which in a gated product are a gate and its value.
 DEVICE void finish(uint token, uint row, vec2 sums) {
     if (token >= tokens || row >= weight_rows) return;
-    if (is_gated != 0) {
-        results[token * result_stride + (first_weight_row + row) / 2] = silu(sums.x) * sums.y;
+    if (gate_kind != NO_GATE) {
+        results[token * result_stride + (first_weight_row + row) / 2] = apply_gate(sums);
         return;
     }
     finish_one(token, row, sums.x);
@@ -46,12 +52,14 @@ DEVICE float product_of_bytes(uvec4 codes[2], Steps steps, uvec4 low, uvec4 high
         first = dot_bytes(codes[0][quad], low[quad], first);
         second = dot_bytes(codes[1][quad], high[quad], second);
     }
-    if (FORMAT == Q6_K) {
-        return totals.x * (steps.scales.x * (float(first) - zero_code() * totals.y) +
-                           steps.scales.y * (float(second) - zero_code() * totals.z));
+    if (has_steps_for_halves()) {
+        float both = steps.scales.x * (float(first) - zero_code() * totals.y) +
+                     steps.scales.y * (float(second) - zero_code() * totals.z);
+        if (FORMAT == Q2_K) both += steps.least.x * totals.y + steps.least.y * totals.z;
+        return totals.x * both;
     }
     float sum = steps.scales.x * float(first + second);
-    if (FORMAT != Q8_0) sum += (steps.least - zero_code() * steps.scales.x) * totals.w;
+    if (!has_signed_codes()) sum += (steps.least.x - zero_code() * steps.scales.x) * totals.w;
     return totals.x * sum;
 }
 

@@ -34,6 +34,21 @@ struct MergeSplits : Kernel {
 #include "merge_splits.h"
 };
 
+struct Route : Kernel {
+    CONSTANT uint THREADS = 128;
+#include "route.h"
+};
+
+struct CausalConvolution : Kernel {
+    CONSTANT uint THREADS = 128;
+#include "causal_convolution.h"
+};
+
+struct DeltaRule : Kernel {
+    CONSTANT uint THREADS = 32;
+#include "delta_rule.h"
+};
+
 ENTRY(rowwise, 1, Rowwise)
 ENTRY(embed, 1, Embed)
 ENTRY(prepare, 1, Prepare)
@@ -41,3 +56,6 @@ ENTRY(store_kv, 1, StoreKv)
 ENTRY(attention_4, 4, Attention<4>)
 ENTRY(attention_16, 2, Attention<16>)
 ENTRY(merge_splits, 1, MergeSplits)
+ENTRY(route, 1, Route)
+ENTRY(causal_convolution, 1, CausalConvolution)
+ENTRY(delta_rule, 1, DeltaRule)

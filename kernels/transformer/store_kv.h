@@ -20,7 +20,8 @@ WRITES(8, uint, keys)
 WRITES(9, uint, values)
 NUMBER(6, first_row)
 NUMBER(7, end_row)
-NUMBER(8, has_rope)
+// How many of a head's first values turn.
+NUMBER(8, rope_len)
 
 DEVICE float load(uint kind, uint at) {
     if (kind == QUERIES) return new_queries[at];
@@ -31,7 +32,7 @@ DEVICE float load(uint kind, uint at) {
 // Two neighbouring values of a head.
 DEVICE vec2 project(uint kind, uint head, uint row, uint word) {
     uvec4 projection = projections[kind];
-    uint first = row * projection.x + projection.y + head * head_dim, pairs = head_dim / 2;
+    uint first = row * projection.x + projection.y + head * head_dim, pairs = rope_len / 2;
     float factor = 1.f;
     if (projection.z != 0) {
         float squares = 0.f;
@@ -43,9 +44,9 @@ DEVICE vec2 project(uint kind, uint head, uint row, uint word) {
     UNROLL for (uint at = 0; at < 2; at++) {
         uint own = min(2 * word + at, head_dim - 1), first_gain = 12 + kind * head_dim;
         float value = load(kind, first + own) * gains[first_gain + own];
-        if (has_rope != 0 && kind != VALUES) {
+        if (own < rope_len && kind != VALUES) {
             uint other = own < pairs ? own + pairs : own - pairs;
-            uint cosine = row * stride_of(head_dim) + min(own, other);
+            uint cosine = row * stride_of(rope_len) + min(own, other);
             float partner = load(kind, first + other) * gains[first_gain + other];
             value = value * angles[cosine] +
                     (own < pairs ? -partner : partner) * angles[cosine + pairs];

@@ -2,11 +2,13 @@
 //
 // A *slab* is 32 weights of one row. The slabs of 4 rows lie side by side, and all slabs' codes,
 // high bits, steps and units each make one plane, so that neighbouring threads read neighbouring
-// bytes in every format. A weight is `scale * (code - zero) + least`.
+// bytes in every format. A weight is `scale * (code - zero) + least`, or `scale * levels[code]`.
 
-// In the order of `WeightFormat::ALL`.
+// As `Kernel::number_of` has them. The last three serve all formats with levels: in blocks of 256
+// with codes of 3 or of 4 bits, and in blocks of 32.
 CONSTANT uint F32 = 0, F16 = 1, BF16 = 2, Q8_0 = 3, Q4_0 = 4, Q4_1 = 5, Q5_0 = 6, Q5_1 = 7;
-CONSTANT uint Q4_K = 8, Q5_K = 9, Q6_K = 10;
+CONSTANT uint Q4_K = 8, Q5_K = 9, Q6_K = 10, Q2_K = 11;
+CONSTANT uint LEVELS_3 = 12, LEVELS_4 = 13, SMALL_LEVELS = 14;
 CONSTANT uint PANEL_ROWS = 4;
 
 READS(0, uvec4, weight_lines)
@@ -15,18 +17,24 @@ NUMBER(0, weight_rows)
 NUMBER(1, slabs)
 // A matrix that is too large for one buffer is cut into parts. This is the part's first row.
 NUMBER(2, first_weight_row)
+// Sixteen signed bytes.
+NUMBER(14, levels_0)
+NUMBER(15, levels_1)
+NUMBER(16, levels_2)
+NUMBER(17, levels_3)
+// A further factor of the units. For blocks of 32, whether their scales are in bf16.
+NUMBER(18, scaling)
 
 // As it was loaded. What a format does not have is never read.
 struct Slab {
     uvec4 lines[8];
-    uint highs[2];
+    uint highs[3];
     uint steps, units;
 };
 
 struct Steps {
     // Of each half of the slab.
-    vec2 scales;
-    float least;
+    vec2 scales, least;
 };
 
 // Eight weights.
@@ -34,12 +42,25 @@ struct Octet {
     vec4 low, high;
 };
 
+DEVICE bool has_no_nibbles() {
+    return FORMAT == Q2_K || FORMAT == LEVELS_3;
+}
+
+DEVICE bool has_units() {
+    return FORMAT >= Q4_K && FORMAT != SMALL_LEVELS;
+}
+
+DEVICE bool has_steps_for_halves() {
+    return FORMAT == Q6_K || has_no_nibbles();
+}
+
 DEVICE uint slab_lines() {
-    return FORMAT == F32 ? 8 : FORMAT < Q8_0 ? 4 : FORMAT == Q8_0 ? 2 : 1;
+    return FORMAT == F32 ? 8 : FORMAT < Q8_0 ? 4 : FORMAT == Q8_0 ? 2 : has_no_nibbles() ? 0 : 1;
 }
 
 DEVICE uint high_bits() {
-    return FORMAT == Q6_K ? 2 : FORMAT == Q5_0 || FORMAT == Q5_1 || FORMAT == Q5_K ? 1 : 0;
+    if (FORMAT == Q5_0 || FORMAT == Q5_1 || FORMAT == Q5_K) return 1;
+    return FORMAT == LEVELS_3 ? 3 : has_steps_for_halves() ? 2 : 0;
 }
 
 DEVICE float zero_code() {
@@ -64,36 +85,54 @@ DEVICE Slab load_slab(uint row, uint slab) {
     }
     if (high_bits() > 0) own.highs[0] = weight_words[highs + at];
     if (high_bits() > 1) own.highs[1] = weight_words[highs + count + at];
+    if (high_bits() > 2) own.highs[2] = weight_words[highs + 2 * count + at];
     if (FORMAT == Q4_1 || FORMAT == Q5_1) own.steps = weight_words[steps + at];
     else if (FORMAT >= Q8_0) own.steps = weight_words[steps + at / 2] >> lane % 2 * 16;
-    if (FORMAT >= Q4_K)
-        own.units = weight_words[steps + count / 2 + column / 8 * PANEL_ROWS + lane];
+    if (has_units()) own.units = weight_words[steps + count / 2 + column / 8 * PANEL_ROWS + lane];
     return own;
 }
 
 DEVICE Steps steps_of(Slab slab) {
     Steps steps;
-    if (FORMAT >= Q4_K) {
+    if (FORMAT == Q2_K) {
+        vec2 units = unpackHalf2x16(slab.units);
+        steps.scales = vec2(float(slab.steps & 15), float(slab.steps >> 8 & 15)) * units.x;
+        steps.least = vec2(float(slab.steps >> 4 & 15), float(slab.steps >> 12 & 15)) * -units.y;
+        return steps;
+    }
+    float least = 0.f;
+    if (has_units()) {
         vec2 units = unpackHalf2x16(slab.units);
         float first = float(int(slab.steps << 24) >> 24),
               second = float(int(slab.steps << 16) >> 24);
-        steps.scales = vec2(first, FORMAT == Q6_K ? second : first) * units.x;
-        steps.least = FORMAT == Q6_K ? 0.f : second * units.y;
+        if (FORMAT >= LEVELS_3) units.x *= uintBitsToFloat(scaling);
+        steps.scales = vec2(first, has_steps_for_halves() ? second : first) * units.x;
+        if (has_least()) least = second * units.y;
     } else {
         vec2 halves = unpackHalf2x16(slab.steps);
+        if (FORMAT == SMALL_LEVELS && scaling != 0) halves.x = uintBitsToFloat(slab.steps << 16);
         steps.scales = vec2(halves.x, halves.x);
-        steps.least = has_least() ? halves.y : 0.f;
+        if (has_least()) least = halves.y;
     }
+    steps.least = vec2(least, least);
     return steps;
 }
 
-// Four codes, each in a signed byte.
+// Whether `codes_of` can give negative bytes.
+DEVICE bool has_signed_codes() {
+    return FORMAT == Q8_0 || FORMAT >= LEVELS_3;
+}
+
+// Four codes or their levels, each in a signed byte.
 DEVICE uint codes_of(Slab slab, uint quad) {
     if (FORMAT == Q8_0) return slab.lines[quad / 4][quad % 4];
-    uint codes = slab.lines[0][quad / 2] >> quad % 2 * 4 & 0x0f0f0f0fu;
-    if (high_bits() == 1) codes |= (slab.highs[0] >> quad & 0x01010101u) << 4;
-    if (high_bits() == 2) codes |= (slab.highs[quad / 4] >> quad % 4 * 2 & 0x03030303u) << 4;
-    return codes;
+    uint codes = 0;
+    if (high_bits() == 1) codes = slab.highs[0] >> quad & 0x01010101u;
+    if (high_bits() > 1) codes = slab.highs[quad / 4] >> quad % 4 * 2 & 0x03030303u;
+    if (high_bits() > 2) codes |= (slab.highs[2] >> quad & 0x01010101u) << 2;
+    if (!has_no_nibbles()) codes = codes << 4 | (slab.lines[0][quad / 2] >> quad % 2 * 4 & 0x0f0f0f0fu);
+    if (FORMAT < LEVELS_3) return codes;
+    return look_up(uvec4(levels_0, levels_1, levels_2, levels_3), codes);
 }
 
 DEVICE vec4 floats_of_codes(uint codes) {
@@ -118,7 +157,7 @@ DEVICE Octet octet_of(Slab slab, uint octet) {
         own.high = floats_of_halves(line.z, line.w);
     } else {
         Steps steps = steps_of(slab);
-        float scale = steps.scales[octet / 2], least = steps.least - zero_code() * scale;
+        float scale = steps.scales[octet / 2], least = steps.least[octet / 2] - zero_code() * scale;
         own.low = floats_of_codes(codes_of(slab, 2 * octet)) * scale + least;
         own.high = floats_of_codes(codes_of(slab, 2 * octet + 1)) * scale + least;
     }

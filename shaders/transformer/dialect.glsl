@@ -18,7 +18,7 @@ layout(local_size_x_id = 0) in;
 const uint THREADS = gl_WorkGroupSize.x;
 
 layout(push_constant) uniform Launch {
-    uint numbers[14];
+    uint numbers[22];
     uint groups;
 };
 
@@ -61,6 +61,15 @@ uint multiply_high(uint a, uint b) {
     uint high, low;
     umulExtended(a, b, high, low);
     return high;
+}
+
+uint look_up(uvec4 levels, uint codes) {
+    uvec4 each = uvec4(codes, codes >> 8, codes >> 16, codes >> 24);
+    uvec4 is_odd = each & 4, is_high = each & 8;
+    uvec4 low = mix(levels.xxxx, levels.yyyy, bvec4(is_odd));
+    uvec4 high = mix(levels.zzzz, levels.wwww, bvec4(is_odd));
+    uvec4 bytes = mix(low, high, bvec4(is_high)) >> (each & 3) * 8 & 255;
+    return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
 }
 
 #include "../../kernels/transformer/common.h"

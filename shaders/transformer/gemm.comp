@@ -34,7 +34,7 @@ void unpack(Slab slab, uint at) {
     Steps steps = steps_of(slab);
     weight_tile[at] = line_of_codes(slab, 0);
     weight_tile[TILE + at] = line_of_codes(slab, 1);
-    weight_tile[2 * TILE + at] = floatBitsToUint(vec4(steps.scales, steps.least, 0));
+    weight_tile[2 * TILE + at] = floatBitsToUint(vec4(steps.scales, steps.least));
 #else
     UNROLL for (uint octet = 0; octet < 4; octet++) {
 #if defined(HALF_FLOATS)
@@ -59,7 +59,7 @@ float product(uvec4 weights[DEPTH], uvec4 inputs[DEPTH]) {
 #if defined(BYTE_DOT)
     uvec4 codes[2] = {weights[0], weights[1]};
     vec4 steps = uintBitsToFloat(weights[2]);
-    return product_of_bytes(codes, Steps(steps.xy, steps.z), inputs[0], inputs[1],
+    return product_of_bytes(codes, Steps(steps.xy, steps.zw), inputs[0], inputs[1],
                             uintBitsToFloat(inputs[2]));
 #elif defined(HALF_FLOATS)
     // Only a slab is summed in f16.

@@ -6,6 +6,7 @@
 //! blocks of both, which a sequence can take from anywhere in the cache.
 
 use std::io;
+use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::f16;
@@ -24,6 +25,25 @@ type Block = FloatBlock<F16Column>;
 
 /// The positions in one page of a [`HeadCache`].
 pub const PAGE_POSITIONS: usize = PANEL_ROWS;
+
+/// How queries weigh the positions of their sequence.
+#[derive(Clone, Copy, Debug)]
+pub struct Scoring<'a> {
+    /// Of the product of a query and a key. It is positive.
+    pub scale: f32,
+    /// A query sees at most so many positions: its last ones.
+    pub window: usize,
+    /// A further score, which takes its share of the softmax and has no value. The queries take these in
+    /// turn, again and again. There may be none.
+    pub sinks: &'a [f32],
+}
+
+impl Scoring<'_> {
+    /// With no window and no sinks.
+    pub fn usual(head_dim: usize) -> Self {
+        Self { scale: 1.0 / (head_dim as f32).sqrt(), window: usize::MAX, sinks: &[] }
+    }
+}
 
 /// The keys and values of one head: of one sequence, or in pages of many. Memory is taken as
 /// positions are stored.
@@ -114,26 +134,26 @@ impl HeadCache {
     /// If `rows` is not one query for each of `visible`, a count is zero or past the end, or
     /// `scratch` is too short.
     pub fn attend(&self, isa: Isa, rows: &mut [f32], visible: &[u32], scratch: &mut [f32]) {
-        self.attend_to(isa, None, rows, visible, scratch);
+        self.attend_to(isa, (None, Scoring::usual(self.head_dim)), rows, visible, scratch);
     }
 
     /// Like [`HeadCache::attend`], for a sequence whose positions fill these `pages` in order. The
-    /// result does not depend on where they lie.
+    /// result does not depend on where they lie. Those that are before every window are not read.
     pub fn attend_paged(
         &self,
         isa: Isa,
-        pages: &[u32],
+        (pages, scoring): (&[u32], Scoring),
         rows: &mut [f32],
         visible: &[u32],
         scratch: &mut [f32],
     ) {
-        self.attend_to(isa, Some(pages), rows, visible, scratch);
+        self.attend_to(isa, (Some(pages), scoring), rows, visible, scratch);
     }
 
     fn attend_to(
         &self,
         isa: Isa,
-        table: Option<&[u32]>,
+        (table, scoring): (Option<&[u32]>, Scoring),
         rows: &mut [f32],
         visible: &[u32],
         scratch: &mut [f32],
@@ -145,8 +165,18 @@ impl HeadCache {
         );
         let scratch = scratch[..self.paged_scratch_len(pages)].as_chunks_mut().0;
         let groups = rows.chunks_mut(GROUP_ROWS * self.head_dim).zip(visible.chunks(GROUP_ROWS));
-        for (rows, visible) in groups {
-            isa.run(Attend { cache: self, table, rows, visible, scratch });
+        let mut sinks = scoring.sinks.iter().copied().cycle();
+        for (rows, ends) in groups {
+            let start = |end: u32| (end as usize).saturating_sub(scoring.window);
+            let first_page = ends.iter().copied().map(start).min().unwrap_or(0) / PAGE_POSITIONS;
+            let (table, skipped) = (table.map(|it| &it[first_page..]), first_page * PAGE_POSITIONS);
+            let mut sights = [const { Sight { positions: 0..0, sink: None } }; GROUP_ROWS];
+            for (sight, &end) in sights.iter_mut().zip(ends) {
+                let positions = start(end) - skipped..end as usize - skipped;
+                *sight = Sight { positions, sink: sinks.next() };
+            }
+            let (sights, scale) = (&sights[..ends.len()], scoring.scale);
+            isa.run(Attend { cache: self, table, rows, sights, scale, scratch });
         }
     }
 }
@@ -216,21 +246,29 @@ fn finite(values: &BlockRow) -> BlockRow {
     values
 }
 
+/// What one query weighs.
+struct Sight {
+    positions: Range<usize>,
+    sink: Option<f32>,
+}
+
 /// One group of queries.
 struct Attend<'a> {
     cache: &'a HeadCache,
     table: Option<&'a [u32]>,
     rows: &'a mut [f32],
-    visible: &'a [u32],
+    sights: &'a [Sight],
+    scale: f32,
     scratch: &'a mut [BlockRow],
 }
 
 impl Kernel for Attend<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self { cache, table, rows, visible, scratch } = self;
-        let count = visible.len();
-        let total = visible.iter().max().map_or(0, |&most| (most as usize).div_ceil(PANEL_ROWS));
+        let Self { cache, table, rows, sights, scale, scratch } = self;
+        let count = sights.len();
+        let total =
+            sights.iter().map(|it| it.positions.end).max().unwrap_or(0).div_ceil(PANEL_ROWS);
         let (queries, rest) = scratch.split_at_mut(cache.dim_blocks * count);
         // Block by block with the rows side by side, which makes them the second product's inputs.
         let scores = &mut rest[..total * count];
@@ -242,10 +280,9 @@ impl Kernel for Attend<'_> {
             simd.enter(PanelProduct::<Block, _> { panel, inputs: queries, sums });
         }
 
-        let scale = 1.0 / (cache.head_dim as f32).sqrt();
         let mut totals = [0.0; GROUP_ROWS];
-        for (row, &visible) in visible.iter().enumerate() {
-            totals[row] = exponentiate(simd, &mut scores[row..], count, visible as usize, scale);
+        for (row, sight) in sights.iter().enumerate() {
+            totals[row] = exponentiate(simd, &mut scores[row..], count, sight, scale);
         }
 
         let values = cast_slice::<_, Block>(cache.values.bytes()).chunks(cache.position_blocks);
@@ -270,14 +307,18 @@ fn exponentiate<S: Simd>(
     simd: S,
     scores: &mut [BlockRow],
     stride: usize,
-    visible: usize,
+    Sight { positions, sink }: &Sight,
     scale: f32,
 ) -> f32 {
     let mut largest = simd.splat(f32::NEG_INFINITY);
     for (index, block) in scores.iter_mut().step_by(stride).enumerate() {
-        let shown = visible.saturating_sub(index * PANEL_ROWS);
-        if shown < PANEL_ROWS {
-            block[shown..].fill(f32::NEG_INFINITY);
+        let [start, end] =
+            [positions.start, positions.end].map(|it| it.saturating_sub(index * PANEL_ROWS));
+        if start > 0 {
+            block[..start.min(PANEL_ROWS)].fill(f32::NEG_INFINITY);
+        }
+        if end < PANEL_ROWS {
+            block[end..].fill(f32::NEG_INFINITY);
         }
         let halves = block.as_chunks::<LANES>().0;
         largest = simd.max(largest, simd.max(simd.load(&halves[0]), simd.load(&halves[1])));
@@ -293,5 +334,6 @@ fn exponentiate<S: Simd>(
             *lanes = simd.to_array(weights);
         }
     }
-    simd.sum_lanes(total)
+    // A sink far above all scores makes this infinite, and so the output zero, as it should be.
+    simd.sum_lanes(total) + sink.map_or(0.0, |sink| (sink - largest * scale).exp())
 }

@@ -42,24 +42,112 @@ impl Kernel for RmsNorm<'_> {
     }
 }
 
-/// In each row, replaces the first half (the gates) with `silu(gate) * value`, where the values are
-/// the second half. A panel whose rows are arranged so gives a gated layer in one product.
-pub fn swiglu(isa: Isa, rows: &mut [[f32; PANEL_ROWS]]) {
-    isa.run(SwiGlu(rows));
+/// What a gated linear unit makes of a gate and its value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Gate {
+    /// `silu(gate) * value`.
+    Silu,
+    /// `gelu(gate) * value`, in the approximation by tanh.
+    Gelu,
+    /// `sigmoid(gate) * value`.
+    Sigmoid,
+    /// `gate * sigmoid(steepness * gate) * (value + 1)`, as in gpt-oss.
+    Clamped {
+        /// Of the sigmoid.
+        steepness: f32,
+        /// The gate is first lowered to this, and the value brought to within it of zero.
+        limit: f32,
+    },
 }
 
-struct SwiGlu<'a>(&'a mut [[f32; PANEL_ROWS]]);
+impl Gate {
+    /// In each row, the results replace the first half (the gates), and the values are the second half. A
+    /// panel whose rows are arranged so gives a gated layer in one product.
+    pub fn apply(self, isa: Isa, rows: &mut [[f32; PANEL_ROWS]]) {
+        isa.run(Gated(self, rows));
+    }
+}
 
-impl Kernel for SwiGlu<'_> {
+/// Applies [`Gate::Silu`].
+pub fn swiglu(isa: Isa, rows: &mut [[f32; PANEL_ROWS]]) {
+    Gate::Silu.apply(isa, rows);
+}
+
+/// `factor * sigmoid(x)`.
+#[inline(always)]
+fn times_sigmoid<S: Simd>(simd: S, factor: S::F32, x: S::F32) -> S::F32 {
+    simd.div(factor, simd.add(simd.splat(1.0), simd.exp(simd.mul(x, simd.splat(-1.0)))))
+}
+
+struct Gated<'a>(Gate, &'a mut [[f32; PANEL_ROWS]]);
+
+impl Kernel for Gated<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        for row in self.0 {
+        // 1 + tanh(x) is 2 sigmoid(2x), so this is twice √(2/π).
+        const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+        for row in self.1 {
             let halves = row.as_chunks_mut::<LANES>().0;
             let (gates, values) = (simd.load(&halves[0]), simd.load(&halves[1]));
-            let decay = simd.exp(simd.mul(gates, simd.splat(-1.0)));
-            let silu = simd.div(gates, simd.add(simd.splat(1.0), decay));
-            halves[0] = simd.to_array(simd.mul(silu, values));
+            let (factor, x, values) = match self.0 {
+                Gate::Silu => (gates, gates, values),
+                Gate::Sigmoid => (simd.splat(1.0), gates, values),
+                Gate::Gelu => {
+                    let (square, cubic) =
+                        (simd.mul(gates, gates), simd.splat(0.044715 * GELU_SLOPE));
+                    (
+                        gates,
+                        simd.mul(gates, simd.mul_add(square, cubic, simd.splat(GELU_SLOPE))),
+                        values,
+                    )
+                }
+                Gate::Clamped { steepness, limit } => {
+                    let gates = simd.min(simd.splat(limit), gates);
+                    let values = simd.min(simd.splat(limit), simd.max(simd.splat(-limit), values));
+                    (
+                        gates,
+                        simd.mul(gates, simd.splat(steepness)),
+                        simd.add(values, simd.splat(1.0)),
+                    )
+                }
+            };
+            halves[0] = simd.to_array(simd.mul(times_sigmoid(simd, factor, x), values));
         }
+    }
+}
+
+/// Replaces each value with `value * sigmoid(value)`.
+pub fn silu(isa: Isa, values: &mut [f32]) {
+    isa.run(Squash { values, cap: None });
+}
+
+/// Replaces each value with `cap * tanh(value / cap)`.
+pub fn soft_cap(isa: Isa, cap: f32, values: &mut [f32]) {
+    isa.run(Squash { values, cap: Some(cap) });
+}
+
+struct Squash<'a> {
+    values: &'a mut [f32],
+    cap: Option<f32>,
+}
+
+impl Kernel for Squash<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let ((whole, rest), mut last) = (self.values.as_chunks_mut::<LANES>(), [0.0; LANES]);
+        last[..rest.len()].copy_from_slice(rest);
+        for lanes in whole.iter_mut().chain([&mut last]) {
+            let x = simd.load(lanes);
+            *lanes = simd.to_array(match self.cap {
+                None => times_sigmoid(simd, x, x),
+                Some(cap) => {
+                    let x = simd.mul(x, simd.splat(2.0 / cap));
+                    simd.sub(times_sigmoid(simd, simd.splat(2.0 * cap), x), simd.splat(cap))
+                }
+            });
+        }
+        rest.copy_from_slice(&last[..rest.len()]);
     }
 }
 

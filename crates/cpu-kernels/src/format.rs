@@ -32,6 +32,30 @@ pub enum WeightFormat {
     Q5K,
     /// 6.5625 bits, in blocks of 256.
     Q6K,
+    /// 2.625 bits, in blocks of 256 like all below but the last two.
+    Q2K,
+    /// 3.44 bits in a file and 3.625 in memory.
+    Q3K,
+    /// 1.56 bits in a file and 3.625 in memory.
+    Iq1S,
+    /// 1.75 bits in a file and 3.625 in memory.
+    Iq1M,
+    /// 2.06 bits in a file and 3.625 in memory.
+    Iq2Xxs,
+    /// 2.31 bits in a file and 3.625 in memory.
+    Iq2Xs,
+    /// 2.56 bits in a file and 3.625 in memory.
+    Iq2S,
+    /// 3.06 bits in a file and 4.375 in memory.
+    Iq3Xxs,
+    /// 3.44 bits in a file and 4.375 in memory.
+    Iq3S,
+    /// 4.25 bits in a file and 4.375 in memory.
+    Iq4Xs,
+    /// 4.5 bits, for unevenly spaced levels.
+    Iq4Nl,
+    /// 4.25 bits: floats of 4 bits, and a power of two for each 32.
+    Mxfp4,
 }
 
 /// Evaluates `$body` with `$block` standing for the format's [`WeightBlock`].
@@ -48,7 +72,19 @@ macro_rules! with_block_type {
             Q5_1: crate::blocks::SmallBlock<5, 2>,
             Q4K: crate::blocks::KBlock<4, 2>,
             Q5K: crate::blocks::KBlock<5, 2>,
-            Q6K: crate::blocks::KBlock<6, 1>)
+            Q6K: crate::blocks::KBlock<6, 1>,
+            Q2K: crate::blocks::Q2KBlock,
+            Q3K: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Q3K>,
+            Iq1S: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Iq1S>,
+            Iq1M: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Iq1M>,
+            Iq2Xxs: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Iq2Xxs>,
+            Iq2Xs: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Iq2Xs>,
+            Iq2S: crate::blocks::code_books::ThreeBitBook<crate::blocks::code_books::Iq2S>,
+            Iq3Xxs: crate::blocks::code_books::FourBitBook<crate::blocks::code_books::Iq3Xxs>,
+            Iq3S: crate::blocks::code_books::FourBitBook<crate::blocks::code_books::Iq3S>,
+            Iq4Xs: crate::blocks::code_books::FourBitBook<crate::blocks::code_books::Iq4Xs>,
+            Iq4Nl: crate::blocks::LevelBlock<half::f16>,
+            Mxfp4: crate::blocks::LevelBlock<crate::blocks::Exponent>)
     };
     ($format:expr, $block:ident => $body:expr; $($variant:ident: $type:ty),*) => {
         match $format {
@@ -75,6 +111,18 @@ impl WeightFormat {
         Self::Q4K,
         Self::Q5K,
         Self::Q6K,
+        Self::Q2K,
+        Self::Q3K,
+        Self::Iq1S,
+        Self::Iq1M,
+        Self::Iq2Xxs,
+        Self::Iq2Xs,
+        Self::Iq2S,
+        Self::Iq3Xxs,
+        Self::Iq3S,
+        Self::Iq4Xs,
+        Self::Iq4Nl,
+        Self::Mxfp4,
     ];
 
     /// The memory that [`Weights`](crate::Weights) of this size take.
@@ -121,7 +169,8 @@ impl WeightFormat {
         assert!(inputs.len().is_multiple_of(columns), "the inputs end within a row");
         assert_eq!(packed.len(), inputs.len() / columns * self.packed_input_len(columns));
         with_block_type!(self, B => {
-            isa.run(Pack::<B> { inputs, columns, packed: bytemuck::cast_slice_mut(packed) });
+            let packed = bytemuck::cast_slice_mut(packed);
+            isa.run(Pack::<<B as WeightBlock>::Multiplied> { inputs, columns, packed });
         });
     }
 
@@ -137,7 +186,8 @@ impl WeightFormat {
         assert_eq!(packed.len(), rounded.len() / len * self.packed_input_len(columns));
         let (rounded, slabs) = (bytemuck::cast_slice(rounded), columns.div_ceil(BLOCK_COLUMNS));
         with_block_type!(self, B => {
-            isa.run(PackRounded::<B> { rounded, slabs, packed: bytemuck::cast_slice_mut(packed) });
+            let packed = bytemuck::cast_slice_mut(packed);
+            isa.run(PackRounded::<<B as WeightBlock>::Multiplied> { rounded, slabs, packed });
         });
     }
 
@@ -162,6 +212,18 @@ impl fmt::Display for WeightFormat {
             Self::Q4K => "Q4_K",
             Self::Q5K => "Q5_K",
             Self::Q6K => "Q6_K",
+            Self::Q2K => "Q2_K",
+            Self::Q3K => "Q3_K",
+            Self::Iq1S => "IQ1_S",
+            Self::Iq1M => "IQ1_M",
+            Self::Iq2Xxs => "IQ2_XXS",
+            Self::Iq2Xs => "IQ2_XS",
+            Self::Iq2S => "IQ2_S",
+            Self::Iq3Xxs => "IQ3_XXS",
+            Self::Iq3S => "IQ3_S",
+            Self::Iq4Xs => "IQ4_XS",
+            Self::Iq4Nl => "IQ4_NL",
+            Self::Mxfp4 => "MXFP4",
         })
     }
 }

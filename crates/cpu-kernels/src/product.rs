@@ -4,6 +4,9 @@ use crate::blocks::{GROUP_ROWS, PANEL_ROWS, Sums, WeightBlock};
 use crate::prefetch::{FarAhead, JustAhead, Prefetch};
 use crate::simd::{Kernel, LANES, Simd};
 
+/// A tile of so many rows or more computes for longer than its weights take to arrive.
+const BUSY_ROWS: usize = 3;
+
 /// A panel's blocks in the order of their columns, wherever they lie.
 pub(crate) trait Panel<B: WeightBlock>: Copy {
     fn block_count(self) -> usize;
@@ -69,7 +72,8 @@ impl<B: WeightBlock, P: Panel<B>> Kernel for PanelProduct<'_, B, P> {
                     4 if const { most_rows::<S, B>() >= 4 } => tile.of_rows::<S, 4>(simd, ahead),
                     3 if const { most_rows::<S, B>() >= 3 } => tile.of_rows::<S, 3>(simd, ahead),
                     2 => tile.of_rows::<S, 2>(simd, ahead),
-                    _ => tile.of_rows::<S, 1>(simd, ahead),
+                    1 => tile.of_rows::<S, 1>(simd, ahead),
+                    _ => unreachable!("no tile has {rows} rows"),
                 }
                 first_row += rows;
             }
@@ -94,7 +98,7 @@ fn tile_sizes<S: Simd, B: WeightBlock>(rows: usize) -> impl Iterator<Item = usiz
 /// cache, and would otherwise leave the memory idle.
 #[inline(always)]
 fn looks_far<S: Simd>(simd: S, rows: usize) -> bool {
-    rows >= 3 || !spans_panel::<S>(rows) || simd.reads_best_through_l2()
+    rows >= BUSY_ROWS || !spans_panel::<S>(rows) || simd.reads_best_through_l2()
 }
 
 /// How many passes those tiles make over their panel, in a product of so many rows.
@@ -137,7 +141,7 @@ impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B,
     fn run<S: Simd>(self, simd: S) {
         let Self(mut tile, far_ahead) = self;
         // The constant keeps the larger tiles from being compiled twice.
-        if const { ROWS >= 3 } || looks_far(simd, ROWS) {
+        if const { ROWS >= BUSY_ROWS } || looks_far(simd, ROWS) {
             // A copy stays in registers.
             let mut prefetch = *far_ahead;
             tile.compute::<S, ROWS>(simd, &mut prefetch);

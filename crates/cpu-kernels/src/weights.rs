@@ -113,7 +113,7 @@ impl Weights {
     ) {
         with_block_type!(self.format, B => {
             let (panel, inputs) = (cast_slice(self.panel(panel)), cast_slice(packed_inputs));
-            isa.run(PanelProduct::<B> { panel, inputs, sums });
+            isa.run(PanelProduct::<<B as WeightBlock>::Multiplied> { panel, inputs, sums });
         });
     }
 

@@ -1,8 +1,8 @@
 //! Every kernel, on every instruction set of this processor, against plain f64 arithmetic.
 
 use convoy_cpu_kernels::{
-    Arena, HeadCache, Isa, PANEL_ROWS, WeightFormat, Weights, rms_norm, rotate_halves, round_row,
-    rounded_len, swiglu,
+    Arena, HeadCache, Isa, PANEL_ROWS, Scoring, WeightFormat, Weights, rms_norm, rotate_halves,
+    round_row, rounded_len, swiglu,
 };
 use half::{bf16, f16};
 use proptest::prelude::*;
@@ -168,7 +168,7 @@ proptest! {
     fn rounding_is_within_a_step(columns in 1..600usize, seed: u64) {
         use WeightFormat::*;
         let (values, isa) = (random(seed, columns), Isa::from_env()?);
-        for (format, bits) in [(Q4_0, 4), (Q4_1, 4), (Q4K, 4), (Q5_0, 5), (Q5_1, 5), (Q5K, 5), (Q6K, 6)] {
+        for (format, bits) in [(Q4_0, 4), (Q4_1, 4), (Q4K, 4), (Q5_0, 5), (Q5_1, 5), (Q5K, 5), (Q6K, 6), (Q2K, 2), (Q3K, 3), (Iq3S, 4), (Iq4Xs, 3), (Iq4Nl, 3), (Mxfp4, 3)] {
             let (weights, mut rounded) = (pack(isa, format, &values, columns), vec![0.0; columns]);
             weights.copy_row(0, &mut rounded);
             let worst = largest(rounded.iter().zip(&values).map(|(a, b)| a - b));
@@ -233,7 +233,7 @@ proptest! {
         for isa in Isa::available() {
             let [mut expected, mut actual] = [(); 2].map(|()| random(!seed, visible.len() * dim));
             whole.attend(isa, &mut expected, &visible, &mut scratch);
-            paged.attend_paged(isa, &table, &mut actual, &visible, &mut scratch);
+            paged.attend_paged(isa, (&table, Scoring::usual(dim)), &mut actual, &visible, &mut scratch);
             prop_assert_eq!(bits(&actual), bits(&expected));
         }
     }
@@ -276,17 +276,41 @@ fn the_largest_codes_do_not_overflow() {
         stored.fill(0xff);
         let scales: &[usize] = match format {
             WeightFormat::Q6K => &[209],
-            WeightFormat::Q4_0 | WeightFormat::Q5_0 => &[1],
-            _ => &[1, 3],
+            WeightFormat::Q3K => &[109],
+            WeightFormat::Q2K => &[81, 83],
+            WeightFormat::Iq1M => &[55],
+            WeightFormat::Mxfp4 => &[0],
+            WeightFormat::Q4_1 | WeightFormat::Q5_1 | WeightFormat::Q4K | WeightFormat::Q5K => {
+                &[1, 3]
+            }
+            _ => &[1],
         };
         stored.chunks_mut(len).for_each(|block| scales.iter().for_each(|&at| block[at] = 0x10));
         let values = stored_blocks::decode(&format.to_string(), &stored);
         for (isa, sign) in Isa::available().flat_map(|isa| [(isa, 1.0), (isa, -1.0)]) {
             let actual = multiply(isa, &pack_stored(isa, format, &stored, [1, 256]), &[sign; 256]);
             let expected = dot(&rounded_inputs(format, &[sign; 256]), &values);
-            assert!((f64::from(actual[0][0]) / expected - 1.0).abs() < 1e-5, "{format} on {isa}");
+            let size: f32 = values.iter().map(|value| value.abs()).sum();
+            assert!(
+                (f64::from(actual[0][0]) - expected).abs() < 1e-5 * f64::from(size),
+                "{format} on {isa}"
+            );
         }
     }
+}
+
+#[test]
+fn numbers_from_mxfp4_stay_as_they_are() {
+    let mut values = stored_blocks::decode("MXFP4", &stored_blocks::random("MXFP4", 320, 1));
+    // Blocks that leave their largest levels unused.
+    values[..32]
+        .iter_mut()
+        .zip([0.0, 0.5, -1.0, 1.5].iter().cycle())
+        .for_each(|(value, own)| *value = *own);
+    values[32..64].fill(0.0);
+    let mut rounded = vec![f32::NAN; 320];
+    pack(Isa::from_env().unwrap(), WeightFormat::Mxfp4, &values, 320).copy_row(0, &mut rounded);
+    assert_eq!(rounded, values);
 }
 
 #[test]

@@ -16,11 +16,13 @@
 mod cursor;
 mod error;
 mod model;
+mod outline;
 mod part;
 mod tensor;
 mod value;
 
 pub use error::{Error, Problem};
 pub use model::{Gguf, part_names};
+pub use outline::Outline;
 pub use tensor::{Tensor, TensorType};
 pub use value::{Array, Value};

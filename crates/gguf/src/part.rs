@@ -106,7 +106,7 @@ impl Part {
     }
 }
 
-fn read_value<'a>(cursor: &mut Cursor<'a>) -> Result<Value<'a>, Problem> {
+pub(crate) fn read_value<'a>(cursor: &mut Cursor<'a>) -> Result<Value<'a>, Problem> {
     let kind = cursor.u32()?;
     Value::read(cursor, kind, 0)
 }

@@ -13,7 +13,7 @@ const MOST_AXES: usize = 4;
 
 /// The id, the name, and the values and the bytes in a block.
 #[rustfmt::skip]
-const TYPES: [(u32, &str, u64, u64); 32] = [
+const TYPES: [(u32, &str, u64, u64); 35] = [
     (0, "F32", 1, 4), (1, "F16", 1, 2), (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20),
     (6, "Q5_0", 32, 22), (7, "Q5_1", 32, 24), (8, "Q8_0", 32, 34), (9, "Q8_1", 32, 36),
     (10, "Q2_K", 256, 84), (11, "Q3_K", 256, 110), (12, "Q4_K", 256, 144), (13, "Q5_K", 256, 176),
@@ -23,6 +23,7 @@ const TYPES: [(u32, &str, u64, u64); 32] = [
     (23, "IQ4_XS", 256, 136), (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4),
     (27, "I64", 1, 8), (28, "F64", 1, 8), (29, "IQ1_M", 256, 56), (30, "BF16", 1, 2),
     (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17),
+    (40, "NVFP4", 64, 36), (41, "Q1_0", 128, 18), (42, "Q2_0", 64, 18),
 ];
 
 /// How a tensor's numbers are stored, by the format's own id. It displays as its name, such as
@@ -47,10 +48,10 @@ impl fmt::Display for TensorType {
 
 /// A tensor's entry in the header.
 pub(crate) struct Entry<'a> {
-    name: &'a str,
+    pub name: &'a str,
     /// From the innermost out.
     axes: &'a [[u8; 8]],
-    kind: TensorType,
+    pub kind: TensorType,
     /// Counted from the start of the data. It is empty if the type is unknown.
     pub bytes: Range<u64>,
 }

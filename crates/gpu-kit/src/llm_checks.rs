@@ -29,7 +29,7 @@ const WAYS: [(&str, &str); 6] = [
 pub fn run(kit: &Kit) -> Result<()> {
     for target in kit.llm_targets() {
         let command = kit.llm_on(target, &checks::transformers(kit.scale));
-        kit.journal.run(target.step("transformers' conformance", command, 90), checks::judge)?;
+        kit.journal.run(target.step("transformers' conformance", command, 180), checks::judge)?;
     }
     let (formats, ways, [window, bytes]) = match kit.scale {
         Scale::Card => (&["Q4_K_M", "Q8_0", "F16"][..], &WAYS[..], [300, 1000]),

@@ -18,7 +18,7 @@ const MOST_GEMV_TOKENS: usize = 32;
 #[repr(C)]
 pub(crate) struct Argument {
     pub buffers: [u64; 10],
-    pub numbers: [u32; 14],
+    pub numbers: [u32; 22],
 }
 
 /// Its module's index, and its name.
@@ -30,9 +30,21 @@ pub(crate) fn locate(kernel: Kernel) -> (usize, String) {
         Kernel::StoreKv => (0, "store_kv".into()),
         Kernel::Attention { queries, .. } => (0, format!("attention_{queries}")),
         Kernel::MergeSplits => (0, "merge_splits".into()),
-        Kernel::Gemv(format, tokens) => (1, format!("gemv_{format}_{tokens}").to_lowercase()),
-        Kernel::Gemm(format) => (2, format!("gemm_{format}").to_lowercase()),
+        Kernel::Route => (0, "route".into()),
+        Kernel::CausalConvolution => (0, "causal_convolution".into()),
+        Kernel::DeltaRule => (0, "delta_rule".into()),
+        Kernel::Gemv(format, tokens) => (1, format!("gemv_{}_{tokens}", name_of(format))),
+        Kernel::Gemm(format) => (2, format!("gemm_{}", name_of(format))),
         other => unreachable!("{other:?} is of a later graph-gpu"),
+    }
+}
+
+fn name_of(format: WeightFormat) -> String {
+    match Kernel::number_of(format) {
+        12 => "levels_3".into(),
+        13 => "levels_4".into(),
+        14 => "small_levels".into(),
+        _ => format.to_string().to_lowercase(),
     }
 }
 
@@ -40,6 +52,8 @@ pub(crate) fn threads(kernel: Kernel) -> usize {
     match kernel {
         Kernel::Prepare | Kernel::Gemm(_) => 256,
         Kernel::StoreKv => 64,
+        // It has few threads in all, which should reach every multiprocessor.
+        Kernel::DeltaRule => 32,
         _ => 128,
     }
 }

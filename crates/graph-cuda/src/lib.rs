@@ -8,7 +8,7 @@
 //! // With no driver or no GPU, `Gpu::all` says so.
 //! for gpu in Gpu::all().unwrap_or_default() {
 //!     let device = CudaGpu::open(&gpu)?.device()?;
-//!     assert!(device.supports(&Op::Rope) && !device.supports(&Op::GlobalAveragePool));
+//!     assert!(device.supports(&Op::Rope(64)) && !device.supports(&Op::GlobalAveragePool));
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

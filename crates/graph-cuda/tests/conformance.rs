@@ -6,7 +6,7 @@ use std::sync::Arc;
 use conv_cuda::{CudaBackend, Gpu, Precision};
 use convoy_graph_cuda::CudaGpu;
 use graph::conformance::{Case, F16_SLACK, cases};
-use graph::cpu_kernels::Isa;
+use graph::cpu_kernels::{Isa, WeightFormat};
 use graph::sched::Pool;
 use graph::{Accelerator, Device, Graph, Parameter, Program};
 use test_support::stand_in_cuda;
@@ -55,7 +55,7 @@ fn images_are_right_in_both_precisions() {
 fn transformers_are_right() {
     let Some(gpu) = any_gpu() else { return };
     let mut device = CudaGpu::open(&gpu).unwrap().device().unwrap();
-    assert_eq!(count_passed(&mut *device, F16_SLACK), 18);
+    assert_eq!(count_passed(&mut *device, F16_SLACK), 10 + 2 * WeightFormat::ALL.len());
 }
 
 #[test]
@@ -67,7 +67,11 @@ fn a_gpu_without_those_tensor_cores_does_without() {
 
 #[test]
 fn a_broken_kernel_of_each_kind_fails_the_self_check() {
-    const KERNELS: [(&str, &str); 10] = [
+    const KERNELS: [(&str, &str); 14] = [
+        ("route", "experts in Q4_0"),
+        ("gemv_small_levels_1", "experts in MXFP4"),
+        ("causal_convolution", "recurrent layers"),
+        ("delta_rule", "recurrent layers"),
         ("rowwise", "elementwise"),
         ("prepare", "norms"),
         ("store_kv", "long attention"),

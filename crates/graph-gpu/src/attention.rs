@@ -1,7 +1,7 @@
 //! The launches around a KV cache.
 
 use cpu_kernels::PAGE_POSITIONS;
-use graph::op::{KvCache, StoreKv};
+use graph::op::{Attention, KvCache, StoreKv};
 use graph::{Node, NodeId};
 
 use crate::lowering::Lowering;
@@ -81,13 +81,18 @@ impl<D: Driver> Lowering<'_, D> {
         let passes = (4 * octets(cache)).div_ceil(self.driver.threads(Kernel::StoreKv));
         let most_rows = self.driver.limits().most_iterations / (passes * 2 * (cache.head_dim + 4));
         for first in (0..self.rows(node)).step_by(most_rows) {
-            let rows = [first, self.rows(node).min(first + most_rows), usize::from(*rope)];
+            let rows = [
+                first,
+                self.rows(node).min(first + most_rows),
+                if *rope { angles.columns() } else { 0 },
+            ];
             let numbers = [&numbers(node, cache, tables)[..], &rows].concat();
             self.launch(Kernel::StoreKv, groups, &buffers, &numbers);
         }
     }
 
-    pub fn attend(&mut self, node: &Node, cache: &KvCache) {
+    pub fn attend(&mut self, id: NodeId, Attention { cache, scoring, .. }: &Attention) {
+        let (node, sinks) = (&self.loaded.nodes[&id], self.loaded.constants.get(&id).copied());
         let [queries, positions, tables] = [0, 1, 2].map(|at| self.input(node, at));
         let (rows, sequences, head_dim) = (self.rows(node), self.rows(tables), cache.head_dim);
         let sharers = node.columns() / head_dim / cache.heads;
@@ -108,8 +113,25 @@ impl<D: Driver> Lowering<'_, D> {
 
         let [keys, values] = self.loaded.caches[&cache.id];
         let results = if splits == 1 { node.buffer } else { self.loaded.partials };
-        let buffers = [positions.buffer, tables.buffer, queries.buffer, keys, values, results];
-        let numbers = [&numbers(node, cache, tables)[..], &[rows, tile_len, splits]].concat();
+        let buffers = [
+            positions.buffer,
+            tables.buffer,
+            queries.buffer,
+            keys,
+            values,
+            results,
+            sinks.unwrap_or(queries.buffer),
+        ];
+        let window = scoring.window.unwrap_or(usize::MAX).min(u32::MAX as usize);
+        let own = [
+            rows,
+            tile_len,
+            splits,
+            scoring.scale.to_bits() as usize,
+            window,
+            sinks.is_some().into(),
+        ];
+        let numbers = [numbers(node, cache, tables), own].concat();
         self.launch(
             Kernel::Attention { queries: most, head_dim },
             groups * splits,

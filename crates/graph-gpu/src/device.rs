@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 
 use cpu_kernels::Isa;
-use graph::op::{Op, StoreKv};
+use graph::op::{Attention, Gate, Op, StoreKv};
 use graph::{Device, Error, Node, NodeId};
 use sched::Pool;
 
 use crate::error::failed_to;
 use crate::loaded::{Loaded, Loader, stride, tensor_words};
-use crate::lowering::Lowering;
+use crate::lowering::{Lowering, gate_numbers};
 use crate::{Driver, self_check};
 
 /// Enough for the few shapes that steps alternate between.
@@ -21,6 +21,8 @@ const LONGEST_HEAD: usize = 256;
 /// The loops over longer rows could pass a driver's [`Limits`](crate::Limits).
 const LONGEST_ROW: usize = 1 << 17;
 const LONGEST_NORM: usize = 1 << 15;
+/// As `route.h` has it.
+const MOST_CHOSEN: usize = 64;
 
 /// Has all of a transformer's operations. On their first use, kernels run small cases, and are
 /// refused if they differ from the reference.
@@ -98,13 +100,20 @@ impl<D: Driver> Device for GpuDevice<D> {
     }
 
     fn supports(&self, op: &Op) -> bool {
+        let knows = |gate: Option<Gate>| gate.is_none() || gate_numbers(gate)[0] != 0;
         match op {
-            Op::Embed(_) | Op::RopeAngles(_) | Op::Rope => true,
-            Op::Add | Op::Bias(_) | Op::Relu | Op::SwiGlu => true,
-            Op::Columns(_) | Op::Gather | Op::LastRows => true,
-            Op::MatMul(matmul) => matmul.weights.shape()[1] <= LONGEST_ROW,
+            Op::Embed(_) | Op::RopeAngles(_) | Op::Rope(_) => true,
+            Op::Add | Op::Bias(_) | Op::Relu | Op::Scale(_) | Op::SoftCap(_) => true,
+            Op::Columns(_) | Op::Shuffle(_) | Op::Gather | Op::LastRows => true,
+            Op::CausalConvolution(_) | Op::DeltaRule(_) => true,
+            &Op::Gated(gate) => knows(Some(gate)),
+            Op::MatMul(matmul) => matmul.weights.shape()[1] <= LONGEST_ROW && knows(matmul.gate),
+            Op::Route(routing) => routing.chosen <= MOST_CHOSEN,
+            Op::Experts(experts) => {
+                experts.inputs() * experts.chosen <= LONGEST_ROW && knows(experts.gate)
+            }
             Op::RmsNorm(norm) => norm.gains.columns() <= LONGEST_NORM,
-            Op::StoreKv(StoreKv { cache, .. }) | Op::Attention(cache) => {
+            Op::StoreKv(StoreKv { cache, .. }) | Op::Attention(Attention { cache, .. }) => {
                 cache.head_dim <= LONGEST_HEAD
             }
             _ => false,

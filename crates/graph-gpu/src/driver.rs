@@ -4,6 +4,8 @@
 use cpu_kernels::WeightFormat;
 use graph::BoxedError;
 
+use crate::weights::Levels;
+
 /// Buffers of words and a queue, in which all calls take effect in their order.
 pub trait Driver: Send {
     /// May be dropped while the GPU uses it.
@@ -101,12 +103,21 @@ pub enum Kernel {
     },
     /// The end of attention that was split over groups.
     MergeSplits,
+    /// The choice of a row's experts.
+    Route,
+    /// A convolution over a sequence's last positions.
+    CausalConvolution,
+    /// The gated delta rule.
+    DeltaRule,
 }
 
 impl Kernel {
-    /// The kernels' own number for a format.
+    /// The kernels' own number for a format. Those with levels share three.
     pub fn number_of(format: WeightFormat) -> u32 {
-        WeightFormat::ALL.iter().take_while(|&&other| other != format).count() as u32
+        match Levels::of(format) {
+            Some(levels) => 12 + levels as u32,
+            None => WeightFormat::ALL.iter().take_while(|&&other| other != format).count() as u32,
+        }
     }
 }
 
@@ -159,5 +170,5 @@ pub struct Launch {
     /// For each of the kernel's bindings, the index of a buffer.
     pub buffers: Vec<usize>,
     /// As the kernel's source names them.
-    pub numbers: [u32; 14],
+    pub numbers: [u32; 22],
 }

@@ -16,9 +16,11 @@ mod attention;
 mod device;
 mod driver;
 mod error;
+mod experts;
 mod loaded;
 mod lowering;
 mod products;
+mod recurrent;
 mod self_check;
 mod weights;
 

@@ -6,13 +6,13 @@ use std::ops::Range;
 
 use bytemuck::cast_slice;
 use cpu_kernels::{Isa, PANEL_ROWS};
-use graph::op::{KvCache, Matrix, Op, StoreKv};
-use graph::{Node, NodeId};
+use graph::op::{Attention, Experts, KvCache, Matrix, Op, StoreKv};
+use graph::{Node, NodeId, Parameter};
 use sched::Pool;
 
 use crate::error::failed_to;
-use crate::weights::Layout;
-use crate::{Driver, Error, attention, products};
+use crate::weights::{Layout, level_numbers};
+use crate::{Driver, Error, attention, experts, products, recurrent};
 
 /// The words from one row of a tensor to the next. Each row starts a line of 16 bytes.
 pub(crate) fn stride(node: &Node) -> usize {
@@ -32,15 +32,18 @@ pub(crate) struct Loaded {
     pub constants: BTreeMap<NodeId, usize>,
     /// The keys and the values, by the cache's id.
     pub caches: BTreeMap<usize, [usize; 2]>,
+    /// Those of the recurrent nodes.
+    pub states: BTreeMap<NodeId, usize>,
     /// The input of the product that runs next.
     pub prepared: usize,
-    /// What attention that is split over groups has found.
+    /// What attention that is split over groups has found, or the experts before they are combined.
     pub partials: usize,
 }
 
 #[derive(Clone)]
 pub(crate) struct GpuMatrix {
     pub layout: Layout,
+    pub levels: [usize; 5],
     /// Its rows, in as many buffers as they need. A gate and its value are neighbours.
     pub parts: Vec<(Range<usize>, usize)>,
 }
@@ -67,7 +70,11 @@ impl<D: Driver> Loader<'_, D> {
                 Op::MatMul(matmul) => {
                     prepared = prepared.max(products::prepared_words(node, matmul));
                 }
-                Op::Attention(cache) => {
+                Op::Experts(op) => {
+                    let [input, products] = experts::scratch_words(node, op);
+                    (prepared, partials) = (prepared.max(input), partials.max(products));
+                }
+                Op::Attention(Attention { cache, .. }) => {
                     let tables = &nodes[node.inputs[2]];
                     partials =
                         partials.max(attention::partial_words(self.driver, node, cache, tables));
@@ -81,6 +88,10 @@ impl<D: Driver> Loader<'_, D> {
             if let Op::StoreKv(StoreKv { cache, .. }) = &nodes[id].op {
                 loaded.caches.insert(cache.id, self.cache(cache)?);
             }
+            if let Some([cells, depth]) = recurrent::state_shape(&nodes[id].op) {
+                let words = cells.saturating_mul(depth * nodes[id].columns());
+                loaded.states.insert(id, self.allocate("a layer's states", words)?);
+            }
         }
 
         let mut ungated = Vec::<(&Matrix, GpuMatrix)>::new();
@@ -92,7 +103,8 @@ impl<D: Driver> Loader<'_, D> {
             }
             loaded.nodes.insert(id, node.clone());
             let matrix = match &node.op {
-                Op::MatMul(matmul) if matmul.gated => {
+                Op::Experts(op) => self.experts(op)?,
+                Op::MatMul(matmul) if matmul.gate.is_some() => {
                     self.matrix(&matmul.weights, Some(node.columns()))?
                 }
                 Op::MatMul(graph::op::MatMul { weights, .. }) | Op::Embed(weights) => {
@@ -117,21 +129,45 @@ impl<D: Driver> Loader<'_, D> {
     }
 
     fn matrix(&mut self, matrix: &Matrix, gated_outputs: Option<usize>) -> Result<GpuMatrix> {
-        const HALF: usize = PANEL_ROWS / 2;
         let weights = matrix.read(gated_outputs.is_some(), self.isa, self.pool)?;
         let layout = Layout::new(weights.format(), weights.columns());
-        let source_row = |row: usize| match gated_outputs {
-            Some(_) => row / PANEL_ROWS * PANEL_ROWS + row % 2 * HALF + row / 2 % HALF,
-            None => row,
-        };
+        let source = |row| Some((&*weights, source_row(row, gated_outputs.is_some())));
         let all = gated_outputs.map_or(weights.rows(), |outputs| 2 * outputs);
         let most = layout.rows_within(self.driver.limits().largest_buffer);
         let parts = (0..all).step_by(most).map(|first| {
             let rows = first..all.min(first + most);
-            let words = layout.pack(&weights, rows.clone(), source_row, self.pool);
+            let words = layout.pack(rows.clone(), source, self.pool);
             Ok((rows, self.upload("four rows of weights", &words)?))
         });
-        Ok(GpuMatrix { layout, parts: parts.collect::<Result<_>>()? })
+        Ok(GpuMatrix {
+            layout,
+            levels: level_numbers(&weights),
+            parts: parts.collect::<Result<_>>()?,
+        })
+    }
+
+    /// Each part has whole experts.
+    fn experts(&mut self, op: &Experts) -> Result<GpuMatrix> {
+        let (layout, own_rows) = (Layout::new(op.format(), op.inputs()), experts::weight_rows(op));
+        let most = (layout.rows_within(self.driver.limits().largest_buffer) / own_rows).max(1);
+        let (mut matrix, is_gated) =
+            (GpuMatrix { layout, levels: [0; 5], parts: Vec::new() }, op.gate.is_some());
+        for first in (0..op.count).step_by(most) {
+            let own = first..op.count.min(first + most);
+            let all =
+                own.clone().map(|expert| op.matrix(expert).read(is_gated, self.isa, self.pool));
+            let (all, rows) =
+                (all.collect::<Result<Vec<_>>>()?, own.start * own_rows..own.end * own_rows);
+            let source = |row: usize| {
+                let is_used = row % own_rows < op.outputs.len() * op.weights.len();
+                is_used
+                    .then(|| (&*all[row / own_rows - first], source_row(row % own_rows, is_gated)))
+            };
+            let words = layout.pack(rows.clone(), source, self.pool);
+            matrix.levels = level_numbers(&all[0]);
+            matrix.parts.push((rows, self.upload("an expert", &words)?));
+        }
+        Ok(matrix)
     }
 
     fn upload(&mut self, what: &'static str, words: &[u32]) -> Result<usize> {
@@ -153,6 +189,12 @@ impl<D: Driver> Loader<'_, D> {
     }
 }
 
+/// Where the CPU has a row. There a panel has its gates first, and then their values.
+fn source_row(row: usize, is_gated: bool) -> usize {
+    const HALF: usize = PANEL_ROWS / 2;
+    if is_gated { row / PANEL_ROWS * PANEL_ROWS + row % 2 * HALF + row / 2 % HALF } else { row }
+}
+
 /// As the node's kernel reads them, and filled up with zeros to whole lines.
 fn constants(nodes: &[Node], node: &Node) -> Result<Option<Vec<u32>>> {
     let bits = |values: Vec<f32>| cast_slice(&values).to_vec();
@@ -162,9 +204,34 @@ fn constants(nodes: &[Node], node: &Node) -> Result<Option<Vec<u32>>> {
         }
         Op::Bias(bias) => bits(bias.read_all()?),
         Op::RmsNorm(norm) => bits(norm.gains.read_all()?),
-        Op::RopeAngles(frequencies) => {
-            let turns =
-                frequencies.iter().map(|it| ((it / TAU).rem_euclid(1.0) * 2_f64.powi(64)) as u64);
+        Op::Route(routing) => {
+            let ones = || Ok(vec![1.0; nodes[node.inputs[0]].columns()]);
+            bits(routing.gains.as_ref().map_or_else(ones, Parameter::read_all)?)
+        }
+        Op::Experts(op) if !op.biases.is_empty() => {
+            let (own_rows, parts) = (experts::weight_rows(op), op.biases.len());
+            let mut all = vec![0.0; op.count * own_rows];
+            for (part, bias) in op.biases.iter().enumerate() {
+                for (own, stored) in
+                    all.chunks_mut(own_rows).zip(bias.read_all()?.chunks(op.all_outputs()))
+                {
+                    let own = own[part..].iter_mut().step_by(parts);
+                    own.zip(&stored[op.outputs.clone()]).for_each(|(own, stored)| *own = *stored);
+                }
+            }
+            bits(all)
+        }
+        Op::Attention(Attention { scoring, .. }) => match &scoring.sinks {
+            Some(sinks) => bits(sinks.read_all()?),
+            None => return Ok(None),
+        },
+        Op::CausalConvolution(layer) => bits(layer.taps.read_all()?),
+        Op::DeltaRule(rule) => bits([rule.rates.read_all()?, rule.biases.read_all()?].concat()),
+        Op::RopeAngles(rotation) => {
+            let turns = rotation
+                .frequencies
+                .iter()
+                .map(|it| ((it / TAU).rem_euclid(1.0) * 2_f64.powi(64)) as u64);
             turns.flat_map(|turns| [turns as u32, (turns >> 32) as u32]).collect()
         }
         Op::StoreKv(StoreKv { cache, first_columns, norms, .. }) => {

@@ -1,19 +1,19 @@
 //! The launches that read a matrix, and those that prepare its input.
 
-use graph::op::{MatMul, Norm};
+use graph::op::{MatMul, Norm, Op};
 use graph::{Node, NodeId};
 
 use crate::loaded::{GpuMatrix, stride};
-use crate::lowering::Lowering;
+use crate::lowering::{Lowering, gate_numbers};
 use crate::weights::Layout;
 use crate::{Driver, Form, Kernel, Product};
 
 /// A node's tensor, as a product takes it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Prepared {
-    node: NodeId,
-    form: Form,
-    slabs: usize,
+    pub node: NodeId,
+    pub form: Form,
+    pub slabs: usize,
 }
 
 /// Floats take the most.
@@ -23,12 +23,13 @@ pub(crate) fn prepared_words(node: &Node, MatMul { weights, .. }: &MatMul) -> us
 
 impl<D: Driver> Lowering<'_, D> {
     pub fn embed(&mut self, id: NodeId) {
-        let (node, GpuMatrix { layout, parts }) =
+        let (node, GpuMatrix { layout, levels, parts }) =
             (&self.loaded.nodes[&id], &self.loaded.matrices[&id]);
         let (tokens, format) = (self.rows(node), Kernel::number_of(layout.format) as usize);
         for (rows, weights) in parts {
             let buffers = [*weights, self.input(node, 0).buffer, node.buffer];
-            let numbers = [rows.len(), layout.slabs, rows.start, tokens, stride(node) / 4, format];
+            let sizes = [rows.len(), layout.slabs, rows.start, tokens, stride(node) / 4, format];
+            let numbers = [&sizes[..], &[0; 8], levels].concat();
             self.launch_threads(
                 Kernel::Embed(layout.format),
                 tokens * layout.slabs,
@@ -42,7 +43,7 @@ impl<D: Driver> Lowering<'_, D> {
     pub fn norm(&mut self, id: NodeId, norm: &Norm, next: Option<NodeId>) {
         let loaded = self.loaded;
         let reader = next.filter(|next| {
-            loaded.matrices.contains_key(next) && loaded.nodes[next].inputs[0] == id
+            matches!(loaded.nodes[next].op, Op::MatMul(_)) && loaded.nodes[next].inputs[0] == id
         });
         let node = &loaded.nodes[&id];
         let wanted = reader.map(|reader| self.choose(reader).1);
@@ -53,13 +54,11 @@ impl<D: Driver> Lowering<'_, D> {
         );
     }
 
-    pub fn multiply(&mut self, id: NodeId, MatMul { gated, epilogue, .. }: &MatMul) {
-        let (node, GpuMatrix { layout, parts }) =
+    pub fn multiply(&mut self, id: NodeId, MatMul { gate, epilogue, .. }: &MatMul) {
+        let (node, GpuMatrix { layout, levels, parts }) =
             (&self.loaded.nodes[&id], &self.loaded.matrices[&id]);
         let (Product { kernel, tile, .. }, wanted) = self.choose(id);
-        if self.prepared != Some(wanted) {
-            self.prepare([self.input(node, 0); 2], None, Some(wanted));
-        }
+        self.have_prepared(node, wanted);
         let (tokens, input, bias) =
             (self.rows(node), self.loaded.prepared, self.loaded.constants.get(&id));
         let residual = if epilogue.residual { self.input(node, 1).buffer } else { input };
@@ -67,9 +66,17 @@ impl<D: Driver> Lowering<'_, D> {
             let groups = tokens.div_ceil(tile[0]) * rows.len().div_ceil(tile[1]);
             let buffers = [*weights, input, bias.copied().unwrap_or(input), residual, node.buffer];
             let sizes = [rows.len(), layout.slabs, rows.start, tokens, stride(node)];
-            let switches = [*gated, bias.is_some(), epilogue.residual].map(usize::from);
-            let floor = [epilogue.activation.floor().to_bits() as usize];
-            self.launch(kernel, groups, &buffers, &[&sizes[..], &switches, &floor].concat());
+            let floor = epilogue.activation.floor().to_bits() as usize;
+            let switches = [bias.is_some().into(), epilogue.residual.into(), floor];
+            let numbers = [&sizes[..], &switches, &gate_numbers(*gate), &[0; 3], levels];
+            self.launch(kernel, groups, &buffers, &numbers.concat());
+        }
+    }
+
+    /// For the first input of a `product`.
+    pub fn have_prepared(&mut self, product: &Node, wanted: Prepared) {
+        if self.prepared != Some(wanted) {
+            self.prepare([self.input(product, 0); 2], None, Some(wanted));
         }
     }
 

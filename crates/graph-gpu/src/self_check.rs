@@ -12,6 +12,7 @@ fn kind(op: &Op) -> (&'static str, Option<WeightFormat>) {
     match op {
         Op::Embed(weights) => ("matrix", Some(weights.format())),
         Op::MatMul(matmul) => ("matrix", Some(matmul.weights.format())),
+        Op::Experts(experts) => ("experts", Some(experts.format())),
         other => (other.name(), None),
     }
 }

@@ -7,14 +7,16 @@
 //! | plane | for each slab |
 //! | --- | --- |
 //! | lines | floats, bytes, or the codes' low four bits, in lines of 16 bytes |
-//! | highs | a word for each bit above four, in a plane each |
-//! | steps | its scale and any least value in f16, or their two multiples in the K formats |
-//! | units | in the K formats, a word of f16 for eight slabs |
+//! | highs | a word for each further bit, in a plane each; codes of two or three bits have only these |
+//! | steps | its scale and any least value in 16 bits each, or two multiples for blocks of 256 |
+//! | units | for blocks of 256, a word of f16 for eight slabs |
 
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use cpu_kernels::WeightFormat::{self, Bf16, F16, F32, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0};
+use cpu_kernels::WeightFormat::{
+    self, Bf16, F16, F32, Mxfp4, Q2K, Q4_1, Q4K, Q5_0, Q5_1, Q5K, Q6K, Q8_0,
+};
 use cpu_kernels::{SlabCodes, Weights};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
@@ -29,6 +31,40 @@ pub fn matrix_bytes(format: WeightFormat, [rows, columns]: [usize; 2]) -> usize 
     Layout::new(format, columns).words(rows) * size_of::<u32>()
 }
 
+/// The kinds of formats whose codes stand for levels, as `weights.h` orders them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Levels {
+    ThreeBits,
+    FourBits,
+    SmallBlocks,
+}
+
+impl Levels {
+    pub fn of(format: WeightFormat) -> Option<Self> {
+        use WeightFormat::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Nl, Iq4Xs, Q3K};
+        match format {
+            Q3K | Iq1S | Iq1M | Iq2Xxs | Iq2Xs | Iq2S => Some(Self::ThreeBits),
+            Iq3Xxs | Iq3S | Iq4Xs => Some(Self::FourBits),
+            Iq4Nl | Mxfp4 => Some(Self::SmallBlocks),
+            _ => None,
+        }
+    }
+}
+
+/// What `weights.h` must be told of these weights' levels.
+pub(crate) fn level_numbers(weights: &Weights) -> [usize; 5] {
+    let SlabCodes { levels, factor, .. } = weights.codes(0, 0).unwrap_or_default();
+    let [a, b, c, d]: [u32; 4] = bytemuck::cast(levels);
+    let is_small = Levels::of(weights.format()) == Some(Levels::SmallBlocks);
+    [a, b, c, d, if is_small { (weights.format() == Mxfp4).into() } else { factor.to_bits() }]
+        .map(|it| it as usize)
+}
+
+fn has_units(format: WeightFormat) -> bool {
+    matches!(format, Q2K | Q4K | Q5K | Q6K)
+        || Levels::of(format).is_some_and(|it| it != Levels::SmallBlocks)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     pub format: WeightFormat,
@@ -37,11 +73,11 @@ pub(crate) struct Layout {
 }
 
 /// One panel's share of each plane.
-type Planes<'a> = [&'a mut [u32]; 5];
+type Planes<'a> = [&'a mut [u32]; 6];
 
 impl Layout {
     pub fn new(format: WeightFormat, columns: usize) -> Self {
-        let together = if matches!(format, Q4K | Q5K | Q6K) { 8 } else { 2 };
+        let together = if has_units(format) { 8 } else { 2 };
         Self { format, slabs: columns.div_ceil(SLAB_COLUMNS).next_multiple_of(together) }
     }
 
@@ -54,12 +90,11 @@ impl Layout {
         (words / self.words(PANEL_ROWS)).max(1) * PANEL_ROWS
     }
 
-    /// These `rows` of the GPU's matrix. `source_row` finds each among the `weights`.
-    pub fn pack(
+    /// These `rows` of the GPU's matrix. `source` finds each among some weights, unless it is all zeros.
+    pub fn pack<'w>(
         self,
-        weights: &Weights,
         rows: Range<usize>,
-        source_row: impl Fn(usize) -> usize + Sync,
+        source: impl Fn(usize) -> Option<(&'w Weights, usize)> + Sync,
         pool: &mut Pool,
     ) -> Vec<u32> {
         let (mut words, count) = (vec![0; self.words(rows.len())], rows.len().div_ceil(PANEL_ROWS));
@@ -72,7 +107,9 @@ impl Layout {
         let mut floats = pool.scratch(|| vec![0.0; self.slabs * SLAB_COLUMNS]);
         pool.for_each_chunk_with(&mut floats, &mut panels, 1, |floats, panel, planes| {
             for (lane, row) in rows.clone().skip(panel * PANEL_ROWS).take(PANEL_ROWS).enumerate() {
-                self.set_row(&mut planes[0], lane, (weights, source_row(row)), floats);
+                source(row)
+                    .into_iter()
+                    .for_each(|found| self.set_row(&mut planes[0], lane, found, floats));
             }
         });
         words
@@ -83,23 +120,30 @@ impl Layout {
             F32 => 8,
             F16 | Bf16 => 4,
             Q8_0 => 2,
-            _ => 1,
+            _ => usize::from(self.format != Q2K && self.high_bits() < 3),
         }
     }
 
-    fn panel_words(self) -> [usize; 5] {
+    fn high_bits(self) -> usize {
+        match self.format {
+            Q5_0 | Q5_1 | Q5K => 1,
+            Q2K | Q6K => 2,
+            format if Levels::of(format) == Some(Levels::ThreeBits) => 3,
+            _ => 0,
+        }
+    }
+
+    fn panel_words(self) -> [usize; 6] {
         let slabs = PANEL_ROWS * self.slabs;
-        let (highs, steps, units) = match self.format {
-            F32 | F16 | Bf16 => ([0, 0], 0, 0),
-            Q4_1 => ([0, 0], slabs, 0),
-            Q5_0 => ([slabs, 0], slabs / 2, 0),
-            Q5_1 => ([slabs, 0], slabs, 0),
-            Q4K => ([0, 0], slabs / 2, slabs / 8),
-            Q5K => ([slabs, 0], slabs / 2, slabs / 8),
-            Q6K => ([slabs, slabs], slabs / 2, slabs / 8),
-            _ => ([0, 0], slabs / 2, 0),
+        let [first, second, third] =
+            [0, 1, 2].map(|bit| if bit < self.high_bits() { slabs } else { 0 });
+        let steps = match self.format {
+            F32 | F16 | Bf16 => 0,
+            Q4_1 | Q5_1 => slabs,
+            _ => slabs / 2,
         };
-        [slabs * self.lines() * LINE_WORDS, highs[0], highs[1], steps, units]
+        let units = if has_units(self.format) { slabs / 8 } else { 0 };
+        [slabs * self.lines() * LINE_WORDS, first, second, third, steps, units]
     }
 
     /// `floats` has room for a row, and zeros after that.
@@ -136,29 +180,37 @@ impl Layout {
     /// Fills all planes but the first, and leaves the slab's lines in `words`.
     fn set_codes(
         self,
-        [_, fifths, sixths, steps, all_units]: &mut Planes,
+        [_, first, second, third, steps, all_units]: &mut Planes,
         [slab, lane]: [usize; 2],
-        SlabCodes { quads, units, multiples, .. }: SlabCodes,
+        SlabCodes { quads, units, multiples, factor, .. }: SlabCodes,
         words: &mut [u32],
     ) {
         let (at, units) =
             (slab * PANEL_ROWS + lane, u32::from(units[0]) | u32::from(units[1]) << 16);
         for (quad, codes) in quads.into_iter().enumerate() {
-            let highs = codes >> 4 & 0x0303_0303;
+            let highs = if self.lines() == 0 { codes } else { codes >> 4 };
             match self.format {
                 Q8_0 => words[quad] = codes,
                 _ => words[quad / 2] |= (codes & 0x0f0f_0f0f) << (quad % 2 * 4),
             }
-            match self.format {
-                Q5_0 | Q5_1 | Q5K => fifths[at] |= highs << quad,
-                Q6K if quad < 4 => fifths[at] |= highs << (2 * quad),
-                Q6K => sixths[at] |= highs << (2 * (quad - 4)),
-                _ => {}
+            match self.high_bits() {
+                0 => {}
+                1 => first[at] |= (highs & 0x0101_0101) << quad,
+                _ if quad < 4 => first[at] |= (highs & 0x0303_0303) << (2 * quad),
+                _ => second[at] |= (highs & 0x0303_0303) << (2 * (quad - 4)),
+            }
+            if self.high_bits() == 3 {
+                third[at] |= (highs >> 2 & 0x0101_0101) << quad;
             }
         }
+        let units = match self.format {
+            Mxfp4 => bf16::from_f32(factor).to_bits().into(),
+            WeightFormat::Iq4Nl => f16::from_f32(factor).to_bits().into(),
+            _ => units,
+        };
         match self.format {
             Q4_1 | Q5_1 => steps[at] = units,
-            Q4K | Q5K | Q6K => {
+            format if has_units(format) => {
                 let multiples = u16::from_le_bytes(multiples.map(i8::cast_unsigned));
                 steps[at / 2] |= u32::from(multiples) << (at % 2 * 16);
                 all_units[slab / 8 * PANEL_ROWS + lane] = units;

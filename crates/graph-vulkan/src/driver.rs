@@ -93,7 +93,7 @@ impl Driver for VulkanDriver {
                 }
             };
             algorithm.bind(&Vec::from_iter(buffers.iter().map(|&buffer| &tensors[buffer])))?;
-            let mut pushed = [u32::try_from(groups)?; 15];
+            let mut pushed = [u32::try_from(groups)?; 23];
             pushed[..numbers.len()].copy_from_slice(&numbers);
             algorithm.set_push_constants(&pushed)?;
             let lines = groups.div_ceil(self.tuning.axis_len);

@@ -7,7 +7,7 @@
 //!
 //! for adapter in Vulkan::load()?.adapters()? {
 //!     let device = VulkanGpu::new(adapter.open()?).device()?;
-//!     assert!(device.supports(&Op::Rope) && !device.supports(&Op::GlobalAveragePool));
+//!     assert!(device.supports(&Op::Rope(64)) && !device.supports(&Op::GlobalAveragePool));
 //! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```

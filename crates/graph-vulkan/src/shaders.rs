@@ -51,6 +51,9 @@ pub(crate) unsafe fn compile(
             (spirv, vec![queries, head_dim.div_ceil(8)])
         }
         Kernel::MergeSplits => (spirv!("merge_splits"), vec![]),
+        Kernel::Route => (spirv!("route"), vec![]),
+        Kernel::CausalConvolution => (spirv!("causal_convolution"), vec![]),
+        Kernel::DeltaRule => (spirv!("delta_rule"), vec![]),
         other => unreachable!("{other:?} is of a later graph-gpu"),
     };
     let constants = constants.into_iter().chain((2..).zip(own));

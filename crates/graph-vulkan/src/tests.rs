@@ -36,14 +36,17 @@ fn with_device<T>(
 fn pass_all(formats: &[&str], device: &mut dyn Device) {
     let is_left_out = |name: String| {
         test_support::is_thin()
-            && name.strip_prefix("products in ").is_some_and(|it| !formats.contains(&it))
+            && name.split_once(" in ").is_some_and(|(_, it)| !formats.contains(&it))
     };
     let passed =
         cases(Isa::from_env().unwrap()).into_iter().filter(|case| !is_left_out(case.to_string()));
     let passed = passed.filter_map(|case| {
         case.check(device, F16_SLACK).unwrap_or_else(|failure| panic!("{case}: {failure}"))
     });
-    assert_eq!(passed.count(), 7 + if test_support::is_thin() { formats.len() } else { 11 });
+    assert_eq!(
+        passed.count(),
+        10 + 2 * if test_support::is_thin() { formats.len() } else { WeightFormat::ALL.len() }
+    );
 }
 
 fn as_a_gpu(tuning: &mut Tuning) {
@@ -55,7 +58,7 @@ fn as_the_device_is_tuned() {
     with_device(
         Validation::Synchronization,
         |_| {},
-        |it| pass_all(&["BF16", "Q4_0", "Q5_1", "Q5_K"], it),
+        |it| pass_all(&["BF16", "MXFP4", "Q5_1", "Q2_K"], it),
     );
 }
 
@@ -66,7 +69,7 @@ fn as_a_gpu_with_all_features() {
         assert!(all.subgroup_size.is_some() && all.byte_dot && all.half_floats, "{all:?}");
         as_a_gpu(tuning);
     };
-    with_device(Validation::Synchronization, change, |it| pass_all(&["F16", "Q4_K", "Q6_K"], it));
+    with_device(Validation::Synchronization, change, |it| pass_all(&["F16", "Q4_K", "Q3_K"], it));
 }
 
 #[test]

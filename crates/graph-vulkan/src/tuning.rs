@@ -48,7 +48,7 @@ impl Tuning {
             }
             Kernel::Gemv(..) if self.is_software => self.gemv_rows(),
             _ if self.is_software => 32,
-            Kernel::StoreKv => 64,
+            Kernel::StoreKv | Kernel::DeltaRule => 64,
             _ => GPU_THREADS,
         }
     }

@@ -64,7 +64,7 @@ pub use error::{BoxedError, Error};
 pub use executor::Executor;
 pub use graph::Graph;
 pub use host::Operation;
-pub use layers::Paging;
+pub use layers::{Paging, Routes, States};
 pub use node::{Node, NodeId};
 pub use parameter::{Parameter, Storage};
 pub use passes::Shard;

@@ -58,7 +58,23 @@ fn settings(op: &Op) -> Vec<String> {
         Op::Send(channel) => vec![format!("to {}, tag {}", channel.peer, channel.tag.id())],
         Op::Receive(channel) => vec![format!("from {}, tag {}", channel.peer, channel.tag.id())],
         Op::Embed(table) => vec![matrix(table)],
-        Op::MatMul(matmul) if matmul.gated => vec![matrix(&matmul.weights), "gated".into()],
+        Op::MatMul(matmul) if matmul.gate.is_some() => {
+            vec![matrix(&matmul.weights), "gated".into()]
+        }
+        Op::Experts(experts) => {
+            let part = (experts.outputs.len() < experts.all_outputs())
+                .then(|| format!("{:?}", experts.outputs));
+            [names(&experts.weights)]
+                .into_iter()
+                .chain(part)
+                .chain(experts.gate.map(|_| "gated".into()))
+                .collect()
+        }
+        Op::Attention(attention) => {
+            Vec::from_iter(attention.scoring.window.map(|it| format!("window {it}")))
+        }
+        Op::CausalConvolution(layer) => vec![layer.taps.name().into()],
+        Op::Scale(number) | Op::SoftCap(number) => vec![number.to_string()],
         Op::MatMul(matmul) => followed_by(matrix(&matmul.weights), &matmul.epilogue),
         Op::Convolution(convolution) => {
             followed_by(convolution.filters.name().into(), &convolution.epilogue)

@@ -45,7 +45,7 @@ impl Node {
 
     /// Whether it is a product whose input has been through [`Op::Round`].
     pub(crate) fn takes_rounded(&self, nodes: &[Self]) -> bool {
-        matches!(self.op, Op::MatMul(_)) && nodes[self.inputs[0]].element == u32::NAME
+        self.op.product_format().is_some() && nodes[self.inputs[0]].element == u32::NAME
     }
 
     /// A node with the same kind of tensor, which is wanted only for its readers.

@@ -86,8 +86,9 @@ fn a_fault_in_any_operation_is_caught() {
         BTreeSet::from_iter(cases.iter().flat_map(|case| case.operations()).map(|op| op.name()));
     assert_eq!(
         Vec::from_iter(names.iter().copied()).join(" "),
-        "add attention bias columns convolution embed gather global_average_pool last_rows matmul \
-         max_pool relu rms_norm rope rope_angles store_kv swiglu"
+        "add attention bias causal_convolution columns convolution delta_rule embed experts gated gather \
+         global_average_pool last_rows matmul max_pool relu rms_norm rope rope_angles route scale shuffle \
+         soft_cap store_kv"
     );
     for forgets in names {
         let mut device = Forgetful { cpu: Cpu::new(isa()), forgets, forgotten: Vec::new() };

@@ -172,7 +172,7 @@ fn products_are_joined_only_in_one_format() {
         "%0 = input: f32[r0, 8]
          %1 = matmul %0, gate: f32[r0, 6]
          %2 = matmul %0, up: f32[r0, 6]
-         %3 = swiglu %1, %2: f32[r0, 6]",
+         %3 = gated %1, %2: f32[r0, 6]",
     );
 }
 

@@ -107,6 +107,14 @@ impl<'a> Client<'a> {
         Err(Setback::Lasting("too many redirects".into()))
     }
 
+    /// Up to `len` bytes of a file's start. Gives up at the first trouble.
+    pub(crate) fn peek(&self, revision: &str, file: &str, len: u64) -> Option<Vec<u8>> {
+        let (url, mut start) = (self.url(revision, file), Vec::new());
+        let response = self.send(Method::GET, &url, None, [Some(CONNECT_TIMEOUT), None]).ok()?;
+        let body = response.status().is_success().then(|| response.into_body())?;
+        body.into_reader().take(len).read_to_end(&mut start).ok().map(|_| start)
+    }
+
     /// Completes `partial`, which may hold the start of the file, and checks the whole.
     pub(crate) fn fetch(
         &self,

@@ -70,6 +70,17 @@ impl ModelFiles {
         self.get(file, true)?.ok_or_else(missing)
     }
 
+    /// Up to `len` bytes of the start of a file that would have to be downloaded, to see whether that is worth
+    /// it. They are not checked or kept. There are none after any trouble, which the download then reports.
+    pub fn preview(&self, file: &str, len: u64) -> Option<Vec<u8>> {
+        let Place::Hub(repository) = &self.place else { return None };
+        if repository.hub.offline || !stays_inside(file) || self.local(file).is_some() {
+            return None;
+        }
+        let revision = repository.commit().unwrap_or("main".into());
+        Client::new(&repository.hub, &repository.name).ok()?.peek(&revision, file, len)
+    }
+
     /// Every path that has been given out so far.
     pub fn found(&self) -> Vec<PathBuf> {
         locked(&self.found).values().cloned().collect()

@@ -2,7 +2,7 @@
 
 use sched::Pool;
 
-use crate::engine::{Batcher, InOrder, Scheduler};
+use crate::engine::{Batcher, InOrder, Prompt, Scheduler};
 use crate::pipeline::Runner;
 use crate::speculation::Speculator;
 use crate::{Error, Plan, Sequence};
@@ -33,7 +33,7 @@ impl<'a> Session<'a> {
     ///
     /// Only what is not in the KV cache is computed, so extending a sequence is cheap.
     pub fn logits(&mut self, sequence: &[u32]) -> Result<&[f32], Error> {
-        self.scheduler.logits(sequence, self.pool)
+        self.scheduler.logits(Prompt { tokens: sequence, settled: sequence.len() }, self.pool)
     }
 
     /// Runs up to [`Plan::concurrency`] at once, and passes each to `done`, in the order in which

@@ -37,6 +37,10 @@ pub enum Element {
     F16,
     /// The upper half of single precision.
     Bf16,
+    /// A float of 8 bits, with 4 in its exponent and no infinities.
+    Fp8,
+    /// A number from 0 to 255.
+    Byte,
 }
 
 /// A tensor that lies wholly within its file.
@@ -87,13 +91,21 @@ fn read_header(file: &File) -> io::Result<(u64, Metadata)> {
     Ok((data_start, metadata))
 }
 
+/// Its bits, put into an f16, stand for a 256th of it.
+fn fp8(byte: u8) -> f32 {
+    let (sign, size) = (u16::from(byte & 0x80), u16::from(byte & 0x7f));
+    if size == 0x7f {
+        f32::NAN
+    } else {
+        half::f16::from_bits(sign << 8 | size << 7).to_f32() * 256.0
+    }
+}
+
 impl Tensor {
-    pub(crate) fn checked(self) -> Result<Self, Error> {
+    pub(crate) fn checked(self, allowed: &[Dtype], names: &str) -> Result<Self, Error> {
         match self.info.dtype {
-            Dtype::F32 | Dtype::F16 | Dtype::BF16 => Ok(self),
-            other => {
-                Err(self.error(format!("has the unsupported type {other}: use F32, F16 or BF16")))
-            }
+            kind if allowed.contains(&kind) => Ok(self),
+            other => Err(self.error(format!("has the unsupported type {other}: use {names}"))),
         }
     }
 
@@ -102,6 +114,8 @@ impl Tensor {
         match self.info.dtype {
             Dtype::F16 => Element::F16,
             Dtype::BF16 => Element::Bf16,
+            Dtype::F8_E4M3 => Element::Fp8,
+            Dtype::U8 => Element::Byte,
             _ => Element::F32,
         }
     }
@@ -127,6 +141,16 @@ impl Tensor {
     ) -> Result<(), Error> {
         if self.element() == Element::F32 {
             self.read_bytes(first * size_of::<f32>(), cast_slice_mut(values))?;
+        } else if let element @ (Element::Fp8 | Element::Byte) = self.element() {
+            halves.resize(values.len().div_ceil(2), 0);
+            let bytes = &mut cast_slice_mut(halves)[..values.len()];
+            self.read_bytes(first, bytes)?;
+            let number = |byte| if element == Element::Fp8 { fp8(byte) } else { byte.into() };
+            let numbers: [f32; 256] = std::array::from_fn(|byte| number(byte as u8));
+            values
+                .iter_mut()
+                .zip(bytes)
+                .for_each(|(value, byte)| *value = numbers[usize::from(*byte)]);
         } else {
             halves.resize(values.len(), 0);
             self.read_bytes(first * size_of::<u16>(), cast_slice_mut(halves))?;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use hub::ModelFiles;
+use safetensors::Dtype;
 use serde::Deserialize;
 
 use crate::{Error, Tensor, read_json, tensor_file};
@@ -54,7 +55,16 @@ impl Tensors {
 
     /// Removes a tensor. Fails if there is none of that name, or its type cannot be read.
     pub fn take(&mut self, name: &str) -> Result<Tensor, Error> {
+        self.remove(name)?.checked(&[Dtype::F32, Dtype::F16, Dtype::BF16], "F32, F16 or BF16")
+    }
+
+    /// Likewise, for one of bytes or of FP8, which means little without its scales.
+    pub fn take_codes(&mut self, name: &str) -> Result<Tensor, Error> {
+        self.remove(name)?.checked(&[Dtype::U8, Dtype::F8_E4M3], "U8 or F8_E4M3 beside scales")
+    }
+
+    fn remove(&mut self, name: &str) -> Result<Tensor, Error> {
         let missing = || Error::file(&self.listing, format!("there is no tensor {name}"));
-        self.by_name.remove(name).ok_or_else(missing)?.checked()
+        self.by_name.remove(name).ok_or_else(missing)
     }
 }

@@ -118,6 +118,18 @@ pub struct ModelArgs {
     /// Each rank's room for weights and cache, such as 12G [default: 90% of its host's free memory]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     pub memory: Option<u64>,
+    /// A Jinja template that lays conversations out, in the place of the model's own
+    #[arg(long, value_name = "FILE")]
+    pub chat_template: Option<PathBuf>,
+    /// A setting of the chat template, such as enable_thinking=false; may be repeated
+    #[arg(long, value_name = "NAME=JSON", value_parser = variable)]
+    pub template_var: Vec<(String, String)>,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let both = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    both.map(|(name, json)| (name.into(), json.into()))
+        .ok_or("it must be a name, =, and a value in JSON")
 }
 
 #[derive(Clone, Copy)]

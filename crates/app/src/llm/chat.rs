@@ -17,10 +17,12 @@ pub fn chat(args: &ChatArgs, rank: &RankContext) -> Result<()> {
     let models = open(&args.model, Purpose::Generating, rank)?;
     let plan = plan(&models, &args.model, 1, rank)?;
     let mut history = Vec::from_iter(args.system.iter().map(Message::system));
-    let tokenizer = rank.is_root().then(|| tokenizer(&models.target, &plan, rank)).transpose()?;
+    let tokenizer =
+        rank.is_root().then(|| tokenizer(&models.target, &plan, &args.model, rank)).transpose()?;
     if let Some(tokenizer) = &tokenizer {
         // A template that is missing or broken shows now, not after the user has typed.
         tokenizer.encode_chat(&[history.as_slice(), &[Message::user("")]].concat())?;
+        super::setup::note_where_instructions_go(tokenizer, args.system.as_deref(), rank);
     }
     load(plan, rank, |session| {
         let tokenizer = tokenizer.expect("rank 0 has read the tokenizer");

@@ -1,12 +1,14 @@
 //! `convoy generate`, for one prompt or many.
 
 use std::path::Path;
+use std::sync::Once;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use llm::{Checkpoint, Completion, Generator, Plan, Prompt, Prompts, Tokenizer};
 use serde_json::json;
 
+use super::setup;
 use super::{Purpose, answer, load, name_the_flag, open, options, plan};
 use crate::cli::GenerateArgs;
 use crate::console;
@@ -30,7 +32,7 @@ fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
     let mut request = None;
     if rank.is_root() {
         let tokenizer = tokenizer(&models.target, &plan, args, rank)?;
-        let prompt = encode(&tokenizer, Prompt::Text(prompt), args).map_err(name_the_flag)?;
+        let prompt = encode(&tokenizer, Prompt::Text(prompt), args, rank).map_err(name_the_flag)?;
         plan.check_prompt(&prompt).map_err(name_the_flag)?;
         request = Some((tokenizer, prompt));
     }
@@ -55,7 +57,7 @@ fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
         let mut tally = Tally::new();
         let generator = Generator::new(&tokenizer, &options(&args.sampling))?;
         Results::during(output.as_ref(), |results| {
-            let encode = |prompt| encode(&tokenizer, prompt, args);
+            let encode = |prompt| encode(&tokenizer, prompt, args, rank);
             generator.complete_lines(session, prompts, encode, |number, completion| {
                 let outcome = completion.map_err(name_the_flag);
                 tally.count(&outcome, rank);
@@ -72,7 +74,11 @@ fn tokenizer(
     args: &GenerateArgs,
     rank: &RankContext,
 ) -> Result<Tokenizer> {
-    let tokenizer = super::tokenizer(checkpoint, plan, rank)?;
+    let tokenizer = super::tokenizer(checkpoint, plan, &args.model, rank)?;
+    setup::note_where_instructions_go(&tokenizer, args.system.as_deref(), rank);
+    if args.raw {
+        setup::warn_of_unused_template(&args.model, rank);
+    }
     if !args.raw && !tokenizer.has_chat_template() && args.system.is_none() {
         rank.note("note: the model has no chat template, so it continues the prompt as with --raw");
     }
@@ -83,11 +89,21 @@ fn encode(
     tokenizer: &Tokenizer,
     prompt: Prompt,
     args: &GenerateArgs,
+    rank: &RankContext,
 ) -> Result<Vec<u32>, llm::Error> {
-    match prompt {
+    static WARNING: Once = Once::new();
+    let tokens = match prompt {
         Prompt::Text(text) if args.raw => tokenizer.encode(&text),
         prompt => prompt.encode(tokenizer, args.system.as_deref()),
+    }?;
+    if tokenizer.starts_twice(&tokens) {
+        WARNING.call_once(|| {
+            rank.warn(
+                "a prompt has its start token twice, as one is added for you; leave yours out",
+            );
+        });
     }
+    Ok(tokens)
 }
 
 fn print_row(

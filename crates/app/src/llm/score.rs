@@ -50,7 +50,7 @@ pub fn perplexity(args: &PerplexityArgs, rank: &RankContext) -> Result<()> {
     let plan = plan(&models, &ModelArgs { ctx, ..args.model.clone() }, 2, rank)?;
     let mut request = None;
     if let Some(text) = text {
-        let tokenizer = tokenizer(&models.target, &plan, rank)?;
+        let tokenizer = tokenizer(&models.target, &plan, &args.model, rank)?;
         let tokens = Perplexity::tokens(&tokenizer, &text)?;
         Perplexity::check(&tokens, plan.context()).map_err(name_the_flag).with_context(name)?;
         request = Some((tokenizer, tokens));

@@ -41,16 +41,52 @@ pub fn open(args: &ModelArgs, purpose: Purpose, rank: &RankContext) -> Result<Mo
     if draft.is_some() && purpose != Purpose::Generating {
         rank.warn("--draft has no effect here, as no token is sampled");
     }
+    if purpose != Purpose::Generating {
+        warn_of_unused_template(args, rank);
+    }
     let draft = draft.filter(|&name| purpose == Purpose::Generating && name != LOOKUP);
     let target = open(&args.source.model)?;
     Ok(Models { target, draft: draft.map(open).transpose().context("--draft")?, purpose })
 }
 
 /// Only rank 0 needs it, so this is not collective.
-pub fn tokenizer(checkpoint: &Checkpoint, plan: &Plan, rank: &RankContext) -> Result<Tokenizer> {
-    let tokenizer = checkpoint.tokenizer()?.for_context(plan.context());
+pub fn tokenizer(
+    checkpoint: &Checkpoint,
+    plan: &Plan,
+    args: &ModelArgs,
+    rank: &RankContext,
+) -> Result<Tokenizer> {
+    let mut tokenizer = checkpoint.tokenizer()?.for_context(plan.context());
+    if let Some(path) = &args.chat_template {
+        tokenizer = tokenizer.with_chat_template(path).context("--chat-template")?;
+    }
+    for (name, json) in &args.template_var {
+        tokenizer = tokenizer.with_template_variable(name, json).map_err(name_the_flag)?;
+        if !tokenizer.template_mentions(name) {
+            rank.warn(format_args!(
+                "--template-var {name} has no effect, as the chat template does not use it"
+            ));
+        }
+    }
     rank.will_read(tokenizer.files())?;
     Ok(tokenizer)
+}
+
+/// For a job that lays out no conversation.
+pub fn warn_of_unused_template(args: &ModelArgs, rank: &RankContext) {
+    if rank.is_root() && (args.chat_template.is_some() || !args.template_var.is_empty()) {
+        rank.warn(
+            "--chat-template and --template-var have no effect here, as there is no conversation",
+        );
+    }
+}
+
+pub fn note_where_instructions_go(tokenizer: &Tokenizer, system: Option<&str>, rank: &RankContext) {
+    if system.is_some() && !tokenizer.has_system_role() {
+        rank.note(
+            "note: the chat template has no system role, so --system goes before the first turn",
+        );
+    }
 }
 
 pub fn plan<'a>(

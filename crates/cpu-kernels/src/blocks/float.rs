@@ -35,6 +35,7 @@ pub(crate) struct Bf16Column([u32; LANES]);
 
 impl<C: Column> WeightBlock for FloatBlock<C> {
     type Input = BlockRow;
+    type Multiplied = Self;
 
     const STORED_BYTES: usize = size_of::<Self>() / PANEL_ROWS;
     const TILE_ROWS: [usize; 2] = [6, 12];

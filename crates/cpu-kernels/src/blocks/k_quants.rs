@@ -97,6 +97,7 @@ impl<const BITS: usize, const STEPS: usize> KBlock<BITS, STEPS> {
 
 impl<const BITS: usize, const STEPS: usize> WeightBlock for KBlock<BITS, STEPS> {
     type Input = NarrowInput<BITS, STEPS>;
+    type Multiplied = Self;
 
     const SLABS: usize = SLABS;
     const STORED_BYTES: usize = if STEPS == 2 { 144 + 32 * (BITS - 4) } else { 210 };
@@ -147,7 +148,7 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for KBlock<BITS, STEPS> 
         let Slab { codes, multiples } = &self.slabs[slab];
         let (units, multiples) =
             (bits_of_units(&self.units, row), multiples.each_ref().map(|it| it[row]));
-        Some(SlabCodes { quads: codes.quads(row), units, multiples })
+        Some(SlabCodes { quads: codes.quads(row), units, multiples, ..Default::default() })
     }
 
     #[inline(always)]

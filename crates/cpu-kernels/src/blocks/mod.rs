@@ -6,21 +6,27 @@
 //! with the group's rows side by side. Edges are padded with zeros. A new format is one more
 //! [`WeightBlock`]; it inherits the tiling.
 
+pub(crate) mod code_books;
 mod float;
 mod k_quants;
+mod looked_up;
 mod narrow;
+mod q2_k;
 mod q8_0;
 mod rounded;
 mod small;
+mod small_levels;
 
 use bytemuck::Pod;
 use half::f16;
 
 pub(crate) use self::float::{Bf16Column, F16Column, F32Column, FloatBlock};
 pub(crate) use self::k_quants::KBlock;
+pub(crate) use self::q2_k::Q2KBlock;
 pub(crate) use self::q8_0::Q8Block;
 pub(crate) use self::rounded::Rounded;
 pub(crate) use self::small::SmallBlock;
+pub(crate) use self::small_levels::{Exponent, LevelBlock};
 use crate::prefetch::Prefetch;
 use crate::simd::{LANES, Simd};
 
@@ -41,8 +47,13 @@ pub struct SlabCodes {
     pub quads: [u32; 8],
     /// The bits of the block's numbers in f16: its scale, and its least value if it has one.
     pub units: [u16; 2],
-    /// In the K formats, what those are multiplied by. Q6_K has a scale for each half of the codes.
+    /// In blocks of 256, what those are multiplied by. Q4_K and Q5_K have one for each unit, and the others
+    /// one for each half of the codes. Q2_K's hold the first unit's in their low four bits.
     pub multiples: [i8; 2],
+    /// In Q3_K, MXFP4 and the IQ formats, what each code stands for.
+    pub levels: [i8; 16],
+    /// A further factor of those levels. With blocks of 32, it is their whole scale.
+    pub factor: f32,
 }
 
 /// `ROWS` inputs by `VECTORS` vectors of outputs, held in registers.
@@ -51,6 +62,8 @@ pub(crate) type Sums<S, const VECTORS: usize, const ROWS: usize> =
 
 pub(crate) trait WeightBlock: Pod {
     type Input: InputBlock;
+    /// A block of the same layout, whose product serves this one too.
+    type Multiplied: WeightBlock;
 
     const SLABS: usize = 1;
     /// The length of one row of a block in a GGUF file.

@@ -1,4 +1,4 @@
-//! What the formats of 4 to 6 bits share: where a weight's code lies, and the product.
+//! What the formats of 2 to 6 bits share: where a weight's code lies, and the product.
 //!
 //! Each weight is `code × scale + least`, with an unsigned code. So a product is the codes' integer
 //! dot product times the scale, plus the inputs' total times `least`. A format stores one or two
@@ -24,6 +24,7 @@ macro_rules! for_each_quad {
         $({ const $quad: usize = $value; $body })*
     };
 }
+pub(super) use for_each_quad;
 
 /// Some bits of a quad's codes.
 #[derive(Clone, Copy)]
@@ -45,6 +46,9 @@ const fn fields(bits: usize, quad: usize) -> [Field; 3] {
     const NONE: Field = field(0, 0, 0);
     let first = quad / 4 * 3;
     match (bits, quad) {
+        (2, _) => [field(quad % 2, quad as u32 / 2 * 2, 0b11), NONE, NONE],
+        (3, ..=5) => [field(quad % 3, quad as u32 / 3 * 3, 0b111), NONE, NONE],
+        (3, _) => [field(quad - 6, 6, 0b11), field(2, quad as u32 - 2, 0b100), NONE],
         (4, _) => [field(quad % 4, quad as u32 / 4 * 4, 0b1111), NONE, NONE],
         (5, ..5) => [field(quad, 0, 0b11111), NONE, NONE],
         (5, 5) => [field(0, 5, 0b111), field(1, 2, 0b11000), NONE],
@@ -108,7 +112,7 @@ impl<const BITS: usize> Codes<BITS> {
     pub(super) const LARGEST: u8 = (1 << BITS) - 1;
     pub(super) const MIDDLE: f32 = (1 << (BITS - 1)) as f32;
     /// The columns are cut into so many equal pieces, each with steps of its own.
-    const PIECES: usize = if BITS == 6 { 2 } else { 1 };
+    pub(super) const PIECES: usize = if matches!(BITS, 4 | 5) { 1 } else { 2 };
 
     #[inline(always)]
     pub(super) fn set_row(&mut self, row: usize, codes: &[u8; BLOCK_COLUMNS]) {
@@ -138,19 +142,47 @@ impl<const BITS: usize> Codes<BITS> {
         quads
     }
 
+    pub(super) fn bytes(&self, row: usize) -> [u8; BLOCK_COLUMNS] {
+        bytemuck::cast(self.quads(row).map(u32::to_le_bytes))
+    }
+
     /// `steps` gives the scale and the least value of a column.
     pub(super) fn row(&self, row: usize, steps: impl Fn(usize) -> [f32; 2]) -> BlockRow {
+        let codes = self.bytes(row);
         std::array::from_fn(|column| {
-            let bits =
-                |field: Field| self.0[field.line][row][column % 4] >> field.above & field.mask;
             let [scale, least] = steps(column);
-            f32::from(fields(BITS, column / 4).map(bits).iter().sum::<u8>()) * scale + least
+            f32::from(codes[column]) * scale + least
         })
+    }
+
+    #[inline(always)]
+    pub(super) fn load_quad<S: Simd, const QUAD: usize>(&self, simd: S, vector: usize) -> S::Quads {
+        let [first, second, third] = const { fields(BITS, QUAD) };
+        let mut codes = self.load(simd, first, vector);
+        if second.mask != 0 {
+            codes = simd.or(codes, self.load(simd, second, vector));
+        }
+        if third.mask != 0 {
+            codes = simd.or(codes, self.load(simd, third, vector));
+        }
+        codes
     }
 
     #[inline(always)]
     fn load<S: Simd>(&self, simd: S, field: Field, vector: usize) -> S::Quads {
         simd.load_bits(&self.0[field.line].as_chunks().0[vector], field.above, field.mask)
+    }
+
+    /// One line for each of the first quads.
+    #[inline(always)]
+    pub(super) fn prefetch_line<S: Simd, const QUAD: usize>(
+        &self,
+        simd: S,
+        prefetch: &mut impl Prefetch,
+    ) {
+        if let Some(line) = self.0.get(QUAD) {
+            prefetch.step(simd, line);
+        }
     }
 
     /// As [`WeightBlock::accumulate`](super::WeightBlock::accumulate) does.
@@ -172,18 +204,9 @@ impl<const BITS: usize> Codes<BITS> {
         let len = QUADS / Self::PIECES;
         let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
         for_each_quad!(QUAD, {
-            if let Some(line) = self.0.get(QUAD) {
-                prefetch.step(simd, line);
-            }
-            let [first, second, third] = const { fields(BITS, QUAD) };
+            self.prefetch_line::<S, QUAD>(simd, prefetch);
             for vector in 0..VECTORS {
-                let mut codes = self.load(simd, first, first_vector + vector);
-                if second.mask != 0 {
-                    codes = simd.or(codes, self.load(simd, second, first_vector + vector));
-                }
-                if third.mask != 0 {
-                    codes = simd.or(codes, self.load(simd, third, first_vector + vector));
-                }
+                let codes = self.load_quad::<S, QUAD>(simd, first_vector + vector);
                 for (dots, input) in dots.iter_mut().zip(inputs) {
                     let earlier = if QUAD.is_multiple_of(len) { None } else { Some(dots[vector]) };
                     dots[vector] = simd.narrow_dot(earlier, codes, &input.0.rounded.quads[QUAD]);
@@ -232,6 +255,13 @@ pub(super) fn quads_in<const N: usize>(bytes: &[u8]) -> [u32; N] {
         *quad = u32::from_le_bytes(bytes);
     }
     quads
+}
+
+/// The codes in the first 16 bytes: those of their low halves, and then of their high ones.
+#[inline(always)]
+pub(super) fn nibbles(bytes: &[u8]) -> [u32; QUADS] {
+    let both = quads_in::<4>(bytes);
+    std::array::from_fn(|at| both[at % 4] >> (at / 4 * 4) & (15 * EACH_BYTE))
 }
 
 /// The nearest codes, up to `largest`.

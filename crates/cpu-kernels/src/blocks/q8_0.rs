@@ -30,6 +30,7 @@ pub(crate) struct Q8Input {
 
 impl WeightBlock for Q8Block {
     type Input = Q8Input;
+    type Multiplied = Self;
 
     const STORED_BYTES: usize = 34;
     const TILE_ROWS: [usize; 2] = [4, 6];
@@ -63,7 +64,7 @@ impl WeightBlock for Q8Block {
     fn codes(&self, row: usize, _: usize) -> Option<SlabCodes> {
         let quads = self.quads.each_ref().map(|it| u32::from_le_bytes(it[row]) ^ 0x8080_8080);
         let units = bits_of_units(std::slice::from_ref(&self.scales), row);
-        Some(SlabCodes { quads, units, multiples: [0; 2] })
+        Some(SlabCodes { quads, units, ..Default::default() })
     }
 
     #[inline(always)]

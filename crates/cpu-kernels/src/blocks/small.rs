@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::narrow::{
-    Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, quads_in,
+    Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, nibbles,
 };
 use super::{
     BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
@@ -32,6 +32,7 @@ const _: () = assert!(size_of::<SmallBlock<5, 2>>() == PANEL_ROWS * 24);
 
 impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STEPS> {
     type Input = NarrowInput<BITS, STEPS>;
+    type Multiplied = Self;
 
     const STORED_BYTES: usize = 2 * STEPS + 4 * (BITS - 4) + 16;
     const TILE_ROWS: [usize; 2] = [4, 6];
@@ -63,13 +64,13 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STE
 
     #[inline(always)]
     fn set_stored(&mut self, row: usize, bytes: &[u8]) {
-        let (fifths, nibbles) = bytes[2 * STEPS..Self::STORED_BYTES].split_at(4 * (BITS - 4));
+        let (fifths, lows) = bytes[2 * STEPS..Self::STORED_BYTES].split_at(4 * (BITS - 4));
         let fifths = fifths.first_chunk().map_or(0, |&bits| u32::from_le_bytes(bits));
-        let (nibbles, mut quads) = (quads_in::<4>(nibbles), [0; 8]);
+        let mut quads = nibbles(lows);
         for (at, quad) in quads.iter_mut().enumerate() {
             // The product has each of four bits at the start of a byte.
             let fifths = ((fifths >> (4 * at) & 15) * 0x0020_4081) & EACH_BYTE;
-            *quad = nibbles[at % 4] >> (at / 4 * 4) & (15 * EACH_BYTE) | fifths << 4;
+            *quad |= fifths << 4;
         }
         self.codes.set_quads(row, &quads);
         for (at, steps) in self.steps.iter_mut().enumerate() {
@@ -86,7 +87,7 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STE
 
     fn codes(&self, row: usize, _: usize) -> Option<SlabCodes> {
         let units = bits_of_units(&self.steps, row);
-        Some(SlabCodes { quads: self.codes.quads(row), units, multiples: [0; 2] })
+        Some(SlabCodes { quads: self.codes.quads(row), units, ..Default::default() })
     }
 
     #[inline(always)]

@@ -138,6 +138,10 @@ impl Simd for Avx2 {
             each!(i => _mm256_and_si256(shifted[i], _mm256_set1_epi8(mask.cast_signed())))
         }
         fn or(a: Ints, b: Ints) -> Ints { each!(i => _mm256_or_si256(a[i], b[i])) }
+        fn look_up(weights: &[u8; 16], codes: Ints) -> Ints {
+            let weights = _mm256_broadcastsi128_si256(_mm_loadu_si128(weights.as_ptr().cast()));
+            each!(i => _mm256_shuffle_epi8(weights, codes[i]))
+        }
         fn narrow_dot(sum: Option<Ints>, codes: Ints, inputs: &[i8; 4]) -> Ints {
             let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
             match sum {

@@ -88,6 +88,10 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_and_si512(shifted, _mm512_set1_epi8(mask.cast_signed()))
         }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn look_up(weights: &[u8; 16], codes: __m512i) -> __m512i {
+            let weights = _mm512_broadcast_i32x4(_mm_loadu_si128(weights.as_ptr().cast()));
+            _mm512_shuffle_epi8(weights, codes)
+        }
         fn narrow_dot(sum: Option<__m512i>, codes: __m512i, inputs: &[i8; 4]) -> __m512i {
             let inputs = _mm512_set1_epi32(bytemuck::cast(*inputs));
             let sum = sum.unwrap_or(_mm512_setzero_si512());

@@ -68,6 +68,8 @@ pub(crate) trait Simd: Registers {
     /// all come from the byte itself, and leave out the highest.
     fn load_bits(self, bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Self::Quads;
     fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads;
+    /// What [`Simd::load_quads`] makes of the weights that `codes` below 16 name.
+    fn look_up(self, weights: &[u8; 16], codes: Self::Quads) -> Self::Quads;
 
     /// Like [`Simd::dot`], for `codes` from [`Simd::load_bits`]. The sums of the first two and of
     /// the last two products may be kept apart, and must then fit 16 bits.

@@ -145,6 +145,10 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
             each!(i => vreinterpretq_s8_u8(vandq_u8(shifted[i], vdupq_n_u8(mask))))
         }
         fn or(a: Bytes, b: Bytes) -> Bytes { each!(i => vorrq_s8(a[i], b[i])) }
+        fn look_up(weights: &[u8; 16], codes: Bytes) -> Bytes {
+            let weights = vreinterpretq_s8_u8(veorq_u8(vld1q_u8(weights.as_ptr()), vdupq_n_u8(128)));
+            each!(i => vqtbl1q_s8(weights, vreinterpretq_u8_s8(codes[i])))
+        }
 
         fn prefetch_to_l1(address: *const u8) {
             asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack));

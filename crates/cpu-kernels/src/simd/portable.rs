@@ -72,6 +72,10 @@ impl Simd for Portable {
         from_fn(|lane| from_fn(|byte| a[lane][byte] | b[lane][byte]))
     }
 
+    fn look_up(self, weights: &[u8; 16], codes: Self::Quads) -> Self::Quads {
+        codes.map(|quad| quad.map(|code| weights[usize::from(code & 15)]))
+    }
+
     fn prefetch_to_l1(self, _address: *const u8) {}
 
     fn prefetch_to_l2(self, _address: *const u8) {}

@@ -7,7 +7,8 @@ use conv::{Geometry, Pooling};
 use cpu_kernels::{Isa, PAGE_POSITIONS, WeightFormat};
 
 use super::{Case, Run};
-use crate::{Error, Graph, Paging, Parameter, Rows, Tensor};
+use crate::op::{Gate, Rotation, Routing, Scoring};
+use crate::{Error, Graph, Paging, Parameter, Rows, States, Tensor};
 
 /// The rows of a case's runs: many, one, none, and some.
 const COUNTS: [usize; 4] = [37, 1, 0, 5];
@@ -33,6 +34,8 @@ pub fn cases(isa: Isa) -> Vec<Case> {
     };
     let mut cases = vec![
         case("elementwise", COUNTS, FLOAT_TOLERANCE, &elementwise),
+        case("gates", COUNTS, FLOAT_TOLERANCE, &gates),
+        case("recurrent layers", COUNTS, FLOAT_TOLERANCE, &recurrent_layers),
         case("norms", COUNTS, FLOAT_TOLERANCE, &norms),
         case("choosing rows", COUNTS, FLOAT_TOLERANCE, &choosing_rows),
         case("poolings", IMAGE_COUNTS, FLOAT_TOLERANCE, &poolings),
@@ -55,11 +58,15 @@ pub fn cases(isa: Isa) -> Vec<Case> {
         cases.push(case(name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, fused)));
     }
     cases.push(case("long attention", [140, 1, 0, 3], CACHE_TOLERANCE, &long_attention));
+    cases.push(case("sliding attention", [140, 1, 0, 3], CACHE_TOLERANCE, &sliding_attention));
     for &format in WeightFormat::ALL {
         let is_float = matches!(format, WeightFormat::F32 | WeightFormat::F16 | WeightFormat::Bf16);
         let tolerance = if is_float { FLOAT_TOLERANCE } else { BYTE_TOLERANCE };
         cases.push(case(&format!("products in {format}"), COUNTS, tolerance, &|b| {
             products(b, format)
+        }));
+        cases.push(case(&format!("experts in {format}"), COUNTS, tolerance, &|b| {
+            experts(b, format)
         }));
     }
     cases
@@ -71,8 +78,77 @@ fn elementwise(b: &mut Builder) -> Outputs {
         b.graph.add(x, y)?,
         b.graph.relu(x),
         b.graph.swiglu(x, y)?,
+        b.graph.scale(x, -2.5),
+        b.graph.soft_cap(x, 0.4),
+        b.graph.columns(x, 3..20)?,
+        b.graph.shuffle(x, [3, 5])?,
         b.bias(x)?,
         b.bias(images)?,
+    ])
+}
+
+const CLAMPED: Gate = Gate::Clamped { steepness: 1.7, limit: 0.6 };
+
+fn gates(b: &mut Builder) -> Outputs {
+    let ([x, y], one) = ([45; 2].map(|columns| b.floats(columns)), b.floats(1));
+    let mut outputs = vec![b.graph.gated(Gate::Sigmoid, one, y)?];
+    for gate in [Gate::Gelu, Gate::Sigmoid, CLAMPED] {
+        let (input, weights) = (b.floats(7), [21; 2].map(|rows| b.parameter(rows, 7)));
+        let [gates, values] = weights.map(|weights| b.graph.matmul(input, weights));
+        outputs.extend([b.graph.gated(gate, x, y)?, b.graph.gated(gate, gates?, values?)?]);
+    }
+    Ok(outputs)
+}
+
+/// The second mixture has so few experts that each gets more rows than a tile has.
+fn experts(b: &mut Builder, format: WeightFormat) -> Outputs {
+    let mut outputs = Vec::new();
+    for (count, is_plain, [width, inner]) in [(7, false, [70, 40]), (2, true, [9, 5])] {
+        if is_plain {
+            b.rows = b.rows([if format == WeightFormat::F32 { 200 } else { 14 }, 2, 0, 9]);
+        }
+        let (x, scores, mut routing) =
+            (b.floats(width), b.floats(count), Routing::top(count.min(3)));
+        (routing.normalises, routing.gains) =
+            (is_plain, (!is_plain).then(|| b.parameter(1, count)));
+        let routes = b.graph.route(scores, routing)?;
+        let [gates, values, down] =
+            [[inner, width], [inner, width], [width, inner]].map(|[rows, columns]| {
+                let bias = (!is_plain).then(|| b.parameter(count, rows));
+                (b.parameter(count * rows, columns).converted_to(format), bias)
+            });
+        let gates = b.graph.spread_over_experts(x, routes, gates.0, gates.1)?;
+        let values = b.graph.spread_over_experts(x, routes, values.0, values.1)?;
+        let inner = b.graph.gated(if is_plain { Gate::Silu } else { Gate::Gelu }, gates, values)?;
+        outputs.push(b.graph.combine_experts(inner, routes, down.0, down.1)?);
+        // A tensor that is kept is not fused away.
+        outputs.extend(is_plain.then_some(gates));
+    }
+    Ok(outputs)
+}
+
+/// One sequence leaves a snapshot, which a second goes on from. A third begins later, in a used cell.
+fn recurrent_layers(b: &mut Builder) -> Outputs {
+    let states = b.graph.states(b.rows, 3);
+    let on =
+        |[from, to]: [u32; 2], rows: usize| [vec![[from, to]], vec![[to; 2]; rows - 1]].concat();
+    let runs = [
+        [on([States::FRESH, 2], 20), on([2, 0], 10), on([2, 1], 7)].concat(),
+        on([0, 0], 1),
+        Vec::new(),
+        [on([1, 1], 2), on([States::FRESH, 2], 2), on([0, 0], 1)].concat(),
+    ];
+    b.runs
+        .iter_mut()
+        .zip(runs)
+        .for_each(|(run, moves)| run.integers.push((states.moves, moves.concat())));
+    let (x, taps) = (b.floats(270), b.parameter(270, 4));
+    let inputs = [2 * 11, 2 * 11, 6 * 37, 6, 6].map(|columns| b.floats(columns));
+    let rates = Parameter::vector("rates", vec![-0.01, -0.1, -0.3, -1.0, -0.05, -4.0]);
+    let constants = [rates, b.parameter(1, 6)];
+    Ok(vec![
+        b.graph.causal_convolution(x, taps, states)?,
+        b.graph.delta_rule(inputs, 11, constants, states)?,
     ])
 }
 
@@ -187,6 +263,35 @@ fn long_attention(b: &mut Builder) -> Outputs {
     }
     let heads = [2, 1, 1].map(|count| b.floats(count * HEAD_DIM));
     Ok(vec![b.graph.attention(heads, HEAD_DIM, paging)?])
+}
+
+/// With sinks, and a RoPE that turns and stretches part of a head. The pages make a ring, in which the last
+/// run's window begins in the middle of one. Two layers share the second cache.
+fn sliding_attention(b: &mut Builder) -> Outputs {
+    const HEAD_DIM: usize = 12;
+    let sequences = b.graph.rows(1);
+    let (paging, mut positions) = (b.graph.paging(b.rows, sequences, 5 * PAGE_POSITIONS, 5), 0..);
+    for (at, run) in b.runs.iter_mut().enumerate() {
+        let rows = positions.by_ref().take(run.counts[0].1).flat_map(|it| [0, it, Paging::NO_PAGE]);
+        let table = if at == 0 { vec![2, 4, 0, 3, 1] } else { vec![1, 1, 1, 3, 1] };
+        run.integers.extend([(paging.positions, rows.collect()), (paging.page_tables, table)]);
+    }
+    let mut rotation = Rotation::new(&[1.0, 0.3, 0.01, 0.0]);
+    (rotation.amplitude, rotation.growth, rotation.period) = (1.2, 0.3, 50);
+    let (angles, mut scoring) =
+        (b.graph.rope_angles_of(paging, rotation), Scoring::usual(HEAD_DIM));
+    (scoring.scale, scoring.window, scoring.sinks) = (0.4, Some(41), Some(b.parameter(1, 6)));
+
+    let mut turned = |heads: usize| {
+        let x = b.floats(heads * HEAD_DIM);
+        b.graph.partial_rope(x, angles, HEAD_DIM)
+    };
+    let (fused, shared, later) = ([turned(6)?, turned(2)?], [turned(6)?, turned(2)?], turned(6)?);
+    let values = b.floats(2 * HEAD_DIM);
+    let layers = [fused, shared, [later, shared[1]]].map(|[queries, keys]| {
+        b.graph.attention_with([queries, keys, values], HEAD_DIM, paging, scoring.clone())
+    });
+    layers.into_iter().collect()
 }
 
 fn poolings(b: &mut Builder) -> Outputs {

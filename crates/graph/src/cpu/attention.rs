@@ -1,32 +1,36 @@
-//! RoPE, and the two kernels around a KV cache. Those are the only ones in which rows meet.
+//! RoPE, and the two kernels around a KV cache.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, PAGE_POSITIONS, rms_norm, rotate_halves};
+use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, PAGE_POSITIONS, Scoring, rms_norm, rotate_halves};
 
 use crate::host::{Kernel, Tiling};
-use crate::op::{KvCache, StoreKv};
-use crate::{Error, Inputs, Node, NodeId, Paging};
+use crate::op::{Attention, KvCache, Rotation, StoreKv};
+use crate::{Error, Inputs, Node, NodeId, Paging, Parameter};
 
-pub(super) fn rope_angles(node: &Node, frequencies: Arc<[f64]>) -> Kernel {
+pub(super) fn rope_angles(node: &Node, rotation: Rotation) -> Kernel {
     let positions = node.inputs[0];
     Kernel::by_rows(move |inputs, row, angles: &mut [f32]| {
-        let position = f64::from(inputs.of::<u32>(positions).row(row)[1]);
+        let (position, frequencies) =
+            (inputs.of::<u32>(positions).row(row)[1], &rotation.frequencies);
+        let amplitude = rotation.amplitude_at(position);
         let (cosines, sines) = angles.split_at_mut(frequencies.len());
-        for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(&*frequencies) {
-            let both = (position * frequency).sin_cos();
-            (*sin, *cos) = (both.0 as f32, both.1 as f32);
+        for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(frequencies.iter()) {
+            let both = (f64::from(position) * frequency).sin_cos();
+            (*sin, *cos) = ((both.0 * amplitude) as f32, (both.1 * amplitude) as f32);
         }
     })
 }
 
-pub(super) fn rope(node: &Node) -> Kernel {
+pub(super) fn rope(node: &Node, head_dim: usize) -> Kernel {
     let (x, angles) = (node.inputs[0], node.inputs[1]);
     Kernel::by_rows(move |inputs, row, output| {
         let angles = inputs.of(angles).row(row);
         output.copy_from_slice(inputs.of(x).row(row));
-        output.chunks_mut(angles.len()).for_each(|head| rotate_halves(head, angles));
+        output
+            .chunks_mut(head_dim)
+            .for_each(|head| rotate_halves(&mut head[..angles.len()], angles));
     })
 }
 
@@ -98,7 +102,7 @@ impl Caches {
                     output
                         .chunks_mut(dim)
                         .chain([&mut *key])
-                        .for_each(|head| rotate_halves(head, angles));
+                        .for_each(|head| rotate_halves(&mut head[..angles.len()], angles));
                 }
                 let (table, position) =
                     (inputs.of::<u32>(tables).row(sequence as usize), position as usize);
@@ -116,7 +120,7 @@ impl Caches {
         &mut self,
         isa: Isa,
         node: &Node,
-        cache: &KvCache,
+        Attention { cache, scoring }: &Attention,
         tables: &Node,
     ) -> Result<Kernel, Error> {
         let heads = self.heads(cache)?;
@@ -126,6 +130,8 @@ impl Caches {
         let (queries, positions, tables) = (node.inputs[0], node.inputs[1], node.inputs[2]);
         let width = node.columns() / cache.heads;
         let group = width / cache.head_dim;
+        let (scale, window) = (scoring.scale, scoring.window.unwrap_or(usize::MAX));
+        let sinks = scoring.sinks.as_ref().map_or(Ok(Vec::new()), Parameter::read_all)?;
         let scratch_len = GROUP_ROWS * (width + group) + scores_len;
         let tiling = Tiling { rows: GROUP_ROWS, columns: width, scratch_len };
         Ok(Kernel::new(tiling, move |inputs, mut tile, scratch| {
@@ -138,13 +144,21 @@ impl Caches {
                 vectors[at * width..][..width].copy_from_slice(own);
                 visible[at * group..][..group].fill(rows[at][1] + 1);
             }
-            let cache = heads[tile.columns().start / width].read();
+            let head = tile.columns().start / width;
+            let (cache, sinks) =
+                (heads[head].read(), sinks.chunks(group).nth(head).unwrap_or_default());
             let (cache, mut first) = (cache.unwrap_or_else(PoisonError::into_inner), 0);
             for run in rows.chunk_by(|a, b| a[0] == b[0]) {
                 let vectors = &mut vectors[first * width..][..run.len() * width];
                 let visible = &visible[first * group..][..run.len() * group];
                 let pages = inputs.of(tables).row(run[0][0] as usize);
-                cache.attend_paged(isa, pages, vectors, visible, scratch);
+                cache.attend_paged(
+                    isa,
+                    (pages, Scoring { scale, window, sinks }),
+                    vectors,
+                    visible,
+                    scratch,
+                );
                 first += run.len();
             }
             for ((_, output), vectors) in tile.rows_mut().zip(vectors.chunks(width)) {

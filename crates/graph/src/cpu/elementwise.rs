@@ -3,7 +3,7 @@
 use cpu_kernels::{Isa, PANEL_ROWS};
 
 use crate::host::{Kernel, Tiling};
-use crate::op::Norm;
+use crate::op::{Gate, Norm};
 use crate::{Error, Node, Rows};
 
 pub(super) fn rms_norm(isa: Isa, node: &Node, norm: &Norm) -> Result<Kernel, Error> {
@@ -43,7 +43,7 @@ pub(super) fn relu(node: &Node) -> Kernel {
 }
 
 /// Through panels, so that the bits are those of a gated product.
-pub(super) fn swiglu(isa: Isa, node: &Node) -> Kernel {
+pub(super) fn gated(isa: Isa, node: &Node, gate: Gate) -> Kernel {
     const HALF: usize = PANEL_ROWS / 2;
     let (gates, values, panels) = (node.inputs[0], node.inputs[1], node.columns().div_ceil(HALF));
     let tiling = Tiling { scratch_len: panels * PANEL_ROWS, ..Tiling::BY_ROWS };
@@ -51,14 +51,50 @@ pub(super) fn swiglu(isa: Isa, node: &Node) -> Kernel {
         let pairs = &mut scratch.as_chunks_mut::<PANEL_ROWS>().0[..panels];
         for (row, output) in tile.rows_mut() {
             for (first, tensor) in [(0, gates), (HALF, values)] {
-                for (pair, part) in pairs.iter_mut().zip(inputs.of(tensor).row(row).chunks(HALF)) {
-                    pair[first..][..part.len()].copy_from_slice(part);
+                match inputs.of(tensor).row(row) {
+                    &[only] => pairs.iter_mut().for_each(|pair| pair[first..][..HALF].fill(only)),
+                    row => {
+                        for (pair, part) in pairs.iter_mut().zip(row.chunks(HALF)) {
+                            pair[first..][..part.len()].copy_from_slice(part);
+                        }
+                    }
                 }
             }
-            cpu_kernels::swiglu(isa, pairs);
+            gate.apply(isa, pairs);
             for (part, pair) in output.chunks_mut(HALF).zip(&*pairs) {
                 part.copy_from_slice(&pair[..part.len()]);
             }
+        }
+    })
+}
+
+pub(super) fn scale(node: &Node, factor: f32) -> Kernel {
+    let x = node.inputs[0];
+    Kernel::by_rows::<f32>(move |inputs, row, output| {
+        let pairs = output.iter_mut().zip(inputs.of::<f32>(x).row(row));
+        pairs.for_each(|(output, value)| *output = value * factor);
+    })
+}
+
+pub(super) fn soft_cap(isa: Isa, node: &Node, cap: f32) -> Kernel {
+    // A row of logits is long enough for all threads.
+    let (x, tiling) = (node.inputs[0], Tiling { columns: 4096, ..Tiling::BY_ROWS });
+    Kernel::new(tiling, move |inputs, mut tile, _| {
+        let own = tile.columns();
+        for (row, output) in tile.rows_mut() {
+            output.copy_from_slice(&inputs.of(x).row(row)[own.clone()]);
+            cpu_kernels::soft_cap(isa, cap, output);
+        }
+    })
+}
+
+pub(super) fn shuffle(node: &Node, [groups, heads]: [usize; 2]) -> Kernel {
+    let (x, len) = (node.inputs[0], node.columns() / (groups * heads));
+    Kernel::by_rows::<f32>(move |inputs, row, output| {
+        for (at, head) in output.chunks_mut(len).enumerate() {
+            head.copy_from_slice(
+                &inputs.of(x).row(row)[(at % groups * heads + at / groups) * len..][..len],
+            );
         }
     })
 }

@@ -8,7 +8,7 @@ use cpu_kernels::{GROUP_ROWS, Isa, PANEL_ROWS, Weights, round_row};
 
 use super::elementwise::{add_to, raise_to};
 use crate::host::{Kernel, Tiling};
-use crate::op::MatMul;
+use crate::op::{Gate, MatMul};
 use crate::{Error, Node, NodeId, Tile};
 
 /// A product's tile reads no more packed input than this, so that it stays in the L2 cache.
@@ -51,24 +51,18 @@ pub(super) fn pack_input(
 /// they are in the L1 cache.
 pub(super) fn multiply(
     isa: Isa,
-    MatMul { gated, epilogue, .. }: &MatMul,
+    MatMul { gate, epilogue, .. }: &MatMul,
     weights: Arc<Weights>,
     reads: &[NodeId],
 ) -> Result<Kernel, Error> {
-    let (packed, residual, gated) = (reads[0], reads.get(1).copied(), *gated);
+    let (packed, residual, gate) = (reads[0], reads.get(1).copied(), *gate);
     let (bias, activation) = (epilogue.read_bias()?, epilogue.activation);
-    let row_bytes = weights.format().packed_input_len(weights.columns()) * size_of::<u32>();
-    let groups = TILE_INPUT_BYTES / (GROUP_ROWS * row_bytes);
-    let rows = groups.clamp(TILE_GROUPS.0, TILE_GROUPS.1) * GROUP_ROWS;
-    let columns = if gated { PANEL_ROWS / 2 } else { PANEL_ROWS };
+    let (rows, columns) =
+        (tile_rows(&weights), if gate.is_some() { PANEL_ROWS / 2 } else { PANEL_ROWS });
     let tiling = Tiling { rows, columns, scratch_len: rows * PANEL_ROWS };
     Ok(Kernel::new(tiling, move |inputs, tile, scratch| {
         let (sums, own) = (&mut scratch.as_chunks_mut().0[..tile.rows().len()], tile.columns());
         weights.multiply_panel(isa, own.start / columns, inputs.of(packed).rows(tile.rows()), sums);
-        if gated {
-            cpu_kernels::swiglu(isa, sums);
-            return store::<{ PANEL_ROWS / 2 }>(sums, tile);
-        }
         if !bias.is_empty() {
             sums.iter_mut().for_each(|sums| add_to(sums, &bias[own.clone()]));
         }
@@ -80,11 +74,22 @@ pub(super) fn multiply(
         if activation != Activation::Identity {
             raise_to(sums.as_flattened_mut(), activation.floor());
         }
-        store::<PANEL_ROWS>(sums, tile);
+        store(isa, gate, sums, tile);
     }))
 }
 
-fn store<const COLUMNS: usize>(sums: &[[f32; PANEL_ROWS]], mut tile: Tile<f32>) {
+pub(super) fn tile_rows(weights: &Weights) -> usize {
+    let row_bytes = weights.format().packed_input_len(weights.columns()) * size_of::<u32>();
+    (TILE_INPUT_BYTES / (GROUP_ROWS * row_bytes)).clamp(TILE_GROUPS.0, TILE_GROUPS.1) * GROUP_ROWS
+}
+
+pub(super) fn store(isa: Isa, gate: Option<Gate>, sums: &mut [[f32; PANEL_ROWS]], tile: Tile<f32>) {
+    let Some(gate) = gate else { return store_first::<PANEL_ROWS>(sums, tile) };
+    gate.apply(isa, sums);
+    store_first::<{ PANEL_ROWS / 2 }>(sums, tile);
+}
+
+fn store_first<const COLUMNS: usize>(sums: &[[f32; PANEL_ROWS]], mut tile: Tile<f32>) {
     for ((_, outputs), sums) in tile.rows_mut().zip(sums) {
         // A copy of known length is a few moves in place of a call.
         match outputs.first_chunk_mut::<COLUMNS>() {

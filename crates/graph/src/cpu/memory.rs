@@ -24,6 +24,8 @@ struct Line([u32; LINE_WORDS]);
 pub(super) struct Slot {
     pub rows: Rows,
     pub capacity: usize,
+    /// It has so many rows for each of those.
+    pub repeats: usize,
     pub columns: usize,
     pub buffer: usize,
 }
@@ -33,6 +35,7 @@ impl Slot {
         Self {
             rows: node.rows,
             capacity: node.shape.batch,
+            repeats: 1,
             columns: node.columns(),
             buffer: node.buffer,
         }
@@ -44,6 +47,23 @@ pub(super) struct TileTask {
     pub kernel: Kernel,
     pub reads: Vec<NodeId>,
     pub output: NodeId,
+    /// Without them, all tiles but the last have their most rows.
+    pub runs: Option<Runs>,
+}
+
+impl TileTask {
+    pub fn new(kernel: Kernel, reads: Vec<NodeId>, output: NodeId) -> Self {
+        Self { kernel, reads, output, runs: None }
+    }
+}
+
+/// Cuts a task's rows where an earlier task has said.
+#[derive(Clone, Copy)]
+pub(super) struct Runs {
+    /// Its first column has the end of each run. Those that are not needed are empty, and come last.
+    pub table: NodeId,
+    /// At most so many runs have fewer rows than a tile can.
+    pub groups: usize,
 }
 
 /// The tensors of the CPU's nodes.
@@ -70,7 +90,13 @@ impl Layout {
     }
 
     fn rows(&self, slot: Slot) -> usize {
-        self.counts[slot.rows.0].min(slot.capacity)
+        self.counts[slot.rows.0].min(slot.capacity) * slot.repeats
+    }
+
+    /// Of tiles.
+    fn bands(&self, task: &TileTask) -> usize {
+        let (rows, most) = (self.rows(self.slot(task.output)), task.kernel.tiling.rows);
+        task.runs.map_or(rows.div_ceil(most), |runs| rows.min(runs.groups + rows / most))
     }
 
     fn range(&self, tensor: NodeId) -> Range<usize> {
@@ -83,9 +109,9 @@ impl Memory {
     pub fn new(slots: Vec<Option<Slot>>, tasks: &[TileTask], pool: &Pool) -> Result<Self, Error> {
         let buffers = slots.iter().flatten().map(|slot| slot.buffer + 1).max().unwrap_or(0);
         let mut lines = vec![0; buffers];
-        for &Slot { capacity, columns, buffer, .. } in slots.iter().flatten() {
+        for &Slot { capacity, repeats, columns, buffer, .. } in slots.iter().flatten() {
             lines[buffer] =
-                capacity.saturating_mul(columns).div_ceil(LINE_WORDS).max(lines[buffer]);
+                capacity.saturating_mul(repeats * columns).div_ceil(LINE_WORDS).max(lines[buffer]);
         }
         let (mut offsets, mut words) = (Vec::new(), 0usize);
         for lines in lines {
@@ -137,9 +163,7 @@ impl Memory {
             let (slot, tiling) = (layout.slot(tasks[index].output), tasks[index].kernel.tiling);
             if layout.rows(slot) > 0 {
                 active.push(index);
-                tiles.push(
-                    layout.rows(slot).div_ceil(tiling.rows) * slot.columns.div_ceil(tiling.columns),
-                );
+                tiles.push(layout.bands(&tasks[index]) * slot.columns.div_ceil(tiling.columns));
             }
         }
         if active.is_empty() {
@@ -193,11 +217,28 @@ impl Shared<'_> {
         let span =
             |at: usize, step: usize, end: usize| at * step..at * step + step.min(end - at * step);
         let inputs = self.inputs(&task.reads, task.output);
+        let (all_rows, table) =
+            (self.layout.rows(slot), task.runs.map(|it| inputs.of::<u32>(it.table)));
+        let end_of = |table: View<u32>, run: usize| all_rows.min(table.row(run)[0] as usize);
+        // Only this keeps the tiles of different threads apart.
+        let are_in_order =
+            |table| (0..self.layout.bands(task)).map(|run| end_of(table, run)).is_sorted();
+        assert!(table.is_none_or(are_in_order), "the runs overlap");
         for tile in tiles {
+            let band = tile / across;
+            let own_rows = match table {
+                Some(table) => {
+                    band.checked_sub(1).map_or(0, |it| end_of(table, it))..end_of(table, band)
+                }
+                None => span(band, rows, all_rows),
+            };
+            if own_rows.is_empty() {
+                break;
+            }
             let tile = Tile {
                 tensor: self.words.wrapping_add(self.layout.offsets[slot.buffer]),
                 stride: slot.columns,
-                rows: span(tile / across, rows, self.layout.rows(slot)),
+                rows: own_rows,
                 columns: span(tile % across, columns, slot.columns),
                 borrow: PhantomData,
             };
@@ -249,6 +290,10 @@ impl<'a, T> View<'a, T> {
     /// One row.
     pub fn row(self, row: usize) -> &'a [T] {
         self.rows(row..row + 1)
+    }
+
+    pub(super) fn all(self) -> &'a [T] {
+        self.values
     }
 
     /// Some rows, end to end.

@@ -5,9 +5,11 @@
 
 mod attention;
 mod elementwise;
+mod experts;
 mod gemm;
 mod images;
 mod memory;
+mod recurrent;
 mod weights;
 
 use std::fmt;
@@ -100,35 +102,53 @@ impl Device for Cpu {
         let mut work = Vec::from_iter(nodes.iter().map(|_| Work::Tiles(0..0)));
         let (mut tile_tasks, mut image_kernels) = (Vec::new(), None);
         let (mut packer, mut caches) = (Packer::new(isa, pool), Caches::default());
-        // A product's packed input is read by the very next task, so all share one more buffer.
-        let packing_buffer = own.iter().map(|&id| nodes[id].buffer + 1).max().unwrap_or(0);
+        // What lies between a node's tasks is not needed after them, so all nodes share a few more buffers.
+        let spare_buffer = own.iter().map(|&id| nodes[id].buffer + 1).max().unwrap_or(0);
 
         for &id in own {
             let (node, first_task) = (&nodes[id], tile_tasks.len());
-            let mut reads = node.inputs.clone();
+            let (mut reads, mut buffers) = (node.inputs.clone(), spare_buffer..);
+            let mut add_slot = |slot| {
+                slots.push(Some(Slot { buffer: buffers.next().expect("they never end"), ..slot }));
+                slots.len() - 1
+            };
             let kernel = match &node.op {
                 Op::Input | Op::Send(_) | Op::Receive(_) | Op::Copy => continue,
                 Op::Host(Closure(kernel)) => kernel.clone(),
                 Op::Embed(table) => gemm::embed(node, packer.pack(table, false, pool)?),
                 Op::MatMul(matmul) => {
-                    let weights = packer.pack(&matmul.weights, matmul.gated, pool)?;
+                    let weights = packer.pack(&matmul.weights, matmul.gate.is_some(), pool)?;
                     let is_rounded = node.takes_rounded(nodes);
                     let (kernel, columns) = gemm::pack_input(isa, node, is_rounded, &weights);
-                    tile_tasks.push(TileTask { kernel, reads: reads.clone(), output: slots.len() });
-                    reads[0] = slots.len();
-                    slots.push(Some(Slot { columns, buffer: packing_buffer, ..Slot::of(node) }));
+                    let packed = add_slot(Slot { columns, ..Slot::of(node) });
+                    tile_tasks.push(TileTask::new(kernel, reads.clone(), packed));
+                    reads[0] = packed;
                     gemm::multiply(isa, matmul, weights, &reads)?
                 }
+                Op::Experts(op) => {
+                    let weights = (0..op.count)
+                        .map(|it| packer.pack(&op.matrix(it), op.gate.is_some(), pool));
+                    let weights = weights.collect::<Result<_, _>>()?;
+                    tile_tasks.extend(experts::tasks(isa, (nodes, id), op, weights, add_slot)?);
+                    work[id] = Work::Tiles(first_task..tile_tasks.len());
+                    continue;
+                }
+                Op::Route(routing) => experts::route(node, routing)?,
                 Op::Round => gemm::round(isa, node),
                 Op::RmsNorm(norm) => elementwise::rms_norm(isa, node, norm)?,
-                Op::RopeAngles(frequencies) => attention::rope_angles(node, frequencies.clone()),
-                Op::Rope => attention::rope(node),
+                Op::RopeAngles(rotation) => attention::rope_angles(node, rotation.clone()),
+                &Op::Rope(head_dim) => attention::rope(node, head_dim),
                 Op::StoreKv(store) => caches.store(isa, node, store)?,
-                Op::Attention(cache) => caches.attend(isa, node, cache, &nodes[node.inputs[2]])?,
+                Op::Attention(op) => caches.attend(isa, node, op, &nodes[node.inputs[2]])?,
+                Op::CausalConvolution(layer) => recurrent::convolve(isa, node, layer)?,
+                Op::DeltaRule(rule) => recurrent::delta_rule(isa, nodes, node, rule)?,
                 Op::Add => elementwise::add(node),
                 Op::Bias(bias) => elementwise::bias(node, bias.read_all()?),
                 Op::Relu => elementwise::relu(node),
-                Op::SwiGlu => elementwise::swiglu(isa, node),
+                &Op::Gated(gate) => elementwise::gated(isa, node, gate),
+                &Op::Scale(factor) => elementwise::scale(node, factor),
+                &Op::SoftCap(cap) => elementwise::soft_cap(isa, node, cap),
+                &Op::Shuffle(sides) => elementwise::shuffle(node, sides),
                 &Op::Columns(first) => elementwise::columns(node, first),
                 Op::Concat => elementwise::concat(node),
                 Op::Gather => elementwise::gather(node),
@@ -139,7 +159,7 @@ impl Device for Cpu {
                     continue;
                 }
             };
-            tile_tasks.push(TileTask { kernel, reads, output: id });
+            tile_tasks.push(TileTask::new(kernel, reads, id));
             work[id] = Work::Tiles(first_task..tile_tasks.len());
         }
         let memory = Memory::new(slots, &tile_tasks, pool)?;

@@ -4,7 +4,7 @@ use cpu_kernels::PAGE_POSITIONS;
 
 use super::{expect, expect_count, expect_heads, expect_same_rows};
 use crate::node::flat;
-use crate::op::{KvCache, Op, StoreKv};
+use crate::op::{Attention, KvCache, Op, Rotation, Scoring, StoreKv};
 use crate::{Error, Graph, Rows, Tensor};
 
 /// The inputs that say where each row belongs in the KV caches, which all have the same pages.
@@ -39,31 +39,68 @@ impl Graph {
 
     /// What [`Graph::rope`] takes, for heads with a pair for each of the `frequencies`.
     pub fn rope_angles(&mut self, paging: Paging, frequencies: &[f64]) -> Tensor<f32> {
-        let (positions, op) = (paging.positions, Op::RopeAngles(frequencies.into()));
-        self.push(op, vec![positions.node], positions.rows(), flat(2 * frequencies.len()))
+        self.rope_angles_of(paging, Rotation::new(frequencies))
+    }
+
+    /// Likewise, for any rotation.
+    pub fn rope_angles_of(&mut self, paging: Paging, mut rotation: Rotation) -> Tensor<f32> {
+        let (positions, columns) = (paging.positions, 2 * rotation.frequencies.len());
+        rotation.period = rotation.period.max(1);
+        self.push(Op::RopeAngles(rotation), vec![positions.node], positions.rows(), flat(columns))
     }
 
     /// The rotary position embedding of each head of `input`. Element `i` of a head is paired with
     /// that of its second half.
     pub fn rope(&mut self, input: Tensor<f32>, angles: Tensor<f32>) -> Result<Tensor<f32>, Error> {
-        expect_heads("rope", input.columns(), angles.columns())?;
-        expect_count("rope", "sines", angles.columns() / 2, angles.columns().div_ceil(2))?;
+        self.partial_rope(input, angles, angles.columns())
+    }
+
+    /// Likewise, where only a head's first columns turn: as many as the `angles` have.
+    pub fn partial_rope(
+        &mut self,
+        input: Tensor<f32>,
+        angles: Tensor<f32>,
+        head_dim: usize,
+    ) -> Result<Tensor<f32>, Error> {
+        expect_heads("rope", input.columns(), head_dim)?;
+        expect_count("rope", "sines", angles.columns() / 2, angles.columns().div_ceil(2).max(1))?;
+        expect("rope", angles.columns() <= head_dim, || {
+            "a head has fewer pairs than angles".into()
+        })?;
         expect_same_rows("rope", "the angles have other rows than the input", (angles, input))?;
-        Ok(self.push_like(Op::Rope, vec![input.node, angles.node], input))
+        Ok(self.push_like(Op::Rope(head_dim), vec![input.node, angles.node], input))
     }
 
     /// Stores `keys` and `values` in a KV cache of this call's own. Then each query attends to its
     /// sequence, up to its own position. Neighbouring heads of queries share a head of keys.
     pub fn attention(
         &mut self,
+        heads: [Tensor<f32>; 3],
+        head_dim: usize,
+        paging: Paging,
+    ) -> Result<Tensor<f32>, Error> {
+        self.attention_with(heads, head_dim, paging, Scoring::usual(head_dim))
+    }
+
+    /// Likewise, with any scoring. Calls with the same keys and values share their cache on each device.
+    pub fn attention_with(
+        &mut self,
         [queries, keys, values]: [Tensor<f32>; 3],
         head_dim: usize,
         Paging { positions, page_tables, pages }: Paging,
+        scoring: Scoring,
     ) -> Result<Tensor<f32>, Error> {
         expect_heads("attention", keys.columns(), head_dim)?;
         expect_count("attention", "columns of values", values.columns(), keys.columns())?;
         expect_heads("attention", queries.columns(), keys.columns())?;
         expect("attention", pages > 0, || "the cache has no pages".into())?;
+        expect("attention", scoring.scale > 0.0 && scoring.window != Some(0), || {
+            "its scale and its window must be positive".into()
+        })?;
+        if let Some(sinks) = &scoring.sinks {
+            expect_count("attention", "rows of sinks", sinks.rows(), 1)?;
+            expect_count("attention", "sinks", sinks.columns(), queries.columns() / head_dim)?;
+        }
         for tensor in [queries, keys, values] {
             expect_same_rows("attention", "the positions have other rows", (tensor, positions))?;
         }
@@ -74,6 +111,6 @@ impl Graph {
         let inputs = vec![queries.node, keys.node, values.node, positions.node, page_tables.node];
         let queries = self.push_like(Op::StoreKv(store), inputs, queries);
         let inputs = vec![queries.node, positions.node, page_tables.node];
-        Ok(self.push_like(Op::Attention(cache), inputs, queries))
+        Ok(self.push_like(Op::Attention(Attention { cache, scoring }), inputs, queries))
     }
 }

@@ -1,12 +1,13 @@
 //! Products, norms, elementwise operations, and choosing rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cpu_kernels::{PANEL_ROWS, Weights};
 
 use super::{expect, expect_count, expect_heads, expect_same_rows};
 use crate::node::flat;
-use crate::op::{Epilogue, MatMul, Matrix, Norm, Op};
+use crate::op::{Epilogue, Gate, MatMul, Matrix, Norm, Op};
 use crate::{Element, Error, Graph, Parameter, Rows, Tensor};
 
 impl Graph {
@@ -114,9 +115,68 @@ impl Graph {
         gates: Tensor<f32>,
         values: Tensor<f32>,
     ) -> Result<Tensor<f32>, Error> {
-        expect_count("swiglu", "columns of values", values.columns(), gates.columns())?;
-        expect_same_rows("swiglu", "the values have other rows than the gates", (values, gates))?;
-        Ok(self.push_like(Op::SwiGlu, vec![gates.node, values.node], gates))
+        self.gated(Gate::Silu, gates, values)
+    }
+
+    /// What `gate` makes of each of the `gates` and its value. One column of gates serves all the values.
+    pub fn gated(
+        &mut self,
+        gate: Gate,
+        gates: Tensor<f32>,
+        values: Tensor<f32>,
+    ) -> Result<Tensor<f32>, Error> {
+        if gates.columns() != 1 {
+            expect_count("gated", "columns of values", values.columns(), gates.columns())?;
+        }
+        expect_same_rows("gated", "the values have other rows than the gates", (values, gates))?;
+        Ok(self.push_like(Op::Gated(gate), vec![gates.node, values.node], values))
+    }
+
+    /// `input * factor`.
+    pub fn scale(&mut self, input: Tensor<f32>, factor: f32) -> Tensor<f32> {
+        if factor == 1.0 {
+            input
+        } else {
+            self.push_like(Op::Scale(factor), vec![input.node], input)
+        }
+    }
+
+    /// `cap * tanh(input / cap)`.
+    pub fn soft_cap(&mut self, input: Tensor<f32>, cap: f32) -> Tensor<f32> {
+        self.push_like(Op::SoftCap(cap), vec![input.node], input)
+    }
+
+    /// Some columns of each row.
+    pub fn columns(
+        &mut self,
+        input: Tensor<f32>,
+        columns: Range<usize>,
+    ) -> Result<Tensor<f32>, Error> {
+        expect("columns", !columns.is_empty() && columns.end <= input.columns(), || {
+            format!("{columns:?} are not among {} columns", input.columns())
+        })?;
+        Ok(self.push(
+            Op::Columns(columns.start),
+            vec![input.node],
+            input.rows(),
+            flat(columns.len()),
+        ))
+    }
+
+    /// A row has so many `groups` of so many `heads`. The result has the first head of each group, then
+    /// the second, and so on.
+    pub fn shuffle(
+        &mut self,
+        input: Tensor<f32>,
+        [groups, heads]: [usize; 2],
+    ) -> Result<Tensor<f32>, Error> {
+        expect_heads("shuffle", input.columns(), groups * heads)?;
+        let is_needed = groups > 1 && heads > 1;
+        Ok(if is_needed {
+            self.push_like(Op::Shuffle([groups, heads]), vec![input.node], input)
+        } else {
+            input
+        })
     }
 
     /// The last `rows` rows of `input`. A run fails if it has fewer.
@@ -160,8 +220,11 @@ impl Graph {
         let [outputs, columns] = weights.shape();
         expect_count("linear", "columns of input", input.columns(), columns)?;
         expect("linear", columns > 0, || "the weights have no columns".into())?;
-        let matmul =
-            MatMul { weights, gated: gated_outputs.is_some(), epilogue: Epilogue::default() };
+        let matmul = MatMul {
+            weights,
+            gate: gated_outputs.map(|_| Gate::Silu),
+            epilogue: Epilogue::default(),
+        };
         let outputs = gated_outputs.unwrap_or(outputs);
         Ok(self.push(Op::MatMul(matmul), vec![input.node], input.rows(), flat(outputs)))
     }

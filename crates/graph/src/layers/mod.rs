@@ -2,9 +2,13 @@
 
 mod attention;
 mod dense;
+mod experts;
 mod images;
+mod recurrent;
 
 pub use attention::Paging;
+pub use experts::Routes;
+pub use recurrent::States;
 
 use crate::{Error, Tensor};
 

@@ -3,28 +3,24 @@
 
 use super::{Readers, order};
 use crate::Graph;
-use crate::op::{Op, StoreKv};
+use crate::op::Op;
 
 pub(super) fn fuse(graph: &mut Graph) {
     let readers = Readers::of(graph);
     for id in order(graph) {
-        let Op::StoreKv(
-            plain @ StoreKv {
-                first_columns: [0, 0, 0], norms: [None, None, None], rope: false, ..
-            },
-        ) = &graph.nodes[id].op
-        else {
+        let Op::StoreKv(plain) = &graph.nodes[id].op else { continue };
+        if !plain.is_plain() {
             continue;
-        };
+        }
         let (mut store, mut inputs) = (plain.clone(), graph.nodes[id].inputs.clone());
         let absorbed = |input| readers.can_absorb(graph, id, input).then(|| &graph.nodes[input]);
 
         // From the last step back to the first.
         if let [Some(queries), Some(keys)] = [inputs[0], inputs[1]].map(absorbed)
-            && let (Op::Rope, Op::Rope) = (&queries.op, &keys.op)
+            && let (&Op::Rope(first), &Op::Rope(second)) = (&queries.op, &keys.op)
+            && [first, second] == [store.cache.head_dim; 2]
             && let angles = queries.inputs[1]
             && angles == keys.inputs[1]
-            && graph.nodes[angles].columns() == store.cache.head_dim
         {
             (inputs[0], inputs[1], store.rope) = (queries.inputs[0], keys.inputs[0], true);
             inputs.push(angles);

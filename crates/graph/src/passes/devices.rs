@@ -65,8 +65,10 @@ impl<CanRun: Fn(usize, &Op) -> bool> Placer<CanRun> {
             return twin;
         }
         // What has no stage, such as RoPE's angles, is cheaper to compute again than to copy.
-        let is_stateless = !matches!(original.op, Op::StoreKv(_) | Op::Attention(_));
-        if original.stage.is_none() && is_stateless && (self.can_run)(device, &original.op) {
+        if original.stage.is_none()
+            && !original.op.has_state()
+            && (self.can_run)(device, &original.op)
+        {
             return self.compute_on(graph, id, device);
         }
         let mut copy = original.sibling(Op::Copy, vec![id]);

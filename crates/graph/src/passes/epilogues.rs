@@ -24,7 +24,7 @@ pub(super) fn fuse(graph: &mut Graph) {
 fn extended(producer: &Node, next: &Node, at: usize) -> Option<(Op, Vec<NodeId>)> {
     let (mut op, mut inputs) = (producer.op.clone(), producer.inputs.clone());
     let epilogue: &mut Epilogue = match &mut op {
-        Op::MatMul(MatMul { gated: false, epilogue, .. })
+        Op::MatMul(MatMul { gate: None, epilogue, .. })
         | Op::Convolution(Convolution { epilogue, .. }) => epilogue,
         _ => return None,
     };

@@ -42,11 +42,16 @@ fn row_inputs(node: &Node) -> usize {
         | Op::MatMul(_)
         | Op::RmsNorm(_)
         | Op::RopeAngles(_)
-        | Op::Rope
+        | Op::Rope(_)
+        | Op::Route(_)
+        | Op::Experts(_)
         | Op::Add
         | Op::Bias(_)
         | Op::Relu
-        | Op::SwiGlu
+        | Op::Gated(_)
+        | Op::Scale(_)
+        | Op::SoftCap(_)
+        | Op::Shuffle(_)
         | Op::Columns(_) => node.inputs.len(),
         Op::Attention(_) => 2,
         _ => 0,

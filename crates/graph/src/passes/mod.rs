@@ -5,6 +5,7 @@
 
 mod attention;
 mod buffers;
+mod caches;
 mod devices;
 mod epilogues;
 mod gathers;
@@ -38,6 +39,7 @@ pub(crate) fn plan(
     can_reuse: impl Fn(&Node, &Node) -> bool,
 ) -> Vec<NodeId> {
     graph.fuse();
+    caches::share(graph);
     devices::place(graph, devices, has);
     let order = order(graph);
     buffers::assign(graph, &order, can_reuse);

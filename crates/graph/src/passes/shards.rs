@@ -11,10 +11,10 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use comm::Rank;
-use cpu_kernels::{ROUNDED_TOGETHER, rounded_len};
+use cpu_kernels::{ROUNDED_TOGETHER, WeightFormat, rounded_len};
 
 use super::{Readers, gathers, order};
-use crate::op::{KvCache, MatMul, Matrix, Op, StoreKv};
+use crate::op::{Attention, DeltaRule, KvCache, MatMul, Matrix, Op, StoreKv};
 use crate::tensor::Word;
 use crate::{Error, Graph, Node, NodeId, Parameter, Team, Tensor};
 
@@ -66,10 +66,8 @@ impl Graph {
 
 fn is_opaque(op: &Op) -> bool {
     match op {
-        Op::StoreKv(StoreKv {
-            first_columns: [0, 0, 0], norms: [None, None, None], rope, ..
-        }) => *rope,
-        Op::StoreKv(_) | Op::Host(_) | Op::Send(_) | Op::Receive(_) => true,
+        Op::StoreKv(store) => !store.is_plain(),
+        Op::Host(_) | Op::Send(_) | Op::Receive(_) => true,
         _ => false,
     }
 }
@@ -108,7 +106,8 @@ impl<'g, 't> Splitter<'g, 't> {
         for id in order {
             splitter.cuts[id] = splitter.cut(id);
             // In the graph's order, so that asking for a node never recurses through all layers.
-            if let (Op::MatMul(_), Some(team)) = (&splitter.graph.nodes[id].op, splitter.teams[id])
+            if let Some((_, team)) =
+                splitter.graph.nodes[id].op.product_format().zip(splitter.teams[id])
             {
                 team.ranks().iter().for_each(|&rank| _ = splitter.factor(id, rank));
             }
@@ -136,19 +135,69 @@ impl<'g, 't> Splitter<'g, 't> {
         let (node, team) =
             (&self.graph.nodes[id], self.teams[id].filter(|it| it.ranks().len() > 1)?);
         let columns = match &node.op {
+            // These few outputs take less time to compute than to exchange.
+            Op::MatMul(_) if node.columns() == 1 || self.feeds_a_router(id) => return None,
             Op::MatMul(matmul) if plain_weights(matmul).is_some() => team.outputs(node.columns()),
-            Op::StoreKv(StoreKv { cache, .. }) | Op::Attention(cache) => {
+            Op::Experts(experts) => team
+                .outputs(experts.all_outputs())
+                .into_iter()
+                .map(|it| experts.columns_of(it))
+                .collect(),
+            Op::StoreKv(StoreKv { cache, .. }) | Op::Attention(Attention { cache, .. }) => {
                 head_columns(team, node, cache).map(|[queries, _]| queries).collect()
             }
-            Op::Rope | Op::RmsNorm(_) => return None,
+            Op::DeltaRule(rule) => self
+                .delta_heads(team, node, rule)
+                .map(|[values, _]| scaled(&values, rule.value_dim))
+                .collect(),
+            Op::Rope(_) => return None,
+            Op::RmsNorm(norm) => {
+                let has_whole_heads =
+                    |(_, it): &(_, Range<usize>)| it.start.is_multiple_of(norm.gains.columns());
+                let is_by_heads = norm.gains.columns() < node.columns();
+                return self
+                    .inherited(node.inputs[0], team)
+                    .filter(|it| is_by_heads && it.iter().all(has_whole_heads));
+            }
+            // The values may come by heads, and the gates can follow.
+            Op::Gated(_) => {
+                let alike = node
+                    .inputs
+                    .iter()
+                    .rev()
+                    .filter(|&&it| self.graph.nodes[it].columns() == node.columns());
+                return alike.into_iter().find_map(|&input| self.inherited(input, team));
+            }
             _ => {
-                let inputs = node.inputs[..column_inputs(node)].iter();
-                let mut alike = inputs.filter(|&&input| self.teams[input] == Some(team));
-                return alike.find_map(|&input| self.cuts[input].clone());
+                return node.inputs[..column_inputs(node)]
+                    .iter()
+                    .find_map(|&it| self.inherited(it, team));
             }
         };
         let cuts = team.ranks().iter().copied().zip(columns);
         Some(cuts.filter(|(_, columns)| !columns.is_empty()).collect())
+    }
+
+    fn inherited(&self, input: NodeId, team: &Team) -> Option<Cuts> {
+        self.cuts[input].clone().filter(|_| self.teams[input] == Some(team))
+    }
+
+    fn feeds_a_router(&self, id: NodeId) -> bool {
+        self.readers.0[id].iter().any(|&reader| match self.graph.nodes[reader].op {
+            Op::Bias(_) => self.feeds_a_router(reader),
+            ref other => matches!(other, Op::Route(_)),
+        })
+    }
+
+    /// Each member's heads of values, and of queries and keys.
+    fn delta_heads(
+        &self,
+        team: &Team,
+        node: &Node,
+        rule: &DeltaRule,
+    ) -> impl Iterator<Item = [Range<usize>; 2]> {
+        team.heads(rule.heads(), self.graph.nodes[node.inputs[1]].columns() / rule.key_dim)
+            .into_iter()
     }
 
     /// All of a node, for a reader on `rank`.
@@ -164,8 +213,8 @@ impl<'g, 't> Splitter<'g, 't> {
         let rank = team.source_for(rank);
         self.once(id, rank, Form::Whole, |this| {
             let Node { op, inputs, .. } = this.graph.nodes[id].clone();
-            let input = |(at, &input)| match (&op, at) {
-                (Op::MatMul(_), 0) => this.factor(id, rank),
+            let input = |(at, &input)| match (op.product_format(), at) {
+                (Some(_), 0) => this.factor(id, rank),
                 _ => this.whole(input, rank),
             };
             let inputs = inputs.iter().enumerate().map(input).collect();
@@ -177,10 +226,8 @@ impl<'g, 't> Splitter<'g, 't> {
     fn factor(&mut self, product: NodeId, rank: Rank) -> NodeId {
         let id = self.graph.nodes[product].inputs[0];
         let rounds = |&reader: &NodeId| {
-            let Node { op: Op::MatMul(matmul), inputs, .. } = &self.graph.nodes[reader] else {
-                return false;
-            };
-            matmul.weights.format().rounds_inputs()
+            let Node { op, inputs, .. } = &self.graph.nodes[reader];
+            op.product_format().is_some_and(WeightFormat::rounds_inputs)
                 && self.teams[reader].is_some_and(|team| team.takes_bytes)
                 && !inputs[1..].contains(&id)
         };
@@ -225,7 +272,7 @@ impl<'g, 't> Splitter<'g, 't> {
             let input = |(at, input): (usize, NodeId)| match wanted.get(at).cloned() {
                 Some(part) if this.teams[input] == this.teams[id] => this.part(input, rank, part),
                 Some(part) => this.slice(input, rank, part),
-                None if matches!(op, Op::MatMul(_)) => this.factor(id, rank),
+                None if at == 0 && op.product_format().is_some() => this.factor(id, rank),
                 None => this.whole(input, rank),
             };
             let inputs = inputs.map(input).collect();
@@ -260,12 +307,33 @@ impl<'g, 't> Splitter<'g, 't> {
                 let op = Op::StoreKv(StoreKv { cache, ..store.clone() });
                 return Some((op, vec![columns.clone(), keys.clone(), keys]));
             }
-            Op::Attention(cache) => {
-                return Some((Op::Attention(narrowed_cache(cache)?.0), vec![columns.clone()]));
+            Op::Attention(Attention { cache, scoring }) => {
+                let (cache, mut scoring) = (narrowed_cache(cache)?.0, scoring.clone());
+                let heads = columns.start / cache.head_dim..columns.end / cache.head_dim;
+                scoring.sinks = scoring.sinks.map(|sinks| sinks.some_columns(heads));
+                return Some((Op::Attention(Attention { cache, scoring }), vec![columns.clone()]));
+            }
+            Op::Experts(experts) => {
+                return Some((Op::Experts(experts.narrowed(columns)?), Vec::new()));
+            }
+            Op::DeltaRule(rule) => {
+                let mut members = team.ranks().iter().zip(self.delta_heads(team, node, rule));
+                let (_, [heads, keys]) = members.find(|(it, [heads, _])| {
+                    **it == rank && scaled(heads, rule.value_dim) == *columns
+                })?;
+                let (op, keys) =
+                    (Op::DeltaRule(rule.of_heads(&heads)), scaled(&keys, rule.key_dim));
+                return Some((op, vec![keys.clone(), keys, columns.clone(), heads.clone(), heads]));
             }
             _ if column_inputs(node) == 0 => return None,
-            Op::Rope if !has_whole_heads(self.graph.nodes[node.inputs[1]].columns()) => {
-                return None;
+            Op::Gated(_) if self.graph.nodes[node.inputs[0]].columns() == 1 => {
+                return Some((node.op.clone(), vec![0..1, columns.clone()]));
+            }
+            &Op::Rope(head_dim) if !has_whole_heads(head_dim) => return None,
+            Op::CausalConvolution(layer) => {
+                let mut layer = layer.clone();
+                layer.taps = layer.taps.some_rows(columns.clone());
+                Op::CausalConvolution(layer)
             }
             Op::RmsNorm(norm) if !has_whole_heads(norm.gains.columns()) => return None,
             Op::Bias(bias) => Op::Bias(bias.some_columns(columns.clone())),
@@ -330,8 +398,9 @@ fn plain_weights(matmul: &MatMul) -> Option<&Parameter> {
 fn column_inputs(node: &Node) -> usize {
     match node.op {
         _ if node.shape.channels != node.columns() => 0,
-        Op::Add | Op::SwiGlu => 2,
-        Op::Bias(_) | Op::Relu | Op::Gather | Op::LastRows | Op::Rope | Op::RmsNorm(_) => 1,
+        Op::Add | Op::Gated(_) => 2,
+        Op::Bias(_) | Op::Relu | Op::Scale(_) | Op::SoftCap(_) | Op::Gather | Op::LastRows => 1,
+        Op::Rope(_) | Op::RmsNorm(_) | Op::CausalConvolution(_) => 1,
         _ => 0,
     }
 }
@@ -343,5 +412,9 @@ fn head_columns(
     cache: &KvCache,
 ) -> impl Iterator<Item = [Range<usize>; 2]> + use<> {
     let (heads, len) = (team.heads(node.columns() / cache.head_dim, cache.heads), cache.head_dim);
-    heads.into_iter().map(move |both| both.map(|heads| heads.start * len..heads.end * len))
+    heads.into_iter().map(move |both| both.map(|heads| scaled(&heads, len)))
+}
+
+fn scaled(heads: &Range<usize>, len: usize) -> Range<usize> {
+    heads.start * len..heads.end * len
 }

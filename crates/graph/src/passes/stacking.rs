@@ -1,23 +1,39 @@
 //! Joins products of one input, so that it is packed once and the threads meet less often.
 
 use super::{Readers, order};
-use crate::op::{Epilogue, MatMul, Matrix, Op};
+use crate::op::{Epilogue, Experts, Gate, MatMul, Matrix, Op};
 use crate::{Graph, Node, NodeId, Parameter};
 
-/// Makes one gated product of a SwiGLU and the two that feed it.
+/// Makes one gated product of a gate and the two that feed it.
 pub(super) fn fuse_gates(graph: &mut Graph) {
     let readers = Readers::of(graph);
     for id in order(graph) {
-        let Node { op: Op::SwiGlu, ref inputs, .. } = graph.nodes[id] else { continue };
+        let Node { op: Op::Gated(gate), ref inputs, .. } = graph.nodes[id] else { continue };
         let [gates, values] = [0, 1].map(|at| &graph.nodes[inputs[at]]);
-        if let Some([([first], []), ([second], [])]) = pair(gates, values)
+        if let Some(op) = gated(gate, gates, values)
+            && gates.columns() == values.columns()
             && inputs.iter().all(|&input| readers.can_absorb(graph, id, input))
         {
-            let weights = Matrix::Stacked(vec![first.clone(), second.clone()]);
-            let op = Op::MatMul(MatMul { weights, gated: true, epilogue: Epilogue::default() });
             (graph.nodes[id].op, graph.nodes[id].inputs) = (op, gates.inputs.clone());
         }
     }
+}
+
+fn gated(gate: Gate, gates: &Node, values: &Node) -> Option<Op> {
+    if let (Op::Experts(first), Op::Experts(second)) = (&gates.op, &values.op) {
+        let kind =
+            |it: &Experts| (it.format(), it.biases.len(), it.gate, it.combines, it.all_outputs());
+        let are_alike = kind(first) == kind(second)
+            && (&first.outputs, &gates.inputs) == (&second.outputs, &values.inputs);
+        return (are_alike && first.gate.is_none() && !first.combines).then(|| {
+            let weights = [&first.weights[..], &second.weights].concat();
+            let biases = [&first.biases[..], &second.biases].concat();
+            Op::Experts(Experts { weights, biases, gate: Some(gate), ..first.clone() })
+        });
+    }
+    let [([first], []), ([second], [])] = pair(gates, values)? else { return None };
+    let weights = Matrix::Stacked(vec![first.clone(), second.clone()]);
+    Some(Op::MatMul(MatMul { weights, gate: Some(gate), epilogue: Epilogue::default() }))
 }
 
 /// Makes one product of such as the queries', keys' and values'. Each becomes some of its columns.
@@ -45,7 +61,7 @@ fn stack(graph: &mut Graph, group: &[NodeId]) {
     }
     let (first, weights) = (&graph.nodes[group[0]], Matrix::Stacked(weights));
     let [outputs, _] = weights.shape();
-    let op = Op::MatMul(MatMul { weights, gated: false, epilogue });
+    let op = Op::MatMul(MatMul { weights, gate: None, epilogue });
     let mut stacked = first.sibling(op, first.inputs.clone());
     stacked.shape.channels = outputs;
 
@@ -69,7 +85,7 @@ fn pair<'a>(a: &'a Node, b: &'a Node) -> Option<[Parts<'a>; 2]> {
 
 fn parts(node: &Node) -> Option<Parts<'_>> {
     match &node.op {
-        Op::MatMul(MatMul { weights: Matrix::Stacked(weights), gated: false, epilogue })
+        Op::MatMul(MatMul { weights: Matrix::Stacked(weights), gate: None, epilogue })
             if epilogue.ends_at_bias() =>
         {
             Some((weights, &epilogue.bias))

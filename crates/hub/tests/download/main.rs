@@ -178,3 +178,13 @@ fn an_unknown_model_is_named() {
         assert!(error.starts_with(&format!("{path}: no such file or folder")));
     }
 }
+
+#[test]
+fn a_preview_has_the_start_of_a_file_that_is_not_here_yet() {
+    let server = Server::start([]);
+    assert_eq!(server.model().preview("weights", 2).unwrap(), b"ab");
+    assert_eq!(server.model().preview("absent", 2), None);
+    assert_eq!(server.model().local("weights"), None);
+    server.model().require("weights").unwrap();
+    assert_eq!(server.model().preview("weights", 2), None);
+}

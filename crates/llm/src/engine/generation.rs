@@ -169,6 +169,10 @@ impl Sequence for Generation<'_> {
         }
     }
 
+    fn settled(&self) -> usize {
+        self.settled
+    }
+
     fn top_k(&self) -> Option<NonZeroUsize> {
         let sampler: &Sampler = (*self.sampler).borrow();
         sampler.top_k()

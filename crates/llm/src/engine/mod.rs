@@ -14,6 +14,7 @@ pub(crate) use self::generation::Generation;
 pub(crate) use self::in_order::InOrder;
 pub use self::request::{Completion, Event, FinishReason, GenerateOptions, Request, RequestId};
 pub(crate) use self::scheduler::Scheduler;
+pub(crate) use self::sequence::Prompt;
 pub use self::sequence::Sequence;
 use crate::sampler::Sampler;
 use crate::{Error, Session, Tokenizer};

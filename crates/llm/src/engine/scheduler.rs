@@ -14,13 +14,15 @@ use sched::Pool;
 
 use super::sequence::{Prompt, Sequence};
 use crate::Error;
-use crate::kv_cache::{Full, KvPages, PageTable};
+use crate::kv_cache::{Full, KvPages, PageTable, RecentCells};
 use crate::pipeline::{Piece, Runner, Step};
 
 /// The sequences themselves stay with the caller, each at the index of its slot.
 pub(crate) struct Scheduler<'a> {
     pub runner: Runner<'a>,
     pub pages: KvPages,
+    /// A slot is always as far there as in its pages.
+    recent: Option<RecentCells>,
     slots: Vec<Slot>,
     admitted: u64,
     /// The step that is being put together, and its tokens.
@@ -73,6 +75,9 @@ impl<'a> Scheduler<'a> {
             |_| Slot { table: PageTable::with_capacity(plan.pages_of_sequence()), progress: None };
         Self {
             pages: KvPages::new(plan.pages()),
+            recent: plan
+                .recent()
+                .map(|it| RecentCells::new(it, plan.concurrency(), plan.context())),
             slots: (0..plan.concurrency()).map(slot).collect(),
             admitted: 0,
             step: Step::new(plan),
@@ -86,8 +91,10 @@ impl<'a> Scheduler<'a> {
 
     /// Puts `sequence` into a free slot. It holds on to what the cache has of it already.
     pub fn admit(&mut self, slot: usize, sequence: &impl Sequence) {
-        let (Slot { table, progress }, tokens) = (&mut self.slots[slot], sequence.tokens());
-        self.pages.reuse(table, &tokens[..sequence.first_scored().min(tokens.len())]);
+        let tokens = sequence.tokens();
+        self.recent.iter_mut().for_each(|recent| recent.admit(slot, tokens.len()));
+        self.reuse(slot, &tokens[..sequence.first_scored().min(tokens.len())], sequence.settled());
+        let Slot { table, progress } = &mut self.slots[slot];
         let (number, prefill) = (self.admitted, table.len()..tokens.len());
         *progress = Some(Progress { number, prefill, checked: table.len(), ..Progress::default() });
         self.admitted += 1;
@@ -101,7 +108,7 @@ impl<'a> Scheduler<'a> {
 
     /// Frees a slot, at any time. Returns how many of its tokens came from the cache.
     pub fn release(&mut self, slot: usize) -> usize {
-        self.pages.release(&mut self.slots[slot].table);
+        self.release_cache(slot);
         self.slots[slot].progress.take().map_or(0, |progress| progress.cached)
     }
 
@@ -113,8 +120,13 @@ impl<'a> Scheduler<'a> {
 
     /// How many of a slot's `tokens` have not been in a step.
     pub fn unscheduled(&self, slot: usize, tokens: &[u32]) -> usize {
-        let is_running = self.slots[slot].progress.is_some();
-        if is_running { tokens.len().saturating_sub(self.slots[slot].table.len()) } else { 0 }
+        let Slot { table, progress: Some(progress) } = &self.slots[slot] else { return 0 };
+        // One that has gone back to a snapshot catches up in the same step.
+        tokens.len().saturating_sub(table.len().max(if progress.is_running {
+            progress.scheduled
+        } else {
+            0
+        }))
     }
 
     /// How many of its tokens were not in the cache when a slot's sequence came.
@@ -126,7 +138,8 @@ impl<'a> Scheduler<'a> {
     pub fn take_back(&mut self, slot: usize, len: usize) {
         let Slot { table, progress: Some(progress) } = &mut self.slots[slot] else { return };
         if table.len() > len {
-            self.pages.take_back(table, len);
+            let kept = self.recent.as_mut().map_or(len, |recent| recent.take_back(slot, len));
+            self.pages.take_back(table, kept);
         }
         (progress.scheduled, progress.checked) =
             (progress.scheduled.min(len), progress.checked.min(len));
@@ -134,13 +147,13 @@ impl<'a> Scheduler<'a> {
         self.flying.iter_mut().filter(|it| it.slot == slot).for_each(|it| it.number = None);
     }
 
-    /// Those of the token that follows `tokens`, which stay in slot 0 until the next call.
-    pub fn logits(&mut self, tokens: &[u32], pool: &mut Pool) -> Result<&[f32], Error> {
-        self.runner.plan.check_prompt(tokens)?;
+    /// Those of the token that follows `prompt`, which stays in slot 0 until the next call.
+    pub fn logits(&mut self, prompt: Prompt, pool: &mut Pool) -> Result<&[f32], Error> {
+        self.runner.plan.check_prompt(prompt.tokens)?;
         self.restart();
-        self.admit(0, &Prompt(tokens));
-        while !self.has_finished(0, &Prompt(tokens)) {
-            self.advance(&mut [Some(Prompt(tokens))], pool)?;
+        self.admit(0, &prompt);
+        while !self.has_finished(0, &prompt) {
+            self.advance(&mut [Some(prompt)], pool)?;
         }
         Ok(self.runner.logits())
     }
@@ -202,20 +215,20 @@ impl<'a> Scheduler<'a> {
         for turn in 0..self.ready.len() {
             let slot = self.ready[turn];
             let Some(sequence) = sequences[slot].as_ref().filter(|_| room > 0) else { break };
-            let (Slot { table, progress: Some(progress) }, tokens) =
-                (&mut self.slots[slot], sequence.tokens())
-            else {
+            let Some(scheduled) = self.slots[slot].progress.as_ref().map(|it| it.scheduled) else {
                 continue;
             };
             // Asked again, for a prefix that another sequence has been given since.
-            let first_wanted = sequence.first_scored().max(progress.scheduled).min(tokens.len());
-            self.pages.reuse(table, &tokens[..first_wanted]);
+            let (tokens, settled) = (sequence.tokens(), sequence.settled());
+            let first_wanted = sequence.first_scored().max(scheduled).min(tokens.len());
+            self.reuse(slot, &tokens[..first_wanted], settled);
+            let Slot { table, progress: Some(progress) } = &mut self.slots[slot] else { continue };
             // One that began without room to finish its prefill would only be computed again.
             if !progress.is_running && Some(progress.number) != oldest {
                 let needed = tokens.len().div_ceil(PAGE_POSITIONS) - table.pages().len();
                 may_start &= needed <= self.pages.available();
                 if !may_start {
-                    self.pages.release(table);
+                    self.release_cache(slot);
                     continue;
                 }
             }
@@ -223,7 +236,7 @@ impl<'a> Scheduler<'a> {
             progress.scheduled = progress.scheduled.max(table.len());
             let end = tokens.len().min(table.len() + room);
             let top_k = sequence.top_k().map_or(0, |count| count.get().try_into().unwrap_or(0));
-            room -= self.add_piece(slot, &tokens[..end], first_wanted, top_k);
+            room -= self.add_piece(slot, &tokens[..end], [first_wanted, settled], top_k);
         }
         if !self.step.is_empty() {
             self.runner.run_layers(&self.step, &self.tokens, pool)?;
@@ -271,7 +284,13 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Adds what a slot lacks of `tokens` to the step, as far as it gets pages. Returns how many.
-    fn add_piece(&mut self, slot: usize, tokens: &[u32], first_wanted: usize, top_k: u32) -> usize {
+    fn add_piece(
+        &mut self,
+        slot: usize,
+        tokens: &[u32],
+        [first_wanted, settled]: [usize; 2],
+        top_k: u32,
+    ) -> usize {
         let (first, mut source_page) = (self.slots[slot].table.len(), Paging::NO_PAGE);
         while self.slots[slot].table.len() < tokens.len() {
             match self.pages.extend(&mut self.slots[slot].table, tokens) {
@@ -285,7 +304,11 @@ impl<'a> Scheduler<'a> {
         if end > first {
             let [position, count, outputs] = [first, end - first, outputs].map(|it| it as u32);
             let piece = Piece { position, tokens: count, outputs, source_page, top_k };
-            self.step.push(piece, table.pages());
+            self.step.push(piece, table.pages(), |words| {
+                self.recent
+                    .iter_mut()
+                    .for_each(|it| it.extend(slot, &tokens[..end], settled, words));
+            });
             self.tokens.extend_from_slice(&tokens[first..end]);
             self.flying.push_back(Flying { slot, number: Some(progress.number), piece });
             (progress.is_running, progress.is_in_next_step) = (true, true);
@@ -299,17 +322,33 @@ impl<'a> Scheduler<'a> {
     /// Steps in flight have done with them before a later step writes there.
     fn preempt_for(&mut self, slot: usize) -> bool {
         let own = self.slots[slot].progress.as_ref().map(|progress| progress.number);
-        let holders = self.slots.iter_mut().filter_map(|Slot { table, progress }| {
-            let progress =
-                progress.as_mut().filter(|it| Some(it.number) > own && !it.is_in_next_step)?;
-            (table.len() > 0).then_some((table, progress))
-        });
-        let Some((table, progress)) = holders.max_by_key(|(_, progress)| progress.number) else {
+        let holders =
+            self.slots.iter_mut().enumerate().filter_map(|(at, Slot { table, progress })| {
+                let progress =
+                    progress.as_mut().filter(|it| Some(it.number) > own && !it.is_in_next_step)?;
+                (table.len() > 0).then_some((at, progress))
+            });
+        let Some((youngest, progress)) = holders.max_by_key(|(_, progress)| progress.number) else {
             return false;
         };
-        self.pages.release(table);
         progress.is_running = false;
+        self.release_cache(youngest);
         true
+    }
+
+    /// Takes a slot as far into its `tokens` as all layers have them.
+    fn reuse(&mut self, slot: usize, mut tokens: &[u32], settled: usize) {
+        let table = &mut self.slots[slot].table;
+        if let Some(recent) = self.recent.as_mut().filter(|_| table.len() < tokens.len()) {
+            tokens =
+                &tokens[..recent.resume(slot, &tokens[..self.pages.reach(table, tokens)], settled)];
+        }
+        self.pages.reuse(table, tokens);
+    }
+
+    fn release_cache(&mut self, slot: usize) {
+        self.pages.release(&mut self.slots[slot].table);
+        self.recent.iter_mut().for_each(|recent| recent.release(slot));
     }
 
     /// Ends the oldest step, and returns whether it has logits. Only then does it wait.

@@ -20,19 +20,33 @@ pub trait Sequence: Send {
     fn top_k(&self) -> Option<NonZeroUsize> {
         None
     }
+
+    /// How many of the tokens are no proposals of a draft.
+    #[doc(hidden)]
+    fn settled(&self) -> usize {
+        self.tokens().len()
+    }
 }
 
 /// Its one row of logits is the last that the model computes, so it stays there.
-pub(super) struct Prompt<'t>(pub &'t [u32]);
+#[derive(Clone, Copy)]
+pub(crate) struct Prompt<'t> {
+    pub tokens: &'t [u32],
+    pub settled: usize,
+}
 
 impl Sequence for Prompt<'_> {
     fn tokens(&self) -> &[u32] {
-        self.0
+        self.tokens
     }
 
     fn first_scored(&self) -> usize {
-        self.0.len() - 1
+        self.tokens.len() - 1
     }
 
     fn take_logits(&mut self, _: &[f32]) {}
+
+    fn settled(&self) -> usize {
+        self.settled
+    }
 }

@@ -5,10 +5,16 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use gguf::Gguf;
+use gguf::{Gguf, Outline};
 use hub::{Hub, ModelFiles};
 
 use crate::Error;
+
+/// More than the header of a GGUF file takes, with the largest vocabularies.
+const PREVIEW_BYTES: u64 = 32 << 20;
+
+/// Says what is unsupported in a GGUF file that is about to be downloaded.
+pub(crate) type Vetting = fn(&Outline) -> Result<(), String>;
 
 #[derive(Debug)]
 pub(crate) enum Source {
@@ -18,13 +24,13 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub fn find(hub: &Hub, model: &Path) -> Result<Self, Error> {
+    pub fn find(hub: &Hub, model: &Path, vet: Vetting) -> Result<Self, Error> {
         if model.is_file() {
             Self::of_file(model)
         } else if let Some(file) = only_gguf_in(model)? {
             Self::of_file(&file)
         } else if is_named_gguf(model) && !model.is_dir() {
-            Self::of_file(&download(hub, model)?)
+            Self::of_file(&download(hub, model, vet)?)
         } else {
             Ok(Self::Folder(hub.model(model)?, None))
         }
@@ -78,7 +84,7 @@ fn only_gguf_in(folder: &Path) -> Result<Option<PathBuf>, Error> {
 }
 
 /// `model` is `owner/name/file.gguf`. Returns the first part's path.
-fn download(hub: &Hub, model: &Path) -> Result<PathBuf, Error> {
+fn download(hub: &Hub, model: &Path, vet: Vetting) -> Result<PathBuf, Error> {
     let text = model.to_string_lossy();
     let (name, file) = match Vec::from_iter(text.splitn(3, '/'))[..] {
         [owner, name, file]
@@ -96,6 +102,12 @@ fn download(hub: &Hub, model: &Path) -> Result<PathBuf, Error> {
         }
     };
     let files = hub.model(name)?;
+    if let Some(start) =
+        gguf::part_names(file).next().and_then(|first| files.preview(&first, PREVIEW_BYTES))
+    {
+        vet(&Outline::of(&start))
+            .map_err(|what| Error::Unsupported { model: text.to_string(), what })?;
+    }
     let paths = gguf::part_names(file).map(|part| files.require(&part));
     Ok(paths.collect::<Result<Vec<_>, _>>()?.swap_remove(0))
 }

@@ -13,12 +13,14 @@
 //! in that order, so whoever finds a page finds it written.
 
 mod lists;
+mod recent;
 #[cfg(test)]
 mod tests;
 
 use cpu_kernels::PAGE_POSITIONS as PAGE;
 
 use self::lists::Lists;
+pub(crate) use self::recent::RecentCells;
 
 /// A sequence's pages in order, and how many positions it has in them.
 #[derive(Debug)]
@@ -137,6 +139,16 @@ impl KvPages {
         }
     }
 
+    /// How long [`KvPages::reuse`] would make `table`.
+    pub fn reach(&self, table: &PageTable, tokens: &[u32]) -> usize {
+        let (mut len, mut found) = (table.len, self.best_match(table, table.next_page_of(tokens)));
+        while let Some((page, common)) = found {
+            len = len.max(len / PAGE * PAGE + common);
+            found = if common == PAGE { self.best_child(Some(page), &tokens[len..]) } else { None };
+        }
+        len
+    }
+
     /// Lengthens `table` towards the end of its sequence's `tokens`, by at most one page, for a step
     /// that will compute them. Returns a page that must first be copied over that one.
     pub fn extend(&mut self, table: &mut PageTable, tokens: &[u32]) -> Result<Option<u32>, Full> {
@@ -199,10 +211,13 @@ impl KvPages {
         // No sibling can do better than a page that is matched to the end of either.
         let open = table.open_page().map(with_common);
         open.filter(|&(page, common)| common == wanted.len().min(self.pages[page as usize].len))
-            .or_else(|| {
-                let siblings = self.lists.iter(children(table.parent())).map(page_of);
-                siblings.map(with_common).max_by_key(|&(_, common)| common)
-            })
+            .or_else(|| self.best_child(table.parent(), wanted))
+    }
+
+    fn best_child(&self, parent: Option<u32>, wanted: &[u32]) -> Option<(u32, usize)> {
+        let all = self.lists.iter(children(parent)).map(page_of);
+        all.map(|page| (page, self.pages[page as usize].common_start(wanted)))
+            .max_by_key(|&(_, common)| common)
     }
 
     /// Makes `page` the table's last, with `len` positions.

@@ -50,11 +50,14 @@ impl Workload {
         let factors = cost.factors.iter().map(|&columns| factor(first, columns));
         let bytes = |words: usize| (words * size_of::<u32>()) as f64;
         let weights: u64 = (0..layers).map(|layer| formats.weight_bytes(Stage::Layer(layer))).sum();
+        // Each sequence reads a few of the experts, and a text that is scored reads them all.
+        let share_read =
+            sequences.map_or(1.0, |count| 1.0 - (1.0 - cost.density()).powf(count as f64));
         // Scoring a text needs all logits, and sampling only a few.
         let (width, logits) = (cost.residuals[0], sequences.map_or(checkpoint.vocabulary, |_| 0));
         Self {
             layer: Work {
-                bytes: weights as f64 / layers as f64,
+                bytes: weights as f64 / layers as f64 * share_read,
                 multiplications: cost.multiplications as f64,
             },
             output: Work {

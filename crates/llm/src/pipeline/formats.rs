@@ -3,13 +3,28 @@
 use cpu_kernels::{HeadCache, PAGE_POSITIONS, WeightFormat};
 use graph::Parameter;
 
-use crate::Checkpoint;
-use crate::models::Stage;
+use crate::files::Source;
+use crate::models::{Find, Kept, Recent, Stage};
+use crate::{Checkpoint, Error};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Formats<'a> {
     pub checkpoint: &'a Checkpoint,
     pub quantize: Option<WeightFormat>,
+}
+
+impl Find for Formats<'_> {
+    fn is_gguf(&self) -> bool {
+        matches!(self.checkpoint.source, Source::Gguf(_))
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.checkpoint.has_tensor(name)
+    }
+
+    fn take(&mut self, stage: Stage, name: &str, _: &[usize]) -> Result<Parameter, Error> {
+        Ok(self.parameter(stage, name))
+    }
 }
 
 impl Formats<'_> {
@@ -18,6 +33,7 @@ impl Formats<'_> {
         let size = |format: &WeightFormat| format.matrix_bytes(1, 256);
         let format = match self.quantize {
             None => return stored,
+            Some(_) if self.is_sensitive(stage, name) => return stored,
             // Fewer than 8 bits cost these far more accuracy than they save memory.
             Some(format) if !matches!(stage, Stage::Layer(_)) => {
                 let least = std::cmp::min_by_key(stored.format(), WeightFormat::Q8_0, size);
@@ -45,13 +61,28 @@ impl Formats<'_> {
 
     /// Of the output layer, even if that is the embedding.
     pub fn output_bytes(self) -> u64 {
-        self.weight_bytes(if self.is_tied() { Stage::Embedding } else { Stage::Output })
+        if !self.is_tied() {
+            return self.weight_bytes(Stage::Output);
+        }
+        let table =
+            self.parameter(Stage::Embedding, &self.checkpoint.cost(Stage::Embedding).tensors[0]);
+        table.format().matrix_bytes(table.rows(), table.columns()) as u64
     }
 
-    /// Of one page of a layer's KV cache.
-    pub fn page_bytes(self, layer: usize) -> u64 {
-        let caches = self.checkpoint.cost(Stage::Layer(layer)).attentions.iter();
-        caches.map(|it| it.kv * HeadCache::bytes(it.dim, PAGE_POSITIONS)).sum::<usize>() as u64
+    /// Of a layer's KV cache with so many `pages`, or of what it has in the place of one.
+    pub fn cache_bytes(self, layer: usize, pages: usize, recent: Option<Recent>) -> u64 {
+        let each = self.checkpoint.cost(Stage::Layer(layer)).attentions.iter().map(|heads| {
+            let page = heads.kv * HeadCache::bytes(heads.dim, PAGE_POSITIONS);
+            let (bytes, count) = match (heads.kept, recent) {
+                (Kept::State(floats), Some(Recent::States { cells })) => {
+                    (floats * size_of::<f32>(), cells)
+                }
+                (Kept::Window(_), Some(Recent::Window { pages, .. })) => (page, pages),
+                _ => (page, pages),
+            };
+            (bytes as u64).saturating_mul(count as u64)
+        });
+        each.fold(0, u64::saturating_add)
     }
 
     /// The most that one row takes in any tensor, and one page in any cache's keys.
@@ -59,7 +90,9 @@ impl Formats<'_> {
         let costs =
             || (0..self.checkpoint.layers()).map(|it| self.checkpoint.cost(Stage::Layer(it)));
         let row = costs().map(|cost| cost.activations).fold(self.checkpoint.vocabulary, usize::max);
-        let caches = costs().flat_map(|cost| &cost.attentions);
+        let caches = costs()
+            .flat_map(|cost| &cost.attentions)
+            .filter(|it| !matches!(it.kept, Kept::State(_)));
         let position = caches.map(|it| it.kv * it.dim.next_multiple_of(8)).max().unwrap_or(0);
         [row.next_multiple_of(4) * size_of::<f32>(), position * PAGE_POSITIONS * size_of::<u16>()]
             .map(|it| it as u64)
@@ -75,7 +108,12 @@ impl Formats<'_> {
     pub fn rounds_inputs(self, stage: Stage) -> bool {
         let stage = if stage == Stage::Output && self.is_tied() { Stage::Embedding } else { stage };
         let names = self.checkpoint.cost(stage).tensors.iter();
-        let mut matrices = names.filter(|name| self.checkpoint.is_matrix(name));
+        let mut matrices =
+            names.filter(|name| self.checkpoint.is_matrix(name) && !self.is_sensitive(stage, name));
         matrices.all(|name| self.parameter(stage, name).format().rounds_inputs())
+    }
+
+    fn is_sensitive(self, stage: Stage, name: &str) -> bool {
+        self.checkpoint.cost(stage).sensitive.iter().any(|other| other == name)
     }
 }

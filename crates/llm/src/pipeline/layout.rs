@@ -75,6 +75,7 @@ fn roles(checkpoint: &Checkpoint, group: usize, team: &Team) -> Vec<Role> {
     let widest = cost.factors.iter().copied().fold(width, usize::max);
     let of_heads = |queries: usize, kv: usize| {
         ((queries + 2 * kv) * heads.dim * width) as f64 / cost.multiplications as f64
+            * cost.density()
     };
     let rest = 1.0 - of_heads(heads.queries, heads.kv);
     let members = team.heads(heads.queries, heads.kv).into_iter().zip(team.outputs(widest));

@@ -17,6 +17,7 @@ use comm::{Comm, Error, Outbox, Rank, Tag};
 use cpu_kernels::PAGE_POSITIONS;
 
 use crate::Plan;
+use crate::models::Recent;
 
 const ORDER: Tag<u32> = Tag::new(100);
 /// For each row, the sender's columns, or as many pairs of an id and its logit as the piece asks for.
@@ -45,13 +46,21 @@ pub(crate) struct Piece {
     pub top_k: u32,
 }
 
-/// Each piece, followed by its sequence's page table up to the piece's end.
+/// Each piece, followed by its sequence's page table up to the piece's end, and by a counted list
+/// of its cells, as [`RecentCells::extend`](crate::kv_cache::RecentCells::extend) writes it.
 pub(crate) struct Step(Vec<u32>);
 
 impl Step {
     /// With room for the longest.
     pub fn new(plan: &Plan) -> Self {
-        Self(Vec::with_capacity(plan.concurrency() * (PIECE_WORDS + plan.pages_of_sequence())))
+        let cells = match plan.recent() {
+            Some(Recent::Window { ring, .. }) => plan.concurrency() * (ring + 2),
+            Some(Recent::States { .. }) => 2 * plan.largest_step(),
+            None => 0,
+        };
+        Self(Vec::with_capacity(
+            plan.concurrency() * (PIECE_WORDS + plan.pages_of_sequence() + 1) + cells,
+        ))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,17 +71,23 @@ impl Step {
         self.0.clear();
     }
 
-    pub fn push(&mut self, piece: Piece, pages: &[u32]) {
+    pub fn push(&mut self, piece: Piece, pages: &[u32], add_cells: impl FnOnce(&mut Vec<u32>)) {
         self.0.extend_from_slice(cast_slice(&[piece]));
         self.0.extend_from_slice(pages);
+        let count_at = self.0.len();
+        self.0.push(0);
+        add_cells(&mut self.0);
+        self.0[count_at] = (self.0.len() - count_at - 1) as u32;
     }
 
-    pub fn pieces(&self) -> impl Iterator<Item = (Piece, &[u32])> + Clone {
+    /// With their pages and their cells.
+    pub fn pieces(&self) -> impl Iterator<Item = (Piece, [&[u32]; 2])> + Clone {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
             let piece: Piece = pod_read_unaligned(cast_slice(rest.split_off(..PIECE_WORDS)?));
             let pages = ((piece.position + piece.tokens) as usize).div_ceil(PAGE_POSITIONS);
-            Some((piece, rest.split_off(..pages)?))
+            let (pages, &cells) = (rest.split_off(..pages)?, rest.split_off_first()?);
+            Some((piece, [pages, rest.split_off(..cells as usize)?]))
         })
     }
 }

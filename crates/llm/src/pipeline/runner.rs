@@ -12,7 +12,6 @@ use sched::Pool;
 
 use super::logits::Logits;
 use super::protocol::{ACTIVATIONS, Order, Piece, Relay, Step};
-use crate::files::Wanted;
 use crate::models::{Inputs, Net, Stage};
 use crate::{Error, Plan};
 
@@ -47,9 +46,7 @@ struct Due {
 impl<'a> Runner<'a> {
     pub fn load(plan: Plan<'a>, pool: &mut Pool) -> Result<Self, Error> {
         let (mut graph, own) = (Graph::new(plan.isa()), plan.comm.rank());
-        let sizes = [plan.largest_step(), plan.concurrency(), plan.context(), plan.pages()];
-        let inputs = Inputs::new(&mut graph, sizes);
-        let mut find = |stage, wanted: Wanted| Ok(plan.formats.parameter(stage, &wanted.name));
+        let (inputs, mut find) = (Inputs::new(&mut graph, plan.sizes()), plan.formats);
         let transformer = &plan.formats.checkpoint.transformer;
         let logits = transformer.forward(&mut Net::new(&mut graph, inputs, &mut find))?;
 
@@ -182,15 +179,15 @@ impl<'a> Runner<'a> {
 
     /// Makes the inputs those of some `rows` of a step. Returns how many of them have logits.
     fn fill(&mut self, step: &Step, tokens: &[u32], rows: Range<usize>) -> Result<usize, Error> {
-        let Inputs { tokens: ids, paging: Paging { positions, page_tables, .. }, output_rows } =
-            self.inputs;
-        let all = (0..).zip(step.pieces()).flat_map(|(sequence, (piece, _))| {
-            (0..piece.tokens).map(move |at| (sequence, piece, at))
+        let Inputs { tokens: ids, paging, output_rows, window_paging, states, .. } = self.inputs;
+        let Paging { positions, page_tables, .. } = paging;
+        let all = (0..).zip(step.pieces()).flat_map(|(sequence, (piece, [_, cells]))| {
+            (0..piece.tokens).map(move |at| Row { sequence, piece, cells, at })
         });
         let own = all.skip(rows.start).take(rows.len());
-        let is_wanted =
-            |(_, (_, piece, at)): &(u32, (u32, Piece, u32))| at + piece.outputs >= piece.tokens;
-        let wanted = (0..).zip(own.clone()).filter(is_wanted);
+        let wanted = (0..)
+            .zip(own.clone())
+            .filter(|(_, row)| row.at + row.piece.outputs >= row.piece.tokens);
         let (executor, outputs) = (&mut self.executor, wanted.clone().count());
         executor.set_rows(positions.rows(), rows.len())?;
         executor.set_rows(page_tables.rows(), step.pieces().count())?;
@@ -199,18 +196,65 @@ impl<'a> Runner<'a> {
         if let Some(tokens) = tokens.get(rows) {
             executor.values_mut(ids).copy_from_slice(tokens);
         }
-        let tables = executor.values_mut(page_tables).chunks_mut(page_tables.columns());
-        for (table, (_, pages)) in tables.zip(step.pieces()) {
-            table[..pages.len()].copy_from_slice(pages);
+        let tables = step.pieces().map(|(_, [pages, _])| (0, pages));
+        fill_paging(
+            executor,
+            paging,
+            tables,
+            own.clone().map(|row| row.place(row.piece.source_page)),
+        );
+        if let Some(paging) = window_paging {
+            let tables = step.pieces().map(|(_, [_, cells])| (cells[1] as usize, &cells[2..]));
+            fill_paging(executor, paging, tables, own.clone().map(|row| row.place(row.cells[0])));
         }
-        let slots = executor.values_mut(positions).as_chunks_mut().0;
-        for (slot, (sequence, piece, at)) in slots.iter_mut().zip(own) {
-            let source = if at == 0 { piece.source_page } else { Paging::NO_PAGE };
-            *slot = [sequence, piece.position + at, source];
+        if let Some(states) = states {
+            for (slot, row) in executor.values_mut(states.moves).chunks_mut(2).zip(own) {
+                slot.copy_from_slice(&row.cells[2 * row.at as usize..][..2]);
+            }
         }
         for (slot, (row, _)) in executor.values_mut(output_rows).iter_mut().zip(wanted) {
             *slot = row;
         }
         Ok(outputs)
     }
+}
+
+/// The token number `at` of a piece.
+struct Row<'s> {
+    sequence: u32,
+    piece: Piece,
+    cells: &'s [u32],
+    at: u32,
+}
+
+impl Row<'_> {
+    /// As [`Paging::positions`] has it. The piece's first row copies the `source` page.
+    fn place(&self, source: u32) -> [u32; 3] {
+        [
+            self.sequence,
+            self.piece.position + self.at,
+            if self.at == 0 { source } else { Paging::NO_PAGE },
+        ]
+    }
+}
+
+/// Each of the `tables` comes with the number of its first page.
+fn fill_paging<'s>(
+    executor: &mut Executor,
+    Paging { positions, page_tables, .. }: Paging,
+    tables: impl Iterator<Item = (usize, &'s [u32])>,
+    places: impl Iterator<Item = [u32; 3]>,
+) {
+    for (table, (first, pages)) in
+        executor.values_mut(page_tables).chunks_mut(page_tables.columns()).zip(tables)
+    {
+        table[first..][..pages.len()].copy_from_slice(pages);
+    }
+    executor
+        .values_mut(positions)
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(places)
+        .for_each(|(slot, place)| *slot = place);
 }

@@ -8,7 +8,7 @@ use sched::Pool;
 
 use super::odds::CLASSES;
 use super::step_times::StepTimes;
-use crate::engine::Scheduler;
+use crate::engine::{Prompt, Scheduler};
 use crate::pipeline::Runner;
 use crate::{Checkpoint, Error, LoadOptions, Plan};
 
@@ -107,10 +107,11 @@ impl<'a> DraftModel<'a> {
     }
 
     /// The token that `sample` makes of the logits after `tokens`, and its class. There is none for
-    /// tokens that this model cannot take.
+    /// tokens that this model cannot take. All but the first `settled` are guesses too.
     pub fn guess(
         &mut self,
         tokens: &[u32],
+        settled: usize,
         sample: impl FnOnce(&[f32]) -> Result<u32, Error>,
         pool: &mut Pool,
     ) -> Result<Option<(u32, usize)>, Error> {
@@ -124,7 +125,7 @@ impl<'a> DraftModel<'a> {
             self.scheduler.take_back(0, common);
         }
         tokens.clone_into(&mut self.seen);
-        let logits = self.scheduler.logits(tokens, pool)?;
+        let logits = self.scheduler.logits(Prompt { tokens, settled }, pool)?;
         let token = sample(logits).map_err(|error| Error::option("draft", error))?;
 
         let own = logits[token as usize];

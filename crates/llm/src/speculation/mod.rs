@@ -20,7 +20,7 @@ pub use self::draft::Draft;
 use self::draft::DraftModel;
 pub(crate) use self::draft::DraftPlan;
 use self::odds::Odds;
-pub(crate) use self::proposals::{Guess, Proposals};
+pub(crate) use self::proposals::{Guess, MOST_OPEN, Proposals};
 use self::step_times::StepTimes;
 use crate::Error;
 use crate::engine::{Generation, Scheduler, Sequence};
@@ -143,7 +143,12 @@ impl<'a> Speculator<'a> {
                     self.allowance -= catching_up;
                 }
                 bet.seconds += cost;
-                model.guess(tokens, |logits| sampler.foresee(logits, ahead), pool)?
+                model.guess(
+                    tokens,
+                    tokens.len() - ahead,
+                    |logits| sampler.foresee(logits, ahead),
+                    pool,
+                )?
             }
         };
         Ok(found.map(|(token, class)| {

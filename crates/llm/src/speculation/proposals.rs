@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 /// In all steps in flight. Further ones would hardly ever be reached.
-const MOST_OPEN: usize = 64;
+pub(crate) const MOST_OPEN: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Guess {

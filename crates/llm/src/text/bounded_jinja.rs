@@ -28,7 +28,7 @@ const LONGEST_OUTPUT: usize = 1 << 20;
 const DEADLINE: Duration = Duration::from_secs(5);
 
 pub(super) struct BoundedTemplate {
-    source: Arc<str>,
+    pub(super) source: Arc<str>,
     /// A run that missed its deadline cannot be stopped, so no other is started beside it.
     has_run_away: AtomicBool,
 }

@@ -1,16 +1,23 @@
 //! Lays a conversation out as the model saw them in training.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use hub::ModelFiles;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 use pretrained::read_text;
+use regex::Regex;
 
 use super::bounded_jinja::BoundedTemplate;
+use super::python_json::tojson;
 use crate::Error;
 
 const OWN_FILE: &str = "chat_template.jinja";
+
+/// What a template is told beside the conversation: such as `bos_token`, and what the user has set.
+pub(super) type Variables = BTreeMap<String, Value>;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,8 +57,7 @@ impl Message {
 pub(super) struct ChatTemplate {
     template: BoundedTemplate,
     path: PathBuf,
-    /// Such as `bos_token`.
-    special_tokens: Vec<(String, String)>,
+    has_system_role: OnceLock<bool>,
 }
 
 impl ChatTemplate {
@@ -72,51 +78,95 @@ impl ChatTemplate {
             (None, Some(source)) => (source.to_owned(), settings_path),
             (None, None) => return Ok(None),
         };
-        let entries = settings.as_object().into_iter().flatten();
-        let special_tokens = entries
-            .filter(|(name, _)| name.ends_with("_token"))
-            .filter_map(|(name, token)| Some((name.clone(), special_token(token)?.to_owned())));
-        Ok(Some(Self::new(&source, path, special_tokens.collect())))
+        Ok(Some(Self::new(&source, path)))
     }
 
-    pub(super) fn new(source: &str, path: PathBuf, special_tokens: Vec<(String, String)>) -> Self {
+    pub(super) fn new(source: &str, path: PathBuf) -> Self {
         // Python's Jinja reads every kind of line end as a newline.
-        let template = BoundedTemplate::new(source.replace("\r\n", "\n").replace('\r', "\n"));
-        Self { template, path, special_tokens }
+        let source = source.replace("\r\n", "\n").replace('\r', "\n");
+        // This tag only marks text for training, and is a scope of its own.
+        let marks = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")
+            .expect("the pattern is valid");
+        let template = BoundedTemplate::new(marks.replace_all(&source, "${1}with${2}").into());
+        Self { template, path, has_system_role: OnceLock::new() }
     }
 
-    pub(super) fn render(&self, messages: &[Message]) -> Result<String, Error> {
-        let turn = |message: &Message| context!(role => message.role, content => message.content());
-        let lens = Vec::from_iter(messages.iter().map(|message| message.content.len()));
-        let messages = Value::from_iter(messages.iter().map(turn));
-        let context = context!(messages, add_generation_prompt => true);
-        let jinja = self.environment().map_err(|error| error.to_string());
-        jinja
-            .and_then(|jinja| self.template.render(jinja, &context, &lens))
-            .map_err(|error| Error::file(&self.path, format!("the chat template fails: {error}")))
+    pub(super) fn mentions(&self, name: &str) -> bool {
+        self.template.source.contains(name)
     }
 
-    /// With the settings and helpers that transformers gives a template.
-    fn environment(&self) -> Result<Environment<'static>, minijinja::Error> {
-        let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |text: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, text))
-        });
-        jinja.add_function("strftime_now", |format: String| {
-            jiff::fmt::strtime::format(format, jiff::Timestamp::now()).map_err(|error| {
-                minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string())
-            })
-        });
-        for (name, token) in &self.special_tokens {
-            jinja.add_global(name.clone(), token.as_str());
+    /// Not if it refuses instructions or drops them, where it takes a question alone.
+    pub(super) fn has_system_role(&self, variables: &Variables) -> bool {
+        *self.has_system_role.get_or_init(|| {
+            let both = [Message::system("Be7brief"), Message::user("Why?")];
+            let shows = |messages: &[Message]| {
+                self.render_as_given(messages, variables)
+                    .is_ok_and(|text| text.contains(messages[0].content()))
+            };
+            shows(&both) || !shows(&both[1..])
+        })
+    }
+
+    /// Without a system role, instructions go before the first turn's text.
+    pub(super) fn render(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<String, Error> {
+        match messages {
+            [system, first, rest @ ..]
+                if system.is_system() && !self.has_system_role(variables) =>
+            {
+                let content = format!("{}\n\n{}", system.content, first.content);
+                self.render_as_given(
+                    &[&[Message { content, role: first.role }], rest].concat(),
+                    variables,
+                )
+            }
+            _ => self.render_as_given(messages, variables),
         }
-        Ok(jinja)
+    }
+
+    fn render_as_given(
+        &self,
+        messages: &[Message],
+        variables: &Variables,
+    ) -> Result<String, Error> {
+        let turn = |message: &Message| context!(role => message.role, content => message.content());
+        // The limits must allow for long lists of tools too.
+        let lens = messages.iter().map(|message| message.content.len());
+        let lens = Vec::from_iter(
+            lens.chain(variables.values().map(|value| 16 * value.to_string().len())),
+        );
+        let usual = [
+            ("messages", Value::from_iter(messages.iter().map(turn))),
+            ("add_generation_prompt", true.into()),
+            ("tools", ().into()),
+            ("documents", ().into()),
+        ];
+        let mut context = Variables::from(usual.map(|(name, value)| (name.into(), value)));
+        context.extend(variables.clone());
+        let jinja = environment().map_err(|error| error.to_string());
+        jinja
+            .and_then(|jinja| self.template.render(jinja, &context.into(), &lens))
+            .map_err(|error| Error::file(&self.path, format!("the chat template fails: {error}")))
     }
 }
 
-/// A special token is given as its text, or as an object that holds the text.
-pub(super) fn special_token(entry: &serde_json::Value) -> Option<&str> {
-    entry.as_str().or(entry["content"].as_str())
+/// With the settings and helpers that transformers gives a template.
+fn environment() -> Result<Environment<'static>, minijinja::Error> {
+    let mut jinja = Environment::new();
+    jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    jinja.add_filter("tojson", tojson);
+    // Templates ask this of `tools`, and Python cannot loop over none.
+    jinja.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
+    jinja.add_function("raise_exception", |text: String| {
+        Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, text))
+    });
+    jinja.add_function("strftime_now", |format: String| {
+        jiff::fmt::strtime::format(format, jiff::Timestamp::now())
+            .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
+    });
+    Ok(jinja)
 }

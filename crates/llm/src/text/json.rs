@@ -2,9 +2,9 @@
 
 use hub::ModelFiles;
 use pretrained::read_json;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::chat_template::{ChatTemplate, special_token};
+use super::chat_template::ChatTemplate;
 use super::tokenizer::{Failure, Kind, Vocabulary};
 use crate::{Error, Tokenizer};
 
@@ -13,6 +13,12 @@ pub(super) fn read(files: &ModelFiles) -> Result<Tokenizer, Error> {
     let mut inner: tokenizers::Tokenizer = read_json(&path)?;
     // Some files keep these from training, and they would silently change a prompt.
     inner.with_padding(None).with_truncation(None).map_err(|error| Error::file(&path, error))?;
+    let mut splitting = serde_json::to_value(inner.get_pre_tokenizer())
+        .map_err(|error| Error::file(&path, error))?;
+    allow_long_spaces(&mut splitting);
+    let splitting: Option<tokenizers::PreTokenizerWrapper> =
+        serde_json::from_value(splitting).map_err(|error| Error::file(&path, error))?;
+    inner.with_pre_tokenizer(splitting);
 
     let optional = |name| -> Result<_, Error> {
         files
@@ -26,7 +32,12 @@ pub(super) fn read(files: &ModelFiles) -> Result<Tokenizer, Error> {
         ids.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok())
     });
     let named = special_token(&settings["eos_token"]).and_then(|token| inner.token_to_id(token));
+    let entries =
+        settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token"));
     Ok(Tokenizer {
+        variables: entries
+            .filter_map(|(name, token)| Some((name.clone(), special_token(token)?.into())))
+            .collect(),
         stop_tokens: listed.chain(named).collect(),
         template: ChatTemplate::read(files, &settings, settings_path)?.ok_or(files.to_string()),
         vocabulary: Box::new(Json { inner, plain: Default::default() }),
@@ -34,6 +45,35 @@ pub(super) fn read(files: &ModelFiles) -> Result<Tokenizer, Error> {
         files: files.found(),
         context: None,
     })
+}
+
+/// A special token is given as its text, or as an object that holds the text.
+fn special_token(entry: &Value) -> Option<&str> {
+    entry.as_str().or(entry["content"].as_str())
+}
+
+/// The engine for patterns that look ahead keeps a way back for each space of a run. At a million it gives up,
+/// in silence. The same words come of a pattern that takes the spaces in strides.
+fn allow_long_spaces(splitting: &mut Value) {
+    const SPACES: &str = r"\s+(?!\S)";
+    const IN_STRIDES: &str = r"(?:\s{512})*\s{1,512}(?!\S)";
+    // What `ByteLevel` has built in.
+    const GPT_2: &str = r"'(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+
+    if splitting["type"] == "ByteLevel"
+        && splitting["use_regex"] == true
+        && splitting["add_prefix_space"] == false
+    {
+        splitting["use_regex"] = false.into();
+        let words = json!({ "type": "Split", "pattern": { "Regex": GPT_2 }, "behavior": "Isolated", "invert": false });
+        *splitting = json!({ "type": "Sequence", "pretokenizers": [words, splitting] });
+    }
+    if let Some(Value::String(pattern)) = splitting.pointer_mut("/pattern/Regex") {
+        *pattern = pattern.replace(&format!("|{SPACES}"), &format!("|{IN_STRIDES}"));
+    }
+    if let Some(Value::Array(steps)) = splitting.get_mut("pretokenizers") {
+        steps.iter_mut().for_each(allow_long_spaces);
+    }
 }
 
 struct Json {

@@ -5,9 +5,11 @@ mod chat_template;
 mod gguf;
 mod json;
 mod prompts;
+mod python_json;
 mod stream;
 mod tokenizer;
 
+pub(crate) use self::gguf::vet;
 pub use chat_template::Message;
 pub use prompts::{Prompt, PromptLine, Prompts};
 pub(crate) use stream::TextStream;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use hub::Hub;
 
-use super::chat_template::ChatTemplate;
+use super::chat_template::{ChatTemplate, Variables};
 use crate::files::Source;
 use crate::{Error, Message};
 
@@ -20,6 +20,7 @@ pub struct Tokenizer {
     pub(super) path: PathBuf,
     /// The model's name, in place of a template that it lacks.
     pub(super) template: Result<ChatTemplate, String>,
+    pub(super) variables: Variables,
     pub(super) stop_tokens: Vec<u32>,
     pub(super) files: Vec<PathBuf>,
     pub(super) context: Option<usize>,
@@ -48,7 +49,7 @@ impl Tokenizer {
     /// The tokenizer of any model that [`Checkpoint::open`](crate::Checkpoint::open) finds, even
     /// one that has no weights or cannot be run.
     pub fn open(hub: &Hub, model: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::read(&Source::find(hub, model.as_ref())?)
+        Self::read(&Source::find(hub, model.as_ref(), super::vet)?)
     }
 
     pub(crate) fn read(source: &Source) -> Result<Self, Error> {
@@ -61,6 +62,27 @@ impl Tokenizer {
     /// Has a prompt that is far too long for this `context` refused before it takes much memory.
     pub fn for_context(self, context: usize) -> Self {
         Self { context: Some(context), ..self }
+    }
+
+    /// Takes the chat template from a file of Jinja, in the place of the model's own.
+    pub fn with_chat_template(mut self, path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        self.template = Ok(ChatTemplate::new(&pretrained::read_text(path)?, path.into()));
+        self.files.push(path.into());
+        Ok(self)
+    }
+
+    /// Tells the chat template one more thing, such as `enable_thinking` or `tools`. The value is in JSON.
+    pub fn with_template_variable(mut self, name: &str, json: &str) -> Result<Self, Error> {
+        let refuse = |problem| Error::option("template_var", problem);
+        if name == "messages" {
+            return Err(refuse("messages come from the conversation".into()));
+        }
+        let value = serde_json::from_str(json).map_err(|error| {
+            refuse(format!("{name:.64} is no JSON, in which a text has double quotes: {error}"))
+        })?;
+        self.variables.insert(name.into(), value);
+        Ok(self)
     }
 
     /// The files that it was read from.
@@ -80,13 +102,34 @@ impl Tokenizer {
 
     /// The tokens of a conversation, up to where the assistant's next answer begins.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
+        // A template may leave earlier turns out, but not the last.
+        messages.last().map_or(Ok(()), |last| self.refuse_if_far_too_long(last.content()))?;
+        self.tokens_of(&self.render_chat(messages)?, Kind::Chat)
+    }
+
+    /// The text of those tokens, as transformers makes it. Where the template has no
+    /// [system role](Tokenizer::has_system_role), instructions go before the first turn's text.
+    pub fn render_chat(&self, messages: &[Message]) -> Result<String, Error> {
         let template = self.template.as_ref().map_err(|model| Error::Unsupported {
             model: model.clone(),
             what: "use in a chat: the model has no chat template".into(),
         })?;
-        // A template may leave earlier turns out, but not the last.
-        messages.last().map_or(Ok(()), |last| self.refuse_if_far_too_long(last.content()))?;
-        self.tokens_of(&template.render(messages)?, Kind::Chat)
+        template.render(messages, &self.variables)
+    }
+
+    /// False if the chat template refuses instructions, or drops them.
+    pub fn has_system_role(&self) -> bool {
+        self.template.as_ref().map_or(true, |template| template.has_system_role(&self.variables))
+    }
+
+    /// Whether the chat template has this name anywhere. If not, such a variable has no effect.
+    pub fn template_mentions(&self, name: &str) -> bool {
+        self.template.as_ref().is_ok_and(|template| template.mentions(name))
+    }
+
+    /// Whether a raw prompt had the start token, and so got a second one from [`Tokenizer::encode`].
+    pub fn starts_twice(&self, tokens: &[u32]) -> bool {
+        matches!(tokens, &[first, second, ..] if first == second && self.start_token().is_ok_and(|it| it == Some(first)))
     }
 
     /// Whether [`Tokenizer::encode_chat`] can work. A base model has no template.

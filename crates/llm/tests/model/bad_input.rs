@@ -24,11 +24,19 @@ fn a_configuration_that_cannot_be_run() {
     for (key, value, expected) in [
         ("architectures", json!(["GPT2LMHeadModel"]), "unsupported architecture GPT2LMHeadModel"),
         ("hidden_act", json!("gelu"), "unsupported activation gelu"),
-        ("attention_bias", json!(true), "unsupported biases"),
+        ("attention_bias", json!(true), "there is no tensor model.layers.0.self_attn.q_proj.bias"),
         ("quantization_config", json!({}), "unsupported quantization_config"),
-        ("rope_scaling", json!({ "rope_type": "yarn" }), "RoPE scaling: unknown variant `yarn`"),
+        (
+            "rope_scaling",
+            json!({ "rope_type": "dynamic" }),
+            "unsupported RoPE scaling dynamic: only linear, ",
+        ),
         ("rope_scaling", json!({ "type": "linear", "factor": 0 }), "(0) must be positive"),
-        ("num_attention_heads", json!(0), "config.json: invalid value"),
+        (
+            "num_attention_heads",
+            json!(0),
+            "config.json: num_attention_heads has a wrong type or value",
+        ),
         ("num_key_value_heads", json!(4), "num_key_value_heads (4) must divide"),
         ("head_dim", json!(7), "must be even"),
         ("num_hidden_layers", json!(u32::MAX), "there is no tensor model.layers.5."),

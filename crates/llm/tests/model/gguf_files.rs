@@ -149,11 +149,11 @@ fn what_cannot_be_run_is_named() {
         })
     };
     let extra =
-        Tensor { name: "blk.0.attn_q.bias".into(), shape: vec![1], kind: 0, bytes: vec![0; 4] };
+        Tensor { name: "blk.0.attn_norm.bias".into(), shape: vec![1], kind: 0, bytes: vec![0; 4] };
     for (bytes, expected) in [
-        (set(json!({ "general.architecture": "gemma3" })), "unsupported architecture gemma3"),
-        (set(json!({ "llama.expert_count": 8 })), "a mixture of 8 experts"),
-        (set(json!({ "llama.rope.scaling.type": "yarn" })), "unsupported RoPE scaling yarn"),
+        (set(json!({ "general.architecture": "mamba" })), "unsupported architecture mamba"),
+        (set(json!({ "llama.expert_count": 8 })), "llama.expert_used_count is missing"),
+        (set(json!({ "llama.rope.scaling.type": "ntk" })), "unsupported RoPE scaling ntk"),
         (set(json!({ "llama.block_count": null })), "llama.block_count is missing"),
         (set(json!({ "llama.block_count": u32::MAX })), "there is no tensor blk.5."),
         (set(json!({ "llama.attention.head_count": 0 })), "head_count has a wrong type or value"),
@@ -161,8 +161,8 @@ fn what_cannot_be_run_is_named() {
         (set(json!({ "tokenizer.ggml.model": "t5" })), "unsupported tokenizer t5"),
         (set(json!({ "tokenizer.ggml.bos_token_id": 286 })), "bos_token_id has a wrong"),
         (
-            set(json!({ "tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "falcon" })),
-            "pre-tokenizer falcon",
+            set(json!({ "tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "chameleon" })),
+            "pre-tokenizer chameleon",
         ),
         (
             changed(&|contents| contents.tensors[0].kind = 25),
@@ -170,7 +170,7 @@ fn what_cannot_be_run_is_named() {
         ),
         (
             changed(&|contents| contents.tensors.push(extra.clone())),
-            "unsupported tensor blk.0.attn_q.bias",
+            "unsupported tensor blk.0.attn_norm.bias",
         ),
         (good.bytes()[..9000].to_vec(), "the file is cut off"),
         (b"<!DOCTYPE html>".to_vec(), "this is a web page"),

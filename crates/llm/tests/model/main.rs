@@ -3,11 +3,14 @@
 mod bad_input;
 mod batches;
 mod engine;
+mod families;
 mod generating;
 mod gguf_files;
 mod logits;
 mod reference;
 mod speculation;
+mod templates;
+mod twin;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use test_support::made_up_model::{HEAD_DIM, HEADS, KV_HEADS, LAYERS, MadeUpModel};
 
-type Vector = Vec<f64>;
+pub type Vector = Vec<f64>;
 
 /// The made-up model's own.
 pub fn plain_frequencies() -> Vector {
@@ -82,11 +82,11 @@ fn linear(rows: &[Vec<f32>], x: &[f64]) -> Vector {
     rows.iter().map(|row| dot(&widen(row), x)).collect()
 }
 
-fn add(a: &[f64], b: &[f64]) -> Vector {
+pub fn add(a: &[f64], b: &[f64]) -> Vector {
     a.iter().zip(b).map(|(a, b)| a + b).collect()
 }
 
-fn dot(a: &[f64], b: &[f64]) -> f64 {
+pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 

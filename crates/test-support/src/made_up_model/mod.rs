@@ -52,6 +52,18 @@ impl Default for Recipe {
     }
 }
 
+/// As a safetensors file has it.
+pub struct RawTensor {
+    /// Its whole name.
+    pub name: String,
+    /// Of its numbers.
+    pub dtype: Dtype,
+    /// From the outermost axis in.
+    pub shape: Vec<usize>,
+    /// Its numbers.
+    pub bytes: Vec<u8>,
+}
+
 /// A model in a folder that is deleted with it.
 pub struct MadeUpModel {
     folder: TempDir,
@@ -101,6 +113,17 @@ impl MadeUpModel {
             serde_json::from_slice(&fs::read(self.file(file)).unwrap()).unwrap();
         contents[key] = value;
         self.write_json(file, &contents);
+    }
+
+    /// Keeps only the tokenizer, and [`MadeUpModel::tensors`] then no longer says what the files hold.
+    pub fn replace_network(&self, config: &Value, tensors: impl IntoIterator<Item = RawTensor>) {
+        self.write_json("config.json", config);
+        let tensors = Vec::from_iter(tensors);
+        let views = tensors
+            .iter()
+            .map(|it| (&it.name, TensorView::new(it.dtype, it.shape.clone(), &it.bytes).unwrap()));
+        fs::write(self.file("model.safetensors"), safetensors::serialize(views, None).unwrap())
+            .unwrap();
     }
 
     fn write_json(&self, name: &str, value: &Value) {

@@ -17,8 +17,8 @@ use super::formats::Formats;
 use super::layout::Layout;
 use super::split::{self, Offer, Share, part};
 use super::{agreement, resources};
-use crate::models::Stage;
-use crate::speculation::DraftPlan;
+use crate::models::{Kept, Recent, Sizes, Stage};
+use crate::speculation::{DraftPlan, MOST_OPEN};
 use crate::{Checkpoint, Draft, Error, LoadOptions, Model};
 
 /// Longer contexts are there for the asking; this bounds the cache of those who don't ask.
@@ -27,6 +27,8 @@ const DEFAULT_CONTEXT: usize = 8192;
 const LEAST_MICRO_BATCH: usize = 2 * GROUP_ROWS;
 /// Above this, its activations fall out of the L2 cache.
 const MOST_MICRO_BATCH: usize = 8 * GROUP_ROWS;
+/// Likewise for a mixture, where each expert only gets some of the rows.
+const MOST_SPARSE_MICRO_BATCH: usize = 44 * GROUP_ROWS;
 /// Likewise where all layers are on GPUs: one tile of the tensor cores, and enough to fill a GPU.
 const GPU_MICRO_BATCHES: [usize; 2] = [128, 512];
 /// Filling the pipeline wastes one micro-batch's time for each further group. With this many
@@ -120,7 +122,14 @@ impl<'a> Plan<'a> {
             gpus: options.gpus.clone(),
             usual_micro_batches: match offers.iter().all(Offer::is_on_gpus) {
                 true => GPU_MICRO_BATCHES,
-                false => [LEAST_MICRO_BATCH, MOST_MICRO_BATCH],
+                false => {
+                    let rows = MOST_MICRO_BATCH as f64
+                        / checkpoint.cost(Stage::Layer(layers - 1)).density();
+                    [
+                        LEAST_MICRO_BATCH,
+                        (rows as usize).next_multiple_of(GROUP_ROWS).min(MOST_SPARSE_MICRO_BATCH),
+                    ]
+                }
             },
             most_rows: largest
                 .map_or(usize::MAX, |bytes| (bytes / formats.largest_bytes()[0]).max(1) as usize),
@@ -197,6 +206,10 @@ impl<'a> Plan<'a> {
     /// The most sequences that run at once. Where the memory is short, this is more than
     /// [`Plan::sequences`], and those that outgrow the cache take turns.
     pub fn concurrency(&self) -> usize {
+        // Each needs a window or a state of its own.
+        if self.formats.checkpoint.kept_in_part().is_some() {
+            return self.sequences;
+        }
         // A batch of more rows would need memory that was not planned for.
         self.asked_sequences.min(self.sequences.max(MOST_MICRO_BATCH)).min(self.pages())
     }
@@ -257,7 +270,7 @@ impl<'a> Plan<'a> {
     fn micro_batch(&self, tokens: usize) -> usize {
         let suited = tokens.checked_div(MICRO_BATCHES_PER_GROUP * (self.groups() - 1));
         let [least, most] = self.usual_micro_batches;
-        let whole = if most == MOST_MICRO_BATCH { GROUP_ROWS } else { least };
+        let whole = if least == LEAST_MICRO_BATCH { GROUP_ROWS } else { least };
         let suited = suited.map_or(most, |size| size.next_multiple_of(whole).clamp(least, most));
         self.micro_batch.unwrap_or(suited).min(self.context.saturating_mul(self.sequences))
     }
@@ -281,6 +294,29 @@ impl<'a> Plan<'a> {
     /// Of the KV cache.
     pub(crate) fn pages(&self) -> usize {
         self.pages_of_sequence().saturating_mul(self.sequences)
+    }
+
+    /// The room for sliding windows or states: enough for every running sequence, and some for snapshots.
+    /// Windows that would save nothing stay in the KV cache.
+    pub(crate) fn recent(&self) -> Option<Recent> {
+        match self.formats.checkpoint.kept_in_part()? {
+            Kept::All => None,
+            Kept::State(_) => {
+                Some(Recent::States { cells: self.sequences.saturating_add(1).saturating_mul(2) })
+            }
+            Kept::Window(len) => {
+                let ring =
+                    (len + MOST_OPEN).saturating_add(self.largest_step()).div_ceil(PAGE_POSITIONS)
+                        + 2;
+                let pages = ring.saturating_mul(self.sequences.saturating_add(1));
+                (pages < self.pages()).then_some(Recent::Window { len, ring, pages })
+            }
+        }
+    }
+
+    pub(super) fn sizes(&self) -> Sizes {
+        let (rows, sequences) = (self.largest_step(), self.concurrency());
+        Sizes { rows, sequences, context: self.context, pages: self.pages(), recent: self.recent() }
     }
 
     /// The length of the pipeline, and so the steps that can be in flight.
@@ -309,8 +345,10 @@ impl<'a> Plan<'a> {
     }
 
     fn cache_bytes_of(&self, layers: Range<usize>) -> u64 {
-        let page: u64 = layers.map(|layer| self.formats.page_bytes(layer)).sum();
-        page.saturating_mul(self.pages() as u64)
+        let (pages, recent) = (self.pages(), self.recent());
+        layers
+            .map(|layer| self.formats.cache_bytes(layer, pages, recent))
+            .fold(0, u64::saturating_add)
     }
 
     /// For each group.

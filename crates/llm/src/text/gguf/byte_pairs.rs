@@ -14,35 +14,41 @@ pub(super) struct BytePairs {
     splitter: Splitter,
     /// By the bytes that a token stands for.
     ids: HashMap<Vec<u8>, u32>,
-    /// For each pair of ids, its rank and the joined id.
-    merges: HashMap<[u32; 2], (u32, u32)>,
+    merges: Merges,
+}
+
+/// For each pair of ids, its rank and the joined id.
+pub(super) type Merges = HashMap<[u32; 2], (u32, u32)>;
+
+/// The `ids` go by what `spell` makes of a token's text.
+pub(super) fn read_merges(
+    keys: Metadata,
+    ids: &HashMap<Vec<u8>, u32>,
+    spell: impl Fn(&[u8]) -> Vec<u8>,
+) -> Result<Merges, Error> {
+    let mut merges = Merges::default();
+    for (rank, pair) in (0..).zip(keys.required("merges", Value::as_array)?) {
+        let pair = pair.as_str().and_then(|pair| pair.split_once(' '));
+        let (left, right) =
+            pair.ok_or_else(|| keys.error("merges", "has an entry that is no pair"))?;
+        let [left, right] = [left, right].map(|side| spell(side.as_bytes()));
+        if let [Some(&a), Some(&b), Some(&joined)] =
+            [ids.get(&left), ids.get(&right), ids.get(&[&left[..], &right].concat())]
+        {
+            merges.entry([a, b]).or_insert((rank, joined));
+        }
+    }
+    Ok(merges)
 }
 
 impl BytePairs {
     pub fn read(keys: Metadata, tokens: &[Token]) -> Result<Self, Error> {
         // llama.cpp guesses one for an old file that names none, and warns that results suffer.
         let name = keys.optional("pre", Value::as_str)?.unwrap_or("(the file names none)");
-        let family = Family::named(name).ok_or_else(|| {
-            keys.unsupported(format!(
-                "pre-tokenizer {name:.64}: only {} can be read",
-                Family::names()
-            ))
-        })?;
+        let family = Family::named(name).map_err(|what| keys.unsupported(what))?;
         let normal = (0..).zip(tokens).filter(|(_, token)| token.role == Role::Normal);
         let ids = HashMap::from_iter(normal.map(|(id, token)| (spell(token.text), id)));
-
-        let mut merges = HashMap::default();
-        for (rank, pair) in (0..).zip(keys.required("merges", Value::as_array)?) {
-            let pair = pair.as_str().and_then(|pair| pair.split_once(' '));
-            let (left, right) =
-                pair.ok_or_else(|| keys.error("merges", "has an entry that is no pair"))?;
-            let [left, right] = [left, right].map(|side| spell(side.as_bytes()));
-            if let [Some(&a), Some(&b), Some(&joined)] =
-                [ids.get(&left), ids.get(&right), ids.get(&[&left[..], &right].concat())]
-            {
-                merges.entry([a, b]).or_insert((rank, joined));
-            }
-        }
+        let merges = read_merges(keys, &ids, spell)?;
         Ok(Self { family, splitter: family.splitter(), ids, merges })
     }
 

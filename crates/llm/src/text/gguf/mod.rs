@@ -1,30 +1,22 @@
 //! A tokenizer in a GGUF file's metadata. It gives the ids that llama.cpp gives.
 
 mod byte_pairs;
+mod character_pairs;
 mod merge;
 mod sentence_piece;
+mod special;
 mod words;
 
 use aho_corasick::{AhoCorasick, MatchKind};
-use gguf::{Gguf, Value};
+use gguf::{Gguf, Outline, Value};
 
 use self::byte_pairs::BytePairs;
+use self::character_pairs::CharacterPairs;
 use self::sentence_piece::SentencePiece;
 use super::chat_template::ChatTemplate;
 use super::tokenizer::{Failure, Kind, Vocabulary};
 use crate::files::Metadata;
 use crate::{Error, Tokenizer};
-
-/// Many files name only one of their stop tokens, so those of these families are known by text.
-const STOP_TEXTS: [&str; 7] = [
-    "</s>",
-    "<|end|>",
-    "<|end_of_text|>",
-    "<|endoftext|>",
-    "<|eom_id|>",
-    "<|eot_id|>",
-    "<|im_end|>",
-];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -58,16 +50,31 @@ struct InGguf {
     start: Option<u32>,
     added: Finder,
     added_and_control: Finder,
+    /// Those after which spaces are dropped.
+    swallowing: Vec<u32>,
+}
+
+/// Says what is unsupported in the tokenizer, as far as the `outline` shows it.
+pub(crate) fn vet(outline: &Outline) -> Result<(), String> {
+    match [outline.text("tokenizer.ggml.model"), outline.text("tokenizer.ggml.pre")] {
+        [Some("gpt2"), Some(name)] => words::Family::named(name).map(drop),
+        [kind, _] => kind.map_or(Ok(()), check_kind),
+    }
+}
+
+fn check_kind(kind: &str) -> Result<(), String> {
+    let known = "llama (SentencePiece), gpt2 (byte-level BPE) and gemma4";
+    match kind {
+        "llama" | "gpt2" | "gemma4" => Ok(()),
+        other => Err(format!("tokenizer {other:.64}: only {known} can be read")),
+    }
 }
 
 pub(super) fn read(file: &Gguf) -> Result<Tokenizer, Error> {
     let keys = Metadata { file, prefix: "tokenizer.ggml" };
     let kind = keys.required("model", Value::as_str)?;
-    if !["llama", "gpt2"].contains(&kind) {
-        let known = "llama (SentencePiece) and gpt2 (byte-level BPE)";
-        return Err(keys.unsupported(format!("tokenizer {kind:.64}: only {known} can be read")));
-    }
-    let tokens = read_tokens(keys)?;
+    check_kind(kind).map_err(|what| keys.unsupported(what))?;
+    let mut tokens = read_tokens(keys)?;
     let id = |key| {
         keys.optional(key, |value| {
             value.as_integer().filter(|&id: &u32| (id as usize) < tokens.len())
@@ -77,33 +84,30 @@ pub(super) fn read(file: &Gguf) -> Result<Tokenizer, Error> {
     let (model, usually_starts): (Box<dyn Model>, _) = if kind == "llama" {
         (bos, eos) = (bos.or(Some(1)), eos.or(Some(2)));
         (Box::new(SentencePiece::read(keys, &tokens)?), true)
+    } else if kind == "gemma4" {
+        (Box::new(CharacterPairs::read(keys, &tokens)?), true)
     } else {
         let model = BytePairs::read(keys, &tokens)?;
         let usually_starts = model.family().usually_starts;
         (Box::new(model), usually_starts)
     };
-    let starts = keys.optional("add_bos_token", Value::as_bool)?.unwrap_or(usually_starts);
+    // Gemma 4 needs its start token, though the first files say otherwise.
+    let starts = keys.optional("add_bos_token", Value::as_bool)?.unwrap_or(usually_starts)
+        || kind == "gemma4";
 
-    let is_stop = |token: &Token| {
-        token.role != Role::Normal && STOP_TEXTS.iter().any(|text| text.as_bytes() == token.text)
-    };
-    let known = (0..).zip(&tokens).filter(|(_, token)| is_stop(token)).map(|(id, _)| id);
-    let stop_tokens = [eos, id("eot_token_id")?, id("eom_token_id")?]
-        .into_iter()
-        .flatten()
-        .chain(known)
-        .collect();
+    let stops = [eos, id("eot_token_id")?, id("eom_token_id")?].into_iter().flatten().collect();
+    let mut infill = [None; special::INFILL.len()];
+    for (named, (key, ..)) in infill.iter_mut().zip(special::INFILL) {
+        *named = id(key)?;
+    }
+    let stop_tokens = special::settle(&mut tokens, stops, infill);
 
     let named = [("bos_token", bos), ("eos_token", eos)].into_iter().filter_map(|(name, id)| {
-        Some((
-            name.to_owned(),
-            String::from_utf8_lossy(tokens.get(id? as usize)?.text).into_owned(),
-        ))
+        Some((name.to_owned(), String::from_utf8_lossy(tokens.get(id? as usize)?.text).into()))
     });
     let template =
         Metadata { file, prefix: "tokenizer" }.optional("chat_template", Value::as_str)?;
-    let template =
-        template.map(|source| ChatTemplate::new(source, file.path().into(), named.collect()));
+    let template = template.map(|source| ChatTemplate::new(source, file.path().into()));
 
     let finder =
         |roles| Finder::new(&tokens, roles).map_err(|error| Error::file(file.path(), error));
@@ -112,16 +116,30 @@ pub(super) fn read(file: &Gguf) -> Result<Tokenizer, Error> {
         start: bos.filter(|_| starts),
         added: finder(&[Role::Added])?,
         added_and_control: finder(&[Role::Added, Role::Control])?,
+        swallowing: swallowing_tokens(file, &tokens),
         model,
     };
     Ok(Tokenizer {
         vocabulary: Box::new(vocabulary),
         path: file.path().into(),
         template: template.ok_or_else(|| file.path().display().to_string()),
+        variables: named.collect(),
         stop_tokens,
         files: file.paths().map(Into::into).collect(),
         context: None,
     })
+}
+
+/// Only Phi-3 has any, and only the model's name tells.
+fn swallowing_tokens(file: &Gguf, tokens: &[Token]) -> Vec<u32> {
+    let name =
+        file.get("general.name").and_then(|name| name.as_str()).unwrap_or_default().to_lowercase();
+    let is_phi_3 = name.contains("phi-3") || name.contains("phi3");
+    let swallows = |token: &Token| {
+        let is_exempt = matches!(token.text, b"<unk>" | b"<s>" | b"<|endoftext|>");
+        is_phi_3 && matches!(token.role, Role::Control | Role::Added) && !is_exempt
+    };
+    (0..).zip(tokens).filter(|(_, token)| swallows(token)).map(|(id, _)| id).collect()
 }
 
 fn read_tokens<'a>(keys: Metadata<'a>) -> Result<Vec<Token<'a>>, Error> {
@@ -152,10 +170,14 @@ impl Vocabulary for InGguf {
     fn encode(&self, text: &str, kind: Kind) -> Result<Vec<u32>, Failure> {
         let finder = if kind == Kind::Plain { &self.added } else { &self.added_and_control };
         let (mut ids, mut done) = (Vec::new(), 0);
-        for found in finder.texts.find_iter(text) {
-            self.model.encode(&text[done..found.start()], &mut ids);
-            ids.push(finder.ids[found.pattern()]);
-            done = found.end();
+        while let Some(found) = finder.texts.find(&text[done..]) {
+            let id = finder.ids[found.pattern()];
+            self.model.encode(&text[done..][..found.start()], &mut ids);
+            ids.push(id);
+            done += found.end();
+            if self.swallowing.contains(&id) {
+                done = text.len() - text[done..].trim_ascii_start().len();
+            }
         }
         self.model.encode(&text[done..], &mut ids);
         let wants_start = |&start: &u32| {

@@ -9,7 +9,7 @@ use super::{Model, Token};
 use crate::Error;
 use crate::files::Metadata;
 
-const SPACE: &str = "▁";
+pub(super) const SPACE: &str = "▁";
 
 pub(super) struct SentencePiece {
     /// Each token's rank by score, and its id.
@@ -72,6 +72,10 @@ impl Model for SentencePiece {
     }
 
     fn spell(&self, text: &[u8]) -> Vec<u8> {
-        String::from_utf8_lossy(text).replace(SPACE, " ").into_bytes()
+        with_spaces(text)
     }
+}
+
+pub(super) fn with_spaces(text: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(text).replace(SPACE, " ").into_bytes()
 }

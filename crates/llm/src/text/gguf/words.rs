@@ -19,6 +19,22 @@ const CONTRACTIONS: &str = r"'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL])";
 const LETTERS: &str = r"[^\r\n\p{L}\p{N}]?\p{L}+";
 const SIGNS: &str = r" ?[^\s\p{L}\p{N}]+[\r\n]*";
 const LINE_ENDS: &str = r"\s*[\r\n]+";
+const UP_TO_3_DIGITS: &str = r"\p{N}{1,3}";
+const GPT_4: Pass = Pass::WithSpaces(&[CONTRACTIONS, LETTERS, UP_TO_3_DIGITS, SIGNS, LINE_ENDS]);
+const SIGNS_AND_SLASHES: &str = r" ?[^\s\p{L}\p{N}]+[\r\n/]*";
+
+/// The two patterns of words that end where a capital follows a small letter, each with this `ending`.
+macro_rules! cased_words {
+    ($ending:literal) => {
+        concat!(
+            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+            $ending,
+            r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+            $ending,
+        )
+    };
+}
+
 const GPT_2: Pass =
     Pass::WithSpaces(&["'(?:[stmd]|re|ve|ll)", r" ?\p{L}+", r" ?\p{N}+", r" ?[^\s\p{L}\p{N}]+"]);
 
@@ -38,19 +54,13 @@ const fn family(names: &'static [&'static str], passes: &'static [Pass]) -> Fami
 const FAMILIES: &[Family] = &[
     Family {
         names: &["llama-bpe", "llama3", "llama-v3"],
-        passes: &[Pass::WithSpaces(&[CONTRACTIONS, LETTERS, r"\p{N}{1,3}", SIGNS, LINE_ENDS])],
+        passes: &[GPT_4],
         prefers_whole_words: true,
         usually_starts: true,
     },
     Family {
-        names: &["tekken"],
-        passes: &[Pass::WithSpaces(&[
-            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
-            r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
-            r"\p{N}",
-            r" ?[^\s\p{L}\p{N}]+[\r\n/]*",
-            LINE_ENDS,
-        ])],
+        names: &["tekken", "pixtral"],
+        passes: &[Pass::WithSpaces(&[cased_words!(""), r"\p{N}", SIGNS_AND_SLASHES, LINE_ENDS])],
         prefers_whole_words: true,
         usually_starts: true,
     },
@@ -58,8 +68,53 @@ const FAMILIES: &[Family] = &[
         &["qwen2", "deepseek-r1-qwen"],
         &[Pass::WithSpaces(&[CONTRACTIONS, LETTERS, r"\p{N}", SIGNS, LINE_ENDS])],
     ),
-    family(&["smollm"], &[Pass::Plain(&[r"\p{N}"]), GPT_2]),
-    family(&["gpt-2"], &[GPT_2]),
+    family(
+        &["qwen35"],
+        &[Pass::WithSpaces(&[
+            CONTRACTIONS,
+            r"[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+",
+            r"\p{N}",
+            r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*",
+            LINE_ENDS,
+        ])],
+    ),
+    family(
+        &["gpt-4o"],
+        &[Pass::WithSpaces(&[
+            cased_words!("(?:'(?:[sStTmMdD]|[rRvV][eE]|[lL][lL]))?"),
+            UP_TO_3_DIGITS,
+            SIGNS_AND_SLASHES,
+            LINE_ENDS,
+        ])],
+    ),
+    family(&["dbrx", "smaug-bpe"], &[GPT_4]),
+    Family { prefers_whole_words: true, ..family(&["glm4"], &[GPT_4]) },
+    family(
+        &["deepseek-v3"],
+        &[
+            Pass::Plain(&[UP_TO_3_DIGITS]),
+            Pass::Plain(&[r"[\u{4e00}-\u{9fa5}\u{3040}-\u{30ff}]+"]),
+            Pass::WithSpaces(&[
+                "[[:punct:]][A-Za-z]+",
+                r"[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+",
+                r" ?[\p{P}\p{S}]+[\r\n]*",
+                LINE_ENDS,
+            ]),
+        ],
+    ),
+    family(
+        &["deepseek-coder"],
+        &[
+            Pass::Plain(&[r"[\r\n]"]),
+            Pass::Plain(&[r"\s?\p{L}+"]),
+            Pass::Plain(&[r"\s?\p{P}+"]),
+            Pass::Plain(&[r"[\u{800}-\u{9fa5}\u{ac00}-\u{d7ff}]+"]),
+            Pass::Plain(&[r"\p{N}"]),
+        ],
+    ),
+    family(&["smollm", "refact", "starcoder", "command-r"], &[Pass::Plain(&[r"\p{N}"]), GPT_2]),
+    family(&["gpt-2", "mpt", "olmo"], &[GPT_2]),
+    family(&["falcon"], &[Pass::Plain(&[r"[\p{P}$+<=>^~|`]+"]), GPT_2, Pass::Plain(&["[0-9]{3}"])]),
     family(
         &["default"],
         &[
@@ -72,12 +127,12 @@ const FAMILIES: &[Family] = &[
 ];
 
 impl Family {
-    pub fn named(name: &str) -> Option<&'static Self> {
-        FAMILIES.iter().find(|family| family.names.contains(&name))
-    }
-
-    pub fn names() -> String {
-        Vec::from_iter(FAMILIES.iter().map(|family| family.names[0])).join(", ")
+    /// Or what is unsupported.
+    pub fn named(name: &str) -> Result<&'static Self, String> {
+        FAMILIES.iter().find(|family| family.names.contains(&name)).ok_or_else(|| {
+            let known = Vec::from_iter(FAMILIES.iter().flat_map(|family| family.names).copied());
+            format!("pre-tokenizer {name:.64}: only {} can be read", known.join(", "))
+        })
     }
 
     pub fn splitter(&self) -> Splitter {
@@ -136,6 +191,10 @@ mod tests {
             ("llama-bpe", "We|'LL| | pay|\t| $|123|45|!| \n\n| | camelCase|  "),
             ("qwen2", "We|'LL| | pay|\t| $|1|2|3|4|5|!| \n\n| | camelCase|  "),
             ("tekken", "We|'LL| | pay|\t| $|1|2|3|4|5|!| \n\n| | camel|Case|  "),
+            ("qwen35", "We|'LL| | pay|\t| $|1|2|3|4|5|!| \n\n| | camelCase|  "),
+            ("gpt-4o", "We'LL| | pay|\t| $|123|45|!| \n\n| | camel|Case|  "),
+            ("dbrx", "We|'LL| | pay|\t| $|123|45|!| \n\n| | camelCase|  "),
+            ("deepseek-v3", "We|'LL| | pay|\t| $|123|45|!| \n\n| | camelCase|  "),
             ("smollm", "We|'|LL| | pay|\t| $|1|2|3|4|5|!| \n\n | camelCase|  "),
             ("gpt-2", "We|'|LL| | pay|\t| $|12345|!| \n\n | camelCase|  "),
             ("default", "We|'|LL| | pay|\t |$|123|45|!| \n\n | camelCase|  "),

@@ -3,14 +3,20 @@
 //! Each variant of [`Op`] names its inputs, in their order. Unless it says otherwise, they hold
 //! `f32`, and a row of the output depends only on that row of each input.
 
+mod experts;
+mod recurrent;
+
 use std::fmt;
 use std::sync::Arc;
 
 use comm::{Rank, Tag};
 use conv::{Activation, Layer, Pooling, Shape};
+pub use cpu_kernels::Gate;
 use cpu_kernels::{Isa, WeightFormat, Weights};
 use sched::Pool;
 
+pub use self::experts::{Experts, Routing};
+pub use self::recurrent::{CausalConvolution, DeltaRule};
 use crate::cpu::Packer;
 use crate::host::Kernel;
 use crate::{Error, Parameter};
@@ -37,19 +43,28 @@ pub enum Op {
     MatMul(MatMul),
     /// `x`: in bytes (as u32), as a product with quantized weights on the CPU would round it.
     Round,
+    /// `scores`: the experts that they choose.
+    Route(Routing),
+    /// `x`, `routes`. Only the CPU is given an `x` that comes from [`Op::Round`].
+    Experts(Experts),
     /// `x`.
     RmsNorm(Norm),
     /// `positions` ([`Paging`](crate::Paging)'s): the cosines, then the sines, of each position
-    /// times these frequencies.
-    RopeAngles(Arc<[f64]>),
-    /// `x`, `angles`: the rotary position embedding of each head, whose two halves make the pairs.
-    Rope,
+    /// times the frequencies.
+    RopeAngles(Rotation),
+    /// `x`, `angles`: the rotary position embedding of each head of this length. Its first columns turn,
+    /// as many as the angles have, and their two halves make the pairs.
+    Rope(usize),
     /// `queries`, `keys`, `values`, `positions`, `page_tables`, and the `angles` if it has RoPE.
     /// Writes the keys and values to the KV cache, row after row. Its output is the queries, so
     /// whatever reads that finds the cache up to date.
     StoreKv(StoreKv),
     /// `queries`, `positions`, `page_tables`: causal grouped-query attention over the KV cache.
-    Attention(KvCache),
+    Attention(Attention),
+    /// `x`, `moves` ([`States`](crate::States)'s).
+    CausalConvolution(CausalConvolution),
+    /// `queries`, `keys`, `values`, `decays`, `strengths`, `moves`.
+    DeltaRule(DeltaRule),
 
     /// `x`, `y`.
     Add,
@@ -57,11 +72,17 @@ pub enum Op {
     Bias(Parameter),
     /// `x`.
     Relu,
-    /// `gates`, `values`: `silu(gates) * values`.
-    SwiGlu,
+    /// `gates`, `values`. One column of gates serves all the values.
+    Gated(Gate),
+    /// `x`: times this.
+    Scale(f32),
+    /// `x`: `cap * tanh(x / cap)`.
+    SoftCap(f32),
 
     /// `x`: its columns from this one on.
     Columns(usize),
+    /// `x`: a row is a matrix of so many rows and columns of equal runs of values, which is transposed.
+    Shuffle([usize; 2]),
     /// Any number of tensors of one type: their columns side by side.
     Concat,
     /// `x` (of either type), `indices` (u32): those rows of `x`.
@@ -91,13 +112,20 @@ impl Op {
             Self::Round => "round",
             Self::RmsNorm(_) => "rms_norm",
             Self::RopeAngles(_) => "rope_angles",
-            Self::Rope => "rope",
+            Self::Rope(_) => "rope",
+            Self::Route(_) => "route",
+            Self::Experts(_) => "experts",
+            Self::CausalConvolution(_) => "causal_convolution",
+            Self::DeltaRule(_) => "delta_rule",
             Self::StoreKv(_) => "store_kv",
             Self::Attention(_) => "attention",
             Self::Add => "add",
             Self::Bias(_) => "bias",
             Self::Relu => "relu",
-            Self::SwiGlu => "swiglu",
+            Self::Gated(_) => "gated",
+            Self::Scale(_) => "scale",
+            Self::SoftCap(_) => "soft_cap",
+            Self::Shuffle(_) => "shuffle",
             Self::Columns(_) => "columns",
             Self::Concat => "concat",
             Self::Gather => "gather",
@@ -105,6 +133,23 @@ impl Op {
             Self::Convolution(_) => "convolution",
             Self::MaxPool(_) => "max_pool",
             Self::GlobalAveragePool => "global_average_pool",
+        }
+    }
+
+    /// Whether it keeps something from run to run, so that it cannot be computed in a second place.
+    pub(crate) fn has_state(&self) -> bool {
+        matches!(
+            self,
+            Self::StoreKv(_) | Self::Attention(_) | Self::CausalConvolution(_) | Self::DeltaRule(_)
+        )
+    }
+
+    /// That of its weights, if its first input is multiplied with them.
+    pub(crate) fn product_format(&self) -> Option<WeightFormat> {
+        match self {
+            Self::MatMul(matmul) => Some(matmul.weights.format()),
+            Self::Experts(experts) => Some(experts.format()),
+            _ => None,
         }
     }
 
@@ -181,10 +226,10 @@ impl Matrix {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MatMul {
-    /// With `gated`, the gates and then the values.
+    /// With a `gate`, the gates and then the values.
     pub weights: Matrix,
-    /// Whether the output is `silu(gates) * values`. Such a product has no epilogue.
-    pub gated: bool,
+    /// What a gate and its value make. Such a product has no epilogue.
+    pub gate: Option<Gate>,
     /// What follows.
     pub epilogue: Epilogue,
 }
@@ -228,6 +273,61 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
+/// How far RoPE turns each pair, and how it stretches them.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Rotation {
+    /// For each pair, in radians for a position.
+    pub frequencies: Arc<[f64]>,
+    /// A factor of the cosines and sines.
+    pub amplitude: f32,
+    /// A further factor is `1 + growth * ln(1 + position / period)`, in whole periods.
+    pub growth: f32,
+    /// At least 1.
+    pub period: u32,
+}
+
+impl Rotation {
+    /// One that stretches nothing.
+    pub fn new(frequencies: &[f64]) -> Self {
+        Self { frequencies: frequencies.into(), amplitude: 1.0, growth: 0.0, period: 1 }
+    }
+
+    pub(crate) fn amplitude_at(&self, position: u32) -> f64 {
+        f64::from(self.amplitude)
+            * (1.0 + f64::from(self.growth) * f64::from(position / self.period).ln_1p())
+    }
+}
+
+/// How queries weigh the positions of their sequence.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Scoring {
+    /// Of the product of a query and a key. It is positive.
+    pub scale: f32,
+    /// A query sees at most so many positions, its own among them. Pages before those are not read.
+    pub window: Option<usize>,
+    /// For each head of queries a further score, which takes its share of the softmax and has no value.
+    pub sinks: Option<Parameter>,
+}
+
+impl Scoring {
+    /// With no window and no sinks.
+    pub fn usual(head_dim: usize) -> Self {
+        Self { scale: 1.0 / (head_dim as f32).sqrt(), window: None, sinks: None }
+    }
+}
+
+/// A read of a KV cache.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Attention {
+    /// Which.
+    pub cache: KvCache,
+    /// How.
+    pub scoring: Scoring,
+}
+
 /// One attention layer's KV cache, which lives on its nodes' device from run to run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -254,6 +354,13 @@ pub struct StoreKv {
     pub norms: [Option<Norm>; 3],
     /// Whether the queries and keys then take RoPE.
     pub rope: bool,
+}
+
+impl StoreKv {
+    /// Whether nothing has been fused into it.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.first_columns == [0; 3] && self.norms.iter().all(Option::is_none) && !self.rope
+    }
 }
 
 /// A two-dimensional convolution.
