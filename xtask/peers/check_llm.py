@@ -16,6 +16,25 @@ from pathlib import Path
 import made_up_gguf
 
 TOLERANCE = 0.01
+# For files whose names say that they have fewer than 4 bits.
+LOW_TOLERANCE = 0.02
+VOCABULARIES = [
+    "command-r",
+    "deepseek-coder",
+    "falcon",
+    "gemma-4",
+    "gpt-2",
+    "llama-bpe",
+    "llama-spm",
+    "mpt",
+    "phi-3",
+    "qwen2",
+    "qwen35",
+    "refact",
+    "starcoder",
+]
+# These have no test vocabulary, and so borrow Llama 3's tokens.
+PRE_TOKENIZERS = ["dbrx", "deepseek-v3", "glm4", "gpt-4o", "pixtral", "smaug-bpe"]
 FORMATS = [
     "F32",
     "F16",
@@ -54,7 +73,7 @@ def our_ids(model: Path, given: bytes) -> list[int]:
     return list(json.loads(run(convoy, "tokenize", "--model", model, given=given)[0]))
 
 
-def check_ids(model: Path) -> None:
+def check_ids(model: Path, whole: bytes) -> None:
     flags = ["--ids", "--no-bos", "--no-escape", "--no-parse-special", "--log-disable"]
     theirs = run(
         programs / "llama-tokenize", "-m", model, "--stdin", *flags, given=whole
@@ -84,24 +103,31 @@ def check_perplexity(name: str, model: Path, text: Path, window: str) -> None:
         next(found for log in logs for found in re.findall(r"PPL = (\S+)", log))
     )
     off = ours / theirs - 1
+    allowed = LOW_TOLERANCE if re.search("Q[123]_", name) else TOLERANCE
     report(
-        abs(off) < TOLERANCE, f"{name:<40} {ours:.4f} against {theirs:.4f}, {off:+.2%}"
+        abs(off) < allowed, f"{name:<40} {ours:.4f} against {theirs:.4f}, {off:+.2%}"
     )
 
 
 whole = text.read_bytes()
 vocabularies = {
-    name: source / f"models/ggml-vocab-{name}.gguf"
-    for name in ["llama-spm", "llama-bpe", "qwen2", "gpt-2"]
+    name: source / f"models/ggml-vocab-{name}.gguf" for name in VOCABULARIES
 }
 for vocabulary in vocabularies.values():
     check_vectors(vocabulary)
-    check_ids(vocabulary)
+    check_ids(vocabulary, whole)
 
 with tempfile.TemporaryDirectory() as folder:
     short, plain, packed = (
         Path(folder) / name for name in ["text", "plain.gguf", "packed.gguf"]
     )
+    mixed = Path(f"{vocabularies['llama-bpe']}.inp").read_bytes() + whole
+    for name in PRE_TOKENIZERS:
+        renamed = Path(folder) / f"{name}.gguf"
+        changes = ["--force", "--pre-tokenizer", name]
+        script = ["-m", "gguf.scripts.gguf_new_metadata", *changes]
+        run(sys.executable, *script, vocabularies["llama-bpe"], renamed)
+        check_ids(renamed, mixed)
     short.write_text(whole.decode()[:8000])
     for name, vocabulary_name, recipe in [
         ("Llama 3", "llama-bpe", made_up_gguf.Recipe(divides_rope=True)),
@@ -130,6 +156,6 @@ with tempfile.TemporaryDirectory() as folder:
     check_perplexity("the same, split", min(Path(folder).glob("part-*")), short, "128")
 
 for model in map(Path, sys.argv[4:]):
-    check_ids(model)
+    check_ids(model, whole)
     check_perplexity(model.name, model, text, "512")
 sys.exit(f"{failures} check(s) failed" if failures else 0)

@@ -30,7 +30,7 @@ fn rust() -> Result<()> {
 }
 
 fn scripts() -> Result<()> {
-    for check in ["ruff check", "ruff format --check", "mypy --strict"] {
+    for check in ["ruff check", "ruff format --check", "mypy --config-file xtask/peers/mypy.ini"] {
         python()?.arg("-m").args(check.split(' ')).arg("xtask/peers").run()?;
     }
     Ok(())

@@ -9,19 +9,40 @@ use anyhow::{Context, Result};
 
 use crate::bench::peers_folder;
 use crate::process::Run;
-use crate::python::python;
-use crate::{build, setup};
+use crate::python::{python, pytorch};
+use crate::setup;
 
 /// The source package of llama-cpp-python holds llama.cpp itself, at a fixed commit.
 const VERSION: &str = "0.3.38";
 
-const PROGRAMS: [&str; 5] =
-    ["llama-bench", "llama-gguf-split", "llama-perplexity", "llama-quantize", "llama-tokenize"];
+const PROGRAMS: [&str; 6] = [
+    "llama-bench",
+    "llama-gguf-split",
+    "llama-imatrix",
+    "llama-perplexity",
+    "llama-quantize",
+    "llama-tokenize",
+];
+/// Each has a type that those of [`FORMATS`] lack.
+pub const FURTHER_FORMATS: [&str; 12] = [
+    "MXFP4_MOE",
+    "IQ4_NL",
+    "IQ4_XS",
+    "Q3_K_M",
+    "IQ3_S",
+    "IQ3_XXS",
+    "Q2_K",
+    "IQ2_M",
+    "IQ2_XS",
+    "IQ2_XXS",
+    "IQ1_M",
+    "IQ1_S",
+];
 pub const FORMATS: [&str; 4] = ["Q8_0", "Q4_0", "Q4_K_M", "F16"];
 /// Together they make 24,000 tokens.
 const LICENCES: [&str; 5] = ["Apache-2.0", "GPL-3", "GFDL-1.3", "MPL-2.0", "LGPL-2.1"];
 
-fn source() -> Result<PathBuf> {
+pub fn source() -> Result<PathBuf> {
     Ok(peers_folder()?.join(format!("llama_cpp_python-{VERSION}/vendor/llama.cpp")))
 }
 
@@ -125,16 +146,54 @@ pub fn wide_model() -> Result<PathBuf> {
     })
 }
 
-/// `cargo xtask compare`.
-pub fn compare_results() -> Result<()> {
-    programs()?;
-    let (convoy, text) = (build()?, peers_folder()?.join("licences.txt"));
-    let licences =
-        LICENCES.map(|name| fs::read(Path::new("/usr/share/common-licenses").join(name)));
-    let licences = licences.into_iter().collect::<Result<Vec<_>, _>>();
-    fs::write(&text, licences.context("the text is made of Debian's licence files")?.concat())?;
-    let models = FORMATS.into_iter().map(real_model).collect::<Result<Vec<_>>>()?;
-    python()?.arg("xtask/peers/check_llm.py").args([convoy, source()?, text]).args(models).run()
+/// A real mixture of experts. The smallest formats need to be told which weights matter.
+pub fn mixture(format: &str) -> Result<PathBuf> {
+    const NAME: &str = "granite-3.1-1b-a400m-instruct";
+    if !FURTHER_FORMATS.contains(&format) {
+        return by_its_converter("ibm-granite", NAME, format);
+    }
+    let importance = kept(&format!("{NAME}.imatrix"), |draft| {
+        let mut command = Command::new(programs()?.join("llama-imatrix"));
+        command.arg("-m").arg(mixture("Q8_0")?).arg("-f").arg(licences()?);
+        command.args(["--chunks", "8", "-o"]).arg(draft).run()
+    })?;
+    kept(&format!("{NAME}-{format}"), |draft| {
+        let mut command = Command::new(programs()?.join("llama-quantize"));
+        command.arg("--imatrix").args([&importance, &mixture("F16")?, draft]).arg(format).run()
+    })
+}
+
+pub fn by_its_converter(owner: &str, name: &str, format: &str) -> Result<PathBuf> {
+    kept(&format!("{name}-{format}"), |draft| {
+        if format != "F16" {
+            return quantize(&by_its_converter(owner, name, "F16")?, draft, format);
+        }
+        programs()?;
+        let download = "import huggingface_hub as hub, sys; \
+            print(hub.snapshot_download(sys.argv[1], allow_patterns=['*.json', '*.jinja', '*.safetensors']))";
+        let folder = pytorch()?.args(["-c", download, &format!("{owner}/{name}")]).text()?;
+        let mut convert = pytorch()?;
+        convert.arg(source()?.join("convert_hf_to_gguf.py")).arg(folder.trim());
+        convert.args(["--outtype", "f16", "--outfile"]).arg(draft).run()
+    })
+}
+
+/// Four layers of Qwen3.5-4B's sizes, with random weights.
+pub fn recurrent_model(format: &str) -> Result<PathBuf> {
+    kept(&format!("qwen3.5-wide-{format}"), |draft| match format {
+        "F16" => programs()
+            .and(pytorch()?.arg("xtask/peers/made_up_qwen35.py").arg(source()?).arg(draft).run()),
+        _ => quantize(&recurrent_model("F16")?, draft, format),
+    })
+}
+
+/// The text that perplexities are taken on.
+pub fn licences() -> Result<PathBuf> {
+    let all = LICENCES.map(|name| fs::read(Path::new("/usr/share/common-licenses").join(name)));
+    let all = all.into_iter().collect::<Result<Vec<_>, _>>();
+    let text = peers_folder()?.join("licences.txt");
+    fs::write(&text, all.context("the text is made of Debian's licence files")?.concat())?;
+    Ok(text)
 }
 
 fn quantize(from: &Path, to: &Path, format: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod bench;
 mod cluster;
+mod compare;
 mod corpus;
 mod crate_graph;
 mod generated;
@@ -36,7 +37,8 @@ usage: cargo xtask COMMAND
   gpu-code     only compile the shaders and kernels
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   semver       check that the libraries keep every public item of the last release
-  compare      check token ids and perplexities against llama.cpp's
+  compare      check logits and chat templates against transformers', and token ids and perplexities
+               against llama.cpp's; with `families`, only the first two
   cluster      as root: run every job over TCP, between hosts made of network namespaces;
                with `one-answer`, only time a language model's layouts there
   mpich        run the tests that start ranks, built against MPICH
@@ -45,7 +47,8 @@ usage: cargo xtask COMMAND
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, one-answer, draft, llm-vulkan, w2v, conv, classify, vulkan, cuda, comm or sched
+               JOB is llm, families, one-answer, draft, llm-vulkan, w2v, conv, classify, vulkan, cuda,
+               comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -57,7 +60,8 @@ fn main() -> ExitCode {
         ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
         ["semver"] => semver::check(),
-        ["compare"] => llama_cpp::compare_results(),
+        ["compare"] => compare::all(),
+        ["compare", "families"] => compare::families(),
         ["cluster"] => cluster::run(),
         ["cluster", "one-answer"] => cluster::time_one_answer(),
         ["gpu-code"] => shaders::compile().and_then(|()| kernels::compile(None)),

@@ -10,7 +10,21 @@ use crate::{root, setup, target};
 
 /// The environment's interpreter, which has at least pip.
 pub fn bare_python() -> Result<Command> {
-    let folder = target()?.join("python");
+    interpreter("python")
+}
+
+/// The same, with `requirements.txt` installed.
+pub fn python() -> Result<Command> {
+    with_requirements("python", "requirements.txt")
+}
+
+/// That of a second environment, with PyTorch and transformers, which take gigabytes.
+pub fn pytorch() -> Result<Command> {
+    with_requirements("pytorch", "requirements-pytorch.txt")
+}
+
+fn interpreter(environment: &str) -> Result<Command> {
+    let folder = target()?.join(environment);
     if !folder.join("bin/pip").exists() {
         setup::ensure(setup::PYTHON)?;
         Command::new("python3").args(["-m", "venv"]).arg(&folder).run()?;
@@ -18,13 +32,13 @@ pub fn bare_python() -> Result<Command> {
     Ok(in_root(folder.join("bin/python")))
 }
 
-/// The same, with `requirements.txt` installed.
-pub fn python() -> Result<Command> {
-    let installed = target()?.join("python/installed.txt");
-    let requirements = root().join("xtask/peers/requirements.txt");
+fn with_requirements(environment: &str, list: &str) -> Result<Command> {
+    let installed = target()?.join(environment).join("installed.txt");
+    let requirements = root().join("xtask/peers").join(list);
     if fs::read(&installed).ok() != Some(fs::read(&requirements)?) {
-        bare_python()?.args(["-m", "pip", "install", "--quiet", "-r"]).arg(&requirements).run()?;
+        let mut install = interpreter(environment)?;
+        install.args(["-m", "pip", "install", "--quiet", "-r"]).arg(&requirements).run()?;
         fs::copy(requirements, installed)?;
     }
-    bare_python()
+    interpreter(environment)
 }

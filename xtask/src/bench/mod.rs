@@ -29,6 +29,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("sched", sched),
     ("comm", comm::run),
     ("llm", llm::run),
+    ("families", llm::families),
     ("one-answer", one_answer::on_one_host),
     ("draft", speculation::run),
     ("llm-vulkan", llm::on_vulkan),
