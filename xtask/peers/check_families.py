@@ -1,8 +1,9 @@
 """Compares Convoy's logits with transformers', on what `made_up_families.py` has written.
 
-usage: check_families.py LOGITS FOLDER
+usage: check_families.py LOGITS FOLDER CONVOY BACKEND
 
-LOGITS is the example of that name in the crate `llm`. It fails if any differ too much.
+LOGITS is the example of that name in the crate `llm`. Each model is also scored on the CPU and on
+BACKEND. It fails if anything differs too much.
 """
 
 import json
@@ -17,8 +18,28 @@ TOLERANCE = 2e-3
 # The converter leaves a Mistral's window out.
 WITHOUT_GGUF = ["mistral-window"]
 
-program, folder = sys.argv[1], Path(sys.argv[2])
+program, folder, convoy, backend = sys.argv[1], Path(sys.argv[2]), *sys.argv[3:]
 tokens, failures = list(map(str, json.loads((folder / "tokens.json").read_text()))), 0
+text = folder / "tokens.txt"
+text.write_text(" ".join(tokens * 2))
+
+
+def perplexity(model: Path, device: str) -> float:
+    flags = [
+        "--model",
+        str(model),
+        "--backend",
+        device,
+        "--ctx",
+        "400",
+        "--json",
+        "--quiet",
+    ]
+    flags += ["--micro-batch", "40"]
+    output = subprocess.check_output([convoy, "perplexity", *flags, text])
+    return float(json.loads(output)["perplexity"])
+
+
 for answer in sorted(folder.glob("*.npy")):
     name, expected = answer.stem, np.load(answer)
     for model in [name] if name in WITHOUT_GGUF else [name, f"{name}.gguf"]:
@@ -38,4 +59,7 @@ for answer in sorted(folder.glob("*.npy")):
             f"  {'ok' if is_good else 'DIFFERENT'}",
             flush=True,
         )
+    off = perplexity(folder / name, backend) / perplexity(folder / name, "cpu") - 1
+    failures += not abs(off) < TOLERANCE
+    print(f"{name:<24} perplexity on {backend} {off:+.3%}", flush=True)
 sys.exit(f"{failures} check(s) failed" if failures else 0)

@@ -20,6 +20,16 @@ TOKENS = [(at * at + 3 * at) % VOCABULARY for at in range(200)]
 
 Settings = dict[str, Any]
 
+# Each token is spelt as its number.
+TOKENIZER: Settings = {
+    "pre_tokenizer": {"type": "WhitespaceSplit"},
+    "model": {
+        "type": "WordLevel",
+        "vocab": {str(token): token for token in range(VOCABULARY)},
+        "unk_token": "0",
+    },
+}
+
 SIZES: Settings = {
     "vocab_size": VOCABULARY,
     "hidden_size": 96,
@@ -239,6 +249,7 @@ def main(llama_cpp: str, output: str) -> None:
         # Gemma's converter counts the tokens of this file.
         (folder / "tokenizer.model").touch()
         convert(folder, Path(f"{folder}.gguf"))
+        (folder / "tokenizer.json").write_text(json.dumps(TOKENIZER))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,10 @@ pub fn families() -> Result<()> {
     cargo("build --locked --release --package convoy-llm --examples").run()?;
     let (examples, folder) = (target()?.join("release/examples"), peers_folder()?.join("families"));
     pytorch()?.arg("xtask/peers/made_up_families.py").arg(source()?).arg(&folder).run()?;
-    python()?.arg("xtask/peers/check_families.py").args([examples.join("logits"), folder]).run()?;
+    python()?
+        .arg("xtask/peers/check_families.py")
+        .args([examples.join("logits"), folder, build()?, "vulkan".into()])
+        .run()?;
 
     let [model, templates] =
         ["ggml-vocab-llama-spm.gguf", "templates"].map(|it| format!("models/{it}"));
