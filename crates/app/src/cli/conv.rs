@@ -192,8 +192,8 @@ fn pair<const LEAST: u64>(text: &str) -> Result<[usize; 2], String> {
 
 fn part(text: &str) -> Result<Part, &'static str> {
     match sizes(&text.replace('/', ","), 1).as_deref() {
-        Some(&[number, of]) if number <= of && of <= 24 => Ok(Part { number, of }),
-        _ => Err("expected I/N, such as 2/3, with I up to N and N up to 24"),
+        Some(&[number, of]) if number <= of && of <= 99 => Ok(Part { number, of }),
+        _ => Err("expected I/N, such as 2/3, with I up to N and N up to 99"),
     }
 }
 

@@ -86,6 +86,7 @@ impl Check {
     }
 
     fn run(&mut self, mut backend: AnyBackend, cases: &[Case], is_timed: bool) -> Result<()> {
+        ensure!(!cases.is_empty(), "this --part has none of the cases");
         for case in cases {
             match case.check(&mut *backend) {
                 Ok(error) => self.pass(error),
