@@ -33,5 +33,8 @@ fn scripts() -> Result<()> {
     for check in ["ruff check", "ruff format --check", "mypy --config-file xtask/peers/mypy.ini"] {
         python()?.arg("-m").args(check.split(' ')).arg("xtask/peers").run()?;
     }
+    for check in ["ruff check", "ruff format --check"] {
+        python()?.arg("-m").args(check.split(' ')).arg("crates/app/tests/clients").run()?;
+    }
     Ok(())
 }

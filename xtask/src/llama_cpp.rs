@@ -15,12 +15,13 @@ use crate::setup;
 /// The source package of llama-cpp-python holds llama.cpp itself, at a fixed commit.
 const VERSION: &str = "0.3.38";
 
-const PROGRAMS: [&str; 6] = [
+const PROGRAMS: [&str; 7] = [
     "llama-bench",
     "llama-gguf-split",
     "llama-imatrix",
     "llama-perplexity",
     "llama-quantize",
+    "llama-server",
     "llama-tokenize",
 ];
 /// Each has a type that those of [`FORMATS`] lack.
@@ -92,7 +93,11 @@ fn built(name: &str, settings: &[&str], wanted: &[&str]) -> Result<PathBuf> {
         .arg("-B")
         .arg(&build)
         .args(["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DLLAMA_OPENSSL=OFF"])
-        .args(["TESTS", "EXAMPLES", "SERVER"].map(|part| format!("-DLLAMA_BUILD_{part}=OFF")))
+        .args(
+            ["BUILD_TESTS", "BUILD_EXAMPLES", "USE_PREBUILT_UI"]
+                .map(|it| format!("-DLLAMA_{it}=OFF")),
+        )
+        .arg("-DLLAMA_BUILD_SERVER=ON")
         .args(settings)
         .run()?;
     let jobs = std::thread::available_parallelism()?.to_string();

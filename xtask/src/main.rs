@@ -31,7 +31,8 @@ const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
   demo         set up, build, and on two ranks answer a prompt, classify photos and train word vectors
-  test         set up, and run every test; further arguments go to `cargo test`
+  test         set up, and run every test; with arguments, only `cargo test` with those
+  clients      only the tests of `serve` and `chat` that are in Python; further arguments go to pytest
   build        set up, compile the shaders and kernels, and build the release binary;
                with `--nvcc PATH`, the kernels are compiled by that
   gpu-code     only compile the shaders and kernels
@@ -47,8 +48,8 @@ usage: cargo xtask COMMAND
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, families, one-answer, draft, llm-vulkan, w2v, conv, classify, vulkan, cuda,
-               comm or sched
+               JOB is llm, families, one-answer, draft, serve, llm-vulkan, w2v, conv, classify, vulkan,
+               cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -56,6 +57,7 @@ fn main() -> ExitCode {
     let outcome = match Vec::from_iter(arguments.iter().map(String::as_str)).as_slice() {
         ["demo"] => demo(),
         ["test", rest @ ..] => test(rest),
+        ["clients", rest @ ..] => clients(rest),
         ["build"] => build_all(None),
         ["build", "--nvcc", nvcc] => build_all(Some(nvcc.as_ref())),
         ["lint"] => lint::run(),
@@ -119,7 +121,20 @@ fn demo() -> Result<()> {
 
 fn test(arguments: &[&str]) -> Result<()> {
     setup::ensure(setup::for_tests())?;
-    cargo("test --locked --workspace").args(arguments).run()
+    cargo("test --locked --workspace").args(arguments).run()?;
+    if arguments.is_empty() { clients(&[]) } else { Ok(()) }
+}
+
+fn clients(arguments: &[&str]) -> Result<()> {
+    setup::ensure(setup::for_tests())?;
+    // The same build as the other tests', which leaves the program too.
+    cargo("test --locked --workspace --no-run --quiet --test plain").run()?;
+    let mut pytest = python::clients()?;
+    pytest.env("CONVOY", target()?.join("debug/convoy")).env("PYTHONDONTWRITEBYTECODE", "1");
+    pytest
+        .args(["-m", "pytest", "-p", "no:cacheprovider", "crates/app/tests/clients"])
+        .args(arguments)
+        .run()
 }
 
 fn build_all(nvcc: Option<&Path>) -> Result<()> {

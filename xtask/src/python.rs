@@ -23,6 +23,11 @@ pub fn pytorch() -> Result<Command> {
     with_requirements("pytorch", "requirements-pytorch.txt")
 }
 
+/// That of a third, with the clients that the server is tested with.
+pub fn clients() -> Result<Command> {
+    with_requirements("clients", "requirements-clients.txt")
+}
+
 fn interpreter(environment: &str) -> Result<Command> {
     let folder = target()?.join(environment);
     if !folder.join("bin/pip").exists() {

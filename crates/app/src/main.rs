@@ -36,6 +36,7 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
     match command {
         Command::Generate(args) => llm::generate(args, rank),
         Command::Chat(args) => llm::chat(args, rank),
+        Command::Serve(args) => llm::serve(args, rank),
         Command::Tokenize(args) => llm::tokenize(args, rank),
         Command::Perplexity(args) => llm::perplexity(args, rank),
         Command::W2v(W2v::Train(args)) => w2v::train(args, rank),

@@ -24,6 +24,7 @@ fn folder() -> TempDir {
 fn answer(row: &Value) -> Value {
     let mut row = row.clone();
     row["cached_tokens"].take();
+    row["line"].take();
     row
 }
 
@@ -43,7 +44,8 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     let alone = |prompt| {
         json_lines(&run_in(folder.path(), PLAIN, &format!("{GENERATE} --prompt {prompt}")))
     };
-    let expected = ["one", "two"].map(|prompt| answer(&alone(prompt)[0]));
+    let mut expected = ["one", "two"].map(|prompt| answer(&alone(prompt)[0]));
+    expected[0]["id"] = Value::Null;
     for ranks in [PLAIN, 3] {
         let output = run_in(folder.path(), ranks, &format!("{GENERATE} --prompts in.txt"));
         assert_eq!(output.status.code(), Some(1));
@@ -65,6 +67,7 @@ fn a_bad_line_gets_a_row_and_the_rest_go_on() {
     fs::write(folder.path().join("in.txt"), "one\n\ntwo\n{three").unwrap();
     let rows = json_lines(&run_in(folder.path(), 2, &format!("{GENERATE} --prompts in.txt")));
     let rows = Vec::from_iter(rows.iter().map(answer));
+    expected[0].as_object_mut().unwrap().remove("id");
     assert_eq!((rows.len(), &rows[..2]), (3, &expected[..]));
 }
 
@@ -83,8 +86,89 @@ fn a_shared_prefix_is_computed_once_and_counted() {
     for later in &mut expected[1..] {
         later["cached_tokens"] = json!(later["prompt_tokens"].as_u64().unwrap() - 1);
     }
+    (1..).zip(&mut expected).for_each(|(line, row)| row["line"] = json!(line));
     for (ranks, sequences) in [(PLAIN, 1), (PLAIN, 3), (2, 3)] {
         assert_eq!(generate(ranks, &format!("--prompts in.txt --sequences {sequences}")), expected);
+    }
+}
+
+#[test]
+fn a_line_has_its_own_settings_and_openais_lines_get_its_rows() {
+    let folder = folder();
+    let run = |flags: &str| run_in(folder.path(), PLAIN, &format!("{GENERATE} {flags}"));
+    let greedy = json_lines(&run("--prompt a --temperature 0 --repeat-penalty 1.3")).remove(0);
+    let body = json!({ "model": "any", "messages": [{ "role": "user", "content": "a" }], "max_tokens": 2 });
+    let lines = [
+        json!({ "id": "row-7", "prompt": "a", "max_tokens": 3, "temperature": 0, "repeat_penalty": 1.3, "source": 1 }),
+        json!({ "id": 8, "prompt": "a", "logit_bias": { "3": 100 }, "stop": ["\0\0"], "logprobs": 2, "source": 2 }),
+        json!({ "prompt": "a", "response_format": { "type": "json_schema", "schema": { "const": [1] } } }),
+        json!({ "custom_id": "a-1", "method": "POST", "url": "/v1/chat/completions", "body": body }),
+        json!({ "custom_id": "a-2", "url": "/v1/embeddings", "body": body }),
+        json!({ "id": [9], "prompt": "a", "top_p": 2 }),
+    ];
+    fs::write(folder.path().join("in.jsonl"), lines.map(|line| format!("{line}\n")).concat())
+        .unwrap();
+    let output = run("--prompts in.jsonl");
+    assert_eq!(stderr(&output).matches("the field \"source\" has no effect").count(), 1);
+    assert!(stderr(&output).contains("2 of 6 line(s) failed"), "{}", stderr(&output));
+    let rows = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    let rows = Vec::from_iter(rows.map(Result::unwrap));
+    assert_eq!(json!([rows[0]["line"], rows[0]["id"], rows[1]["id"]]), json!([1, "row-7", 8]));
+    assert_eq!(rows[0]["tokens"], json!(greedy["tokens"].as_array().unwrap()[..3]));
+    assert_eq!(
+        json!([rows[1]["text"], rows[1]["tokens"], rows[1]["finish_reason"]]),
+        json!(["", [3, 3], "stop"])
+    );
+    assert_eq!(rows[1]["logprobs"][1]["top_logprobs"].as_array().unwrap().len(), 2);
+    assert_eq!(rows[2]["text"], "[1]");
+    assert!(
+        rows[3]["custom_id"] == "a-1"
+            && rows[3]["response"]["body"]["usage"]["completion_tokens"] == 2
+    );
+    assert!(rows[4]["custom_id"] == "a-2" && rows[4]["response"]["status_code"] == 400);
+    assert_eq!(
+        rows[5],
+        json!({ "line": 6, "id": [9], "error": "top_p: 2 is not between 0 and 1" })
+    );
+
+    let plain = run_in(
+        folder.path(),
+        PLAIN,
+        "generate --model model.gguf --max-tokens 1 --prompts in.jsonl --output o.jsonl",
+    );
+    assert!(stderr(&plain).contains("add --json"));
+    assert!(
+        fs::read_to_string(folder.path().join("o.jsonl"))
+            .unwrap()
+            .starts_with("--- line 1, id \"row-7\"\n")
+    );
+}
+
+#[test]
+fn one_prompt_takes_files_and_keeps_special_tokens_as_text_if_asked() {
+    let (model, folder) = (MadeUpModel::new(Recipe::default()), folder());
+    fs::write(folder.path().join("prompt"), "\u{feff}<<s>\r\n</s>\r\n").unwrap();
+    fs::write(folder.path().join("schema"), r#"{"const": {"b": 1, "a": 2}}"#).unwrap();
+    for model in [model.path().to_str().unwrap(), "model.gguf"] {
+        let run = |flags: &str| {
+            json_lines(&run_in(
+                folder.path(),
+                PLAIN,
+                &format!("generate --model {model} --json {flags}"),
+            ))
+            .remove(0)
+        };
+        for raw in ["", " --raw"] {
+            let len = |flags: &str| {
+                run(&format!("--max-tokens 0 {flags}{raw}"))["prompt_tokens"].as_u64().unwrap()
+            };
+            // Each of these characters is a token.
+            assert_eq!(len("--prompt-file prompt --literal-text"), len("--prompt 123456789"));
+            assert_eq!(len("--prompt-file prompt"), len("--prompt <<s>\n</s>"));
+            assert!(len("--prompt-file prompt") < len("--prompt 123456789"));
+        }
+        assert_eq!(run("--prompt a --json-schema schema")["text"], r#"{"b": 1, "a": 2}"#);
+        assert_eq!(run("--prompt a --json-schema schema --stop ,")["text"], r#"{"b": 1"#);
     }
 }
 
@@ -124,6 +208,12 @@ fn wrong_input_fails_before_the_work() {
         ("generate --prompts list.json", 1, "not JSON Lines"),
         ("generate --prompts list.json --prompt a", 2, "cannot be used with"),
         ("generate --prompt a --memory 500K", 1, "3 ranks would do"),
+        ("generate --prompt-file absent", 1, "absent: No such file"),
+        ("generate --prompt a --json-schema list.json", 1, "list.json is no JSON schema"),
+        ("generate --prompt a --repeat-penalty 1000", 1, "--repeat-penalty: 1000"),
+        ("generate --prompts list.json --resume", 2, "--output"),
+        ("generate --prompts list.json --resume --output /dev/null", 1, "plain file"),
+        ("serve --allow-origin example.org", 1, "--allow-origin"),
         ("generate --prompt a --memory 5", 2, "--memory"),
         (
             "perplexity list.json",

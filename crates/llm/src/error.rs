@@ -111,6 +111,12 @@ pub enum Error {
     /// The model's arithmetic overflowed.
     #[error("the model's output is not finite: its weights are probably damaged")]
     NotFinite,
+    /// A [`Grammar`](crate::Grammar) is faulty, or takes more work than its limits allow.
+    #[error("{0}")]
+    Grammar(String),
+    /// See [`Generator::stopping_on`](crate::Generator::stopping_on).
+    #[error("the answer was interrupted")]
+    Interrupted,
     /// The system refused memory.
     #[error("not enough memory for {0}")]
     OutOfMemory(&'static str),

@@ -1,10 +1,11 @@
 //! The usual ways to use an engine: one prompt, a list of them, and a chat.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::engine::InOrder;
 use crate::sampler::Sampler;
 use crate::{
-    Completion, Engine, Error, Event, GenerateOptions, Message, Prompt, Prompts, Request, Session,
-    Tokenizer,
+    Completion, Engine, Error, Event, GenerateOptions, Message, Request, Session, Tokenizer,
 };
 
 /// Samples and decodes text, on rank 0.
@@ -12,12 +13,20 @@ pub struct Generator<'a> {
     tokenizer: &'a Tokenizer,
     sampler: Sampler,
     options: GenerateOptions,
+    interruption: Option<&'a AtomicBool>,
 }
 
 impl<'a> Generator<'a> {
     /// Fails if an option is out of range.
     pub fn new(tokenizer: &'a Tokenizer, options: &GenerateOptions) -> Result<Self, Error> {
-        Ok(Self { tokenizer, sampler: Sampler::new(options)?, options: options.clone() })
+        let (sampler, options) = (Sampler::new(options)?, options.clone());
+        Ok(Self { tokenizer, sampler, options, interruption: None })
+    }
+
+    /// While `flag` is set, [`Generator::complete`] and [`Generator::chat`] end with
+    /// [`Error::Interrupted`], within a step.
+    pub fn stopping_on(self, flag: &'a AtomicBool) -> Self {
+        Self { interruption: Some(flag), ..self }
     }
 
     /// Continues `prompt`. `on_text` gets the text as it comes, in whole characters; its error ends
@@ -32,9 +41,12 @@ impl<'a> Generator<'a> {
         let request = Request::new(prompt.to_vec(), &self.options).streaming();
         engine.submit_with(request, Box::new(&mut self.sampler))?;
         loop {
+            if self.interruption.is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+                return Err(Error::Interrupted.into());
+            }
             for (_, event) in engine.step()? {
                 match event {
-                    Event::Token(_) => {}
+                    Event::Token(_) | Event::Logprobs(_) => {}
                     Event::Text(text) => on_text(&text)?,
                     Event::Finished(outcome) => return Ok(outcome?),
                 }
@@ -52,34 +64,10 @@ impl<'a> Generator<'a> {
         &self,
         session: &mut Session,
         prompts: impl IntoIterator<Item = Result<(T, Vec<u32>), E>>,
-        done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let prompts =
-            prompts.into_iter().map(|prompt| prompt.map(|(tag, tokens)| (tag, Ok(tokens))));
-        self.complete_in_order(session, prompts, done)
-    }
-
-    /// Like [`Generator::complete_all`], for the lines of a file, each of which `encode` turns into
-    /// tokens. `done` gets each line's number. A line that holds no prompt fails alone.
-    pub fn complete_lines<E: From<Error>>(
-        &self,
-        session: &mut Session,
-        prompts: Prompts,
-        encode: impl Fn(Prompt) -> Result<Vec<u32>, Error>,
-        done: impl FnMut(usize, Result<Completion, Error>) -> Result<(), E>,
-    ) -> Result<(), E> {
-        let encoded =
-            prompts.map(|line| Ok(line.map(|it| (it.number, it.prompt.and_then(&encode)))?));
-        self.complete_in_order(session, encoded, done)
-    }
-
-    fn complete_in_order<T, E: From<Error>>(
-        &self,
-        session: &mut Session,
-        prompts: impl Iterator<Item = Result<(T, Result<Vec<u32>, Error>), E>>,
         mut done: impl FnMut(T, Result<Completion, Error>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (mut prompts, mut outcomes) = (prompts.fuse(), InOrder::new(session.plan()));
+        let (mut prompts, mut outcomes) =
+            (prompts.into_iter().fuse(), InOrder::new(session.plan()));
         let mut engine = Engine::new(session, self.tokenizer).for_one_pass();
         loop {
             while engine.has_room()
@@ -87,7 +75,7 @@ impl<'a> Generator<'a> {
                 && let Some(prompt) = prompts.next()
             {
                 let (tag, prompt) = prompt?;
-                match prompt.and_then(|prompt| engine.submit(Request::new(prompt, &self.options))) {
+                match engine.submit(Request::new(prompt, &self.options)) {
                     Ok(id) => outcomes.expect(id, tag),
                     Err(error) => outcomes.push(tag, Err(error)),
                 }

@@ -40,7 +40,7 @@ mod session;
 mod speculation;
 mod text;
 
-pub use self::text::{Message, Prompt, PromptLine, Prompts, Tokenizer};
+pub use self::text::{Grammar, Message, Prompt, PromptLine, Prompts, Tokenizer};
 pub use checkpoint::Checkpoint;
 pub use engine::{
     Completion, Engine, Event, FinishReason, GenerateOptions, Request, RequestId, Sequence,
@@ -49,6 +49,7 @@ pub use error::Error;
 pub use generator::Generator;
 pub use perplexity::Perplexity;
 pub use pipeline::{Choice, LoadOptions, Model, Plan};
+pub use sampler::Logprobs;
 pub use session::Session;
 pub use speculation::Draft;
 

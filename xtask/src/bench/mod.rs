@@ -8,6 +8,7 @@ mod cuda;
 mod layers;
 mod llm;
 pub mod one_answer;
+mod serve;
 mod speculation;
 mod vulkan;
 mod w2v;
@@ -32,6 +33,7 @@ pub const JOBS: &[(&str, Job)] = &[
     ("families", llm::families),
     ("one-answer", one_answer::on_one_host),
     ("draft", speculation::run),
+    ("serve", serve::run),
     ("llm-vulkan", llm::on_vulkan),
     ("w2v", w2v::run),
     ("conv", conv::run),

@@ -8,6 +8,10 @@ const MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const EXAMPLES: &[&str] = &[
     "convoy generate --model MODEL --prompt 'Why is the sky blue?'",
     "mpirun -n 4 convoy generate --model model.gguf --prompts prompts.jsonl --json",
+    "convoy generate --model model.gguf --prompts prompts.jsonl --json --output answers.jsonl --resume",
+    "convoy generate --model MODEL --prompt-file letter.txt --json-schema address.json",
+    "convoy serve --model MODEL",
+    "mpirun -n 4 convoy serve --model model.gguf --host 0.0.0.0 --api-key SECRET",
     "convoy chat --model MODEL",
     "mpirun -n 3 convoy chat --model model.gguf --split 2,1,1",
     "convoy tokenize --model model.gguf < text.txt",

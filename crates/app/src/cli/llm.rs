@@ -2,31 +2,39 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgGroup, Args, ValueEnum};
 use llm::GenerateOptions;
 
 use super::conv::BackendChoice;
-use super::numbers::{bytes, fraction, not_negative, positive, whole};
+use super::numbers::{bytes, fraction, not_negative, positive, timeout, whole};
 
 const MOST_SEQUENCES: u64 = 4096;
 
 #[derive(Args)]
+#[command(group(ArgGroup::new("input").required(true).args(["prompt", "prompt_file", "prompts"])))]
 pub struct GenerateArgs {
     #[command(flatten)]
     pub model: ModelArgs,
     /// The text to answer
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    #[arg(required_unless_present = "prompts", conflicts_with = "prompts")]
     pub prompt: Option<String>,
-    /// Answer many: JSON Lines with "prompt" or "messages", or a prompt on each line; - is standard input
+    /// The same, from a file; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub prompt_file: Option<PathBuf>,
+    /// Answer many: JSON Lines with "prompt" or "messages", OpenAI's batch format, or a prompt on each line; - is standard input
     #[arg(long, value_name = "FILE")]
     pub prompts: Option<PathBuf>,
     /// Write those answers to a file, which appears whole or not at all
-    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["prompt", "prompt_file"])]
     pub output: Option<PathBuf>,
+    /// Go on from the answers that an interrupted job has left in its journal beside --output
+    #[arg(long, requires = "output", conflicts_with_all = ["prompt", "prompt_file"])]
+    pub resume: bool,
     /// How many of those run at once, if the memory allows [default: 16 for each rank, and at least 32]
-    #[arg(long, value_name = "N", conflicts_with = "prompt", value_parser = whole::<usize, MOST_SEQUENCES>)]
+    #[arg(long, value_name = "N", conflicts_with_all = ["prompt", "prompt_file"], value_parser = whole::<usize, MOST_SEQUENCES>)]
     pub sequences: Option<usize>,
     /// Continue the prompt as it is, without the chat template
     #[arg(long)]
@@ -34,6 +42,48 @@ pub struct GenerateArgs {
     /// Instructions that come before the prompt
     #[arg(long, value_name = "TEXT", conflicts_with = "raw")]
     pub system: Option<String>,
+    /// End an answer just before this text; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub stop: Vec<String>,
+    /// With --json, give each token's log-probability, and those of the N likeliest
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..=20))]
+    pub logprobs: Option<u8>,
+    /// Make each answer JSON that keeps to this schema
+    #[arg(long, value_name = "FILE")]
+    pub json_schema: Option<PathBuf>,
+    #[command(flatten)]
+    pub sampling: SamplingArgs,
+}
+
+#[derive(Args)]
+#[command(mut_arg("max_tokens", |arg| arg.help("The most tokens in an answer, unless its request says [default: the rest of the context]")))]
+pub struct ServeArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// Where rank 0 listens; 0.0.0.0 is everywhere
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    pub host: String,
+    /// With 0, the system picks one
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// What clients must send
+    #[arg(long, value_name = "KEY", env = "CONVOY_API_KEY", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
+    pub api_key: Option<String>,
+    /// Let the pages of this site call it, such as https://example.org or *; may be repeated
+    #[arg(long, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
+    /// How many answers run at once, if the memory allows [default: 16 for each rank, and at least 32]
+    #[arg(long, value_name = "N", value_parser = whole::<usize, MOST_SEQUENCES>)]
+    pub sequences: Option<usize>,
+    /// How many may be running or waiting; further requests get 429
+    #[arg(long, value_name = "N", default_value_t = serve::Options::default().queue, value_parser = whole::<usize, 1_000_000>)]
+    pub queue: usize,
+    /// How many tokens of finished requests the KV cache keeps [default: four times --ctx]
+    #[arg(long, value_name = "N")]
+    pub cache_tokens: Option<usize>,
+    /// How long a client may take over a request's head, its body, or a read [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = timeout)]
+    pub client_timeout: Option<Duration>,
     #[command(flatten)]
     pub sampling: SamplingArgs,
 }
@@ -124,6 +174,9 @@ pub struct ModelArgs {
     /// A setting of the chat template, such as enable_thinking=false; may be repeated
     #[arg(long, value_name = "NAME=JSON", value_parser = variable)]
     pub template_var: Vec<(String, String)>,
+    /// Keep the name of a special token, such as <|im_end|>, as text where a prompt or a message has it
+    #[arg(long)]
+    pub literal_text: bool,
 }
 
 fn variable(text: &str) -> Result<(String, String), &'static str> {
@@ -159,9 +212,9 @@ pub enum Quantization {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct SamplingArgs {
-    /// The most tokens in an answer
-    #[arg(long, value_name = "N", default_value_t = GenerateOptions::default().max_tokens)]
-    pub max_tokens: usize,
+    /// The most tokens in an answer [default: 512]
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<usize>,
     /// 0 is greedy; higher is more varied
     #[arg(long, value_name = "T", value_parser = not_negative::<f32>)]
     #[arg(default_value_t = GenerateOptions::default().temperature)]
@@ -173,6 +226,12 @@ pub struct SamplingArgs {
     #[arg(long, value_name = "P", value_parser = fraction::<f32>)]
     #[arg(default_value_t = GenerateOptions::default().top_p)]
     pub top_p: f32,
+    /// Sample from the tokens that have this share of the likeliest one's probability
+    #[arg(long, value_name = "P", default_value_t = 0.0, value_parser = fraction::<f32>)]
+    pub min_p: f32,
+    /// Above 1, make the last 64 tokens less likely to come again
+    #[arg(long, value_name = "X", default_value_t = 1.0, value_parser = positive::<f32>)]
+    pub repeat_penalty: f32,
     /// Make sampling repeatable
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,

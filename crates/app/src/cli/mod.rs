@@ -18,7 +18,7 @@ pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
 pub use self::llm::{
     BenchLlmArgs, ChatArgs, GenerateArgs, GroupSize, ModelArgs, ModelSource, PerplexityArgs,
-    Quantization, SamplingArgs,
+    Quantization, SamplingArgs, ServeArgs,
 };
 use self::numbers::{timeout, whole};
 pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, VectorFormat, W2v};
@@ -109,8 +109,10 @@ pub struct Common {
 pub enum Command {
     /// Answer one prompt or many with a language model
     Generate(GenerateArgs),
-    /// Talk with a language model: each line of standard input is a turn
+    /// Talk with a language model
     Chat(ChatArgs),
+    /// Serve a language model to OpenAI's and Anthropic's clients, and to a browser
+    Serve(ServeArgs),
     /// Print the token ids of standard input, with no special token added or recognised
     Tokenize(ModelSource),
     /// Measure how well a language model predicts a text

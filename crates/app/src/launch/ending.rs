@@ -1,7 +1,9 @@
 //! Ends a job that has failed or was interrupted: with one message, and no draft left behind.
 
+use std::ffi::c_int;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -16,6 +18,14 @@ const FAILURE: u8 = 1;
 const TIME_FOR_RANK_0: Duration = Duration::from_millis(300);
 
 static HAS_REPORTED: AtomicBool = AtomicBool::new(false);
+
+type Handler = Box<dyn FnMut(c_int) -> bool + Send>;
+static HANDLER: Mutex<Option<Handler>> = Mutex::new(None);
+
+/// From now on, a signal ends this process only if `handle` returns false for it.
+pub fn on_signal(handle: impl FnMut(c_int) -> bool + Send + 'static) {
+    *HANDLER.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(handle));
+}
 
 /// Returns the exit code.
 pub fn report(failure: impl Display) -> u8 {
@@ -35,6 +45,14 @@ pub fn watch_for_signals(saves_on_sigusr1: bool) -> io::Result<()> {
                     "SIGUSR1 saves nothing without `w2v train --checkpoint`; the job goes on",
                 );
             }
+            return;
+        }
+        if HANDLER
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_mut()
+            .is_some_and(|handle| handle(signal))
+        {
             return;
         }
         if is_root {

@@ -17,6 +17,7 @@ use clap::error::ErrorKind;
 use comm::{Comm, Failure, Launch, Rank, threads};
 
 pub use self::context::RankContext;
+pub use self::ending::on_signal;
 use self::ending::report;
 use crate::cli::Cli;
 use crate::console::ClosedPipe;
@@ -126,6 +127,6 @@ pub fn explain_usage(usage: &clap::Error) -> ExitCode {
 }
 
 /// Or a plain process.
-fn is_rank_0() -> bool {
+pub fn is_rank_0() -> bool {
     Launch::detect().is_none_or(|launch| launch.rank == Rank::ROOT)
 }

@@ -1,79 +1,78 @@
-//! `convoy generate`, for one prompt or many.
+//! `convoy generate`, and its answer to one prompt.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
-use std::sync::Once;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use llm::{Checkpoint, Completion, Generator, Plan, Prompt, Prompts, Tokenizer};
-use serde_json::json;
+use anyhow::{Context, Result, anyhow};
+use api::{Service, Settings};
+use llm::{Checkpoint, Plan};
 
-use super::setup;
-use super::{Purpose, answer, load, name_the_flag, open, options, plan};
+use super::{Purpose, batch, load, name_the_flag, open, options, plan, setup, sum_up};
 use crate::cli::GenerateArgs;
 use crate::console;
-use crate::launch::{Incomplete, RankContext};
-use crate::output::{Output, Results};
+use crate::launch::RankContext;
 
-/// Enough that a batch is bound by arithmetic and not by reading the weights.
-const SEQUENCES_PER_RANK: usize = 16;
-const FEWEST_SEQUENCES: usize = 32;
+/// As for a line of `--prompts`.
+const LONGEST_FILE: u64 = 1 << 24;
 
 pub fn generate(args: &GenerateArgs, rank: &RankContext) -> Result<()> {
-    match (&args.prompt, &args.prompts) {
-        (_, Some(path)) => many(path, args, rank),
-        (prompt, None) => one(prompt.clone().unwrap_or_default(), args, rank),
+    let settings = rank.is_root().then(|| settings(args, rank)).transpose()?;
+    match &args.prompts {
+        Some(path) => batch::answer_all(path, settings, args, rank),
+        None => answer_one(settings, args, rank),
     }
 }
 
-fn one(prompt: String, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
+fn answer_one(settings: Option<Settings>, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
+    let from_file =
+        args.prompt_file.as_deref().filter(|_| rank.is_root()).map(read_prompt).transpose()?;
     let models = open(&args.model, Purpose::Generating, rank)?;
     let plan = plan(&models, &args.model, 1, rank)?;
-    let mut request = None;
-    if rank.is_root() {
-        let tokenizer = tokenizer(&models.target, &plan, args, rank)?;
-        let prompt = encode(&tokenizer, Prompt::Text(prompt), args, rank).map_err(name_the_flag)?;
-        plan.check_prompt(&prompt).map_err(name_the_flag)?;
-        request = Some((tokenizer, prompt));
+    let mut asked = None;
+    if let Some((settings, prompt)) = settings.zip(from_file.or(args.prompt.clone())) {
+        let service = service(&models.target, &plan, settings, args, rank)?;
+        let job = service.accept_prompt(prompt, !rank.flags.json)?;
+        plan.check_prompt(job.requests[0].prompt()).map_err(name_the_flag)?;
+        asked = Some((service, job));
     }
     load(plan, rank, |session| {
-        let (tokenizer, prompt) = request.expect("rank 0 has encoded the prompt");
-        let mut generator = Generator::new(&tokenizer, &options(&args.sampling))?;
-        answer(rank, |on_text| generator.complete(session, &prompt, on_text))
+        let ((service, job), start) =
+            (asked.expect("rank 0 has encoded the prompt"), Instant::now());
+        let answer = job.run(session, &service, |frame| console::print(frame.data))?;
+        if rank.flags.json {
+            return console::print_json(&answer.whole());
+        }
+        answer.completions().try_for_each(|completion| sum_up(completion, start, rank))
     })
 }
 
-fn many(path: &Path, args: &GenerateArgs, rank: &RankContext) -> Result<()> {
-    let output =
-        args.output.as_deref().filter(|_| rank.is_root()).map(Output::check).transpose()?;
-    let prompts = rank.is_root().then(|| Prompts::open(path)).transpose()?;
-    let models = open(&args.model, Purpose::Generating, rank)?;
-    let usual = FEWEST_SEQUENCES.max(SEQUENCES_PER_RANK * rank.comm.size());
-    let plan = plan(&models, &args.model, args.sequences.unwrap_or(usual), rank)?;
-    let tokenizer =
-        rank.is_root().then(|| tokenizer(&models.target, &plan, args, rank)).transpose()?;
-    load(plan, rank, |session| {
-        let (prompts, tokenizer) = prompts.zip(tokenizer).expect("rank 0 has both");
-        let mut tally = Tally::new();
-        let generator = Generator::new(&tokenizer, &options(&args.sampling))?;
-        Results::during(output.as_ref(), |results| {
-            let encode = |prompt| encode(&tokenizer, prompt, args, rank);
-            generator.complete_lines(session, prompts, encode, |number, completion| {
-                let outcome = completion.map_err(name_the_flag);
-                tally.count(&outcome, rank);
-                print_row(results, number, outcome, rank.flags.json)
-            })
-        })?;
-        tally.finish(rank)
-    })
+fn settings(args: &GenerateArgs, rank: &RankContext) -> Result<Settings> {
+    let mut settings = Settings::default();
+    settings.name = setup::model_name(&args.model);
+    settings.options = options(&args.sampling)?;
+    (settings.system, settings.raw) = (args.system.clone(), args.raw);
+    (settings.stop, settings.logprobs) = (args.stop.clone(), args.logprobs.map(Into::into));
+    if args.logprobs.is_some() && !rank.flags.json {
+        rank.warn("--logprobs shows only with --json");
+    }
+    if let Some(path) = &args.json_schema {
+        let schema = serde_json::from_str::<serde_json::Map<_, _>>(&read(path)?);
+        settings.schema =
+            Some(schema.with_context(|| format!("{} is no JSON schema", path.display()))?.into());
+    }
+    Ok(settings)
 }
 
-fn tokenizer(
+/// Only rank 0 has one.
+pub(super) fn service(
     checkpoint: &Checkpoint,
     plan: &Plan,
+    settings: Settings,
     args: &GenerateArgs,
     rank: &RankContext,
-) -> Result<Tokenizer> {
+) -> Result<Service> {
     let tokenizer = super::tokenizer(checkpoint, plan, &args.model, rank)?;
     setup::note_where_instructions_go(&tokenizer, args.system.as_deref(), rank);
     if args.raw {
@@ -82,92 +81,24 @@ fn tokenizer(
     if !args.raw && !tokenizer.has_chat_template() && args.system.is_none() {
         rank.note("note: the model has no chat template, so it continues the prompt as with --raw");
     }
-    Ok(tokenizer)
+    let service = Service::new(tokenizer, plan.context(), settings, |it| console::warn(it));
+    if let Some(path) = &args.json_schema {
+        service.check_schema().map_err(|refusal| anyhow!("{}: {refusal}", path.display()))?;
+    }
+    Ok(service)
 }
 
-fn encode(
-    tokenizer: &Tokenizer,
-    prompt: Prompt,
-    args: &GenerateArgs,
-    rank: &RankContext,
-) -> Result<Vec<u32>, llm::Error> {
-    static WARNING: Once = Once::new();
-    let tokens = match prompt {
-        Prompt::Text(text) if args.raw => tokenizer.encode(&text),
-        prompt => prompt.encode(tokenizer, args.system.as_deref()),
-    }?;
-    if tokenizer.starts_twice(&tokens) {
-        WARNING.call_once(|| {
-            rank.warn(
-                "a prompt has its start token twice, as one is added for you; leave yours out",
-            );
-        });
-    }
-    Ok(tokens)
+/// The end of a file's last line is no part of its text.
+fn read_prompt(path: &Path) -> Result<String> {
+    let text = read(path)?.replace("\r\n", "\n").replace('\r', "\n");
+    Ok(text.strip_suffix('\n').unwrap_or(&text).into())
 }
 
-fn print_row(
-    results: &mut Results,
-    line: usize,
-    outcome: Result<Completion>,
-    json: bool,
-) -> Result<()> {
-    match (outcome, json) {
-        (Ok(completion), true) => results.print_json(&completion),
-        (Err(error), true) => {
-            results.print_json(&json!({ "line": line, "error": format!("{error:#}") }))
-        }
-        (Ok(completion), false) => {
-            results.print(format_args!("--- line {line}\n{}\n", completion.text))
-        }
-        (Err(error), false) => results.print(format_args!("--- line {line} failed: {error:#}\n")),
+fn read(path: &Path) -> Result<String> {
+    if path == "-" {
+        return text::read_all(io::stdin(), LONGEST_FILE).context("standard input");
     }
-}
-
-struct Tally {
-    start: Instant,
-    last_shown: Instant,
-    lines: usize,
-    failed: usize,
-    prompt_tokens: usize,
-    new_tokens: usize,
-}
-
-impl Tally {
-    fn new() -> Self {
-        let start = Instant::now();
-        Self { start, last_shown: start, lines: 0, failed: 0, prompt_tokens: 0, new_tokens: 0 }
-    }
-
-    fn count(&mut self, outcome: &Result<Completion>, rank: &RankContext) {
-        if self.last_shown.elapsed() >= 5 * console::LINE_INTERVAL && self.lines > 0 {
-            self.show(rank);
-        }
-        self.lines += 1;
-        match outcome {
-            Ok(completion) => {
-                self.prompt_tokens += completion.prompt_tokens;
-                self.new_tokens += completion.tokens.len();
-            }
-            Err(_) => self.failed += 1,
-        }
-    }
-
-    fn show(&mut self, rank: &RankContext) {
-        let Self { lines, prompt_tokens, new_tokens, .. } = *self;
-        let seconds = self.start.elapsed().as_secs_f64();
-        rank.note(format_args!(
-            "[{lines} line(s), {prompt_tokens} prompt tokens and {new_tokens} new in {seconds:.2} s]"
-        ));
-        self.last_shown = Instant::now();
-    }
-
-    fn finish(mut self, rank: &RankContext) -> Result<()> {
-        self.show(rank);
-        ensure!(
-            self.failed == 0,
-            Incomplete(format!("{} of {} line(s) failed", self.failed, self.lines))
-        );
-        Ok(())
-    }
+    File::open(path)
+        .and_then(|file| text::read_all(file, LONGEST_FILE))
+        .with_context(|| path.display().to_string())
 }

@@ -43,6 +43,9 @@ pub fn open(args: &ModelArgs, purpose: Purpose, rank: &RankContext) -> Result<Mo
     }
     if purpose != Purpose::Generating {
         warn_of_unused_template(args, rank);
+        if args.literal_text && rank.is_root() {
+            rank.warn("--literal-text has no effect here, as no special token is looked for");
+        }
     }
     let draft = draft.filter(|&name| purpose == Purpose::Generating && name != LOOKUP);
     let target = open(&args.source.model)?;
@@ -60,6 +63,9 @@ pub fn tokenizer(
     if let Some(path) = &args.chat_template {
         tokenizer = tokenizer.with_chat_template(path).context("--chat-template")?;
     }
+    if args.literal_text {
+        tokenizer = tokenizer.with_literal_text().map_err(name_the_flag)?;
+    }
     for (name, json) in &args.template_var {
         tokenizer = tokenizer.with_template_variable(name, json).map_err(name_the_flag)?;
         if !tokenizer.template_mentions(name) {
@@ -70,6 +76,18 @@ pub fn tokenizer(
     }
     rank.will_read(tokenizer.files())?;
     Ok(tokenizer)
+}
+
+/// For responses: a name on the hub, or else the last part of a path.
+pub fn model_name(args: &ModelArgs) -> String {
+    let given = &args.source.model;
+    let local = given.exists().then(|| std::path::absolute(given).ok()).flatten();
+    local
+        .as_deref()
+        .and_then(Path::file_name)
+        .unwrap_or(given.as_os_str())
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// For a job that lays out no conversation.
@@ -138,6 +156,15 @@ pub fn load(
     rank: &RankContext,
     drive: impl FnOnce(&mut Session) -> Result<()>,
 ) -> Result<()> {
+    load_with_parts(plan, rank, |session, _| drive(session))
+}
+
+/// The same, and `drive` also gets a line on each rank's part.
+pub fn load_with_parts(
+    plan: Plan,
+    rank: &RankContext,
+    drive: impl FnOnce(&mut Session, Vec<String>) -> Result<()>,
+) -> Result<()> {
     let (mut pool, own) = (rank.pool()?, rank.comm.rank());
     let plan = plan.suited_to_speeds(&mut pool)?;
     if let Some(choice) = plan.choice().filter(|_| rank.is_root()) {
@@ -149,9 +176,9 @@ pub fn load(
         DecimalBytes(plan.weight_bytes(own)),
         DecimalBytes(plan.cache_bytes(own)),
     );
-    for line in rank.comm.gather(Rank::ROOT, line.as_bytes())?.iter() {
-        rank.note(String::from_utf8_lossy(line));
-    }
+    let parts = rank.comm.gather(Rank::ROOT, line.as_bytes())?;
+    let parts = Vec::from_iter(parts.iter().map(|line| String::from_utf8_lossy(line).into_owned()));
+    parts.iter().for_each(|line| rank.note(line));
     if rank.is_root() {
         let (sequences, context) = (plan.sequences(), plan.context());
         let shorter = match plan.concurrency() {
@@ -162,7 +189,7 @@ pub fn load(
             "the cache holds {sequences} sequence(s) of up to {context} tokens{shorter}"
         ));
     }
-    plan.load(&mut pool)?.run(drive).map(drop)
+    plan.load(&mut pool)?.run(|session| drive(session, parts)).map(drop)
 }
 
 /// What each of a rank's devices has.

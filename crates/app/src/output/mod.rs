@@ -57,6 +57,11 @@ impl<'a> Output<'a> {
         Ok(self)
     }
 
+    /// Where a job keeps what it has finished. A pipe or a device has no such place.
+    pub fn journal(&self) -> Option<PathBuf> {
+        (!self.is_stream()).then(|| self.real.with_added_extension("journal"))
+    }
+
     pub fn cannot_write(&self) -> String {
         format!("cannot write {}", self.given.display())
     }

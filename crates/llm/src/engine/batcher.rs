@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use cpu_kernels::PAGE_POSITIONS;
+
 use super::{RequestId, Sequence};
 use crate::{Error, Session};
 
@@ -27,7 +29,11 @@ impl<'s, 'a, S: Sequence> Batcher<'s, 'a, S> {
     }
 
     pub fn for_one_pass(self) -> Self {
-        self.session.scheduler.pages.idle_limit = IDLE_PAGES_OF_ONE_PASS;
+        self.keeping(IDLE_PAGES_OF_ONE_PASS * PAGE_POSITIONS)
+    }
+
+    pub fn keeping(self, tokens: usize) -> Self {
+        self.session.scheduler.pages.idle_limit = tokens.div_ceil(PAGE_POSITIONS);
         self
     }
 

@@ -1,20 +1,17 @@
 //! A request while it is being continued.
 
-use std::borrow::BorrowMut;
 use std::num::NonZeroUsize;
 
+use super::picker::{AnySampler, Picker};
 use super::transcript::Transcript;
 use super::{Completion, Event, FinishReason, Request, Sequence};
 use crate::sampler::Sampler;
 use crate::speculation::{Guess, Proposals};
-use crate::{Error, Plan, Tokenizer};
-
-/// A request's own, or one whose random numbers go on from request to request.
-pub(crate) type AnySampler<'t> = Box<dyn BorrowMut<Sampler> + Send + 't>;
+use crate::{Error, Logprobs, Plan, Tokenizer};
 
 pub(crate) struct Generation<'t> {
     tokenizer: &'t Tokenizer,
-    sampler: AnySampler<'t>,
+    picker: Picker<'t>,
     /// The prompt, the new tokens, and then any that are only proposed.
     tokens: Vec<u32>,
     prompt_len: usize,
@@ -28,6 +25,12 @@ pub(crate) struct Generation<'t> {
     decoded: usize,
     transcript: Transcript<'t>,
     is_streaming: bool,
+    /// How many of the likeliest tokens are listed, if log-probabilities are wanted.
+    top_logprobs: Option<usize>,
+    unreported_logprobs: Vec<Logprobs>,
+    /// The token after which logits are first wanted, and the one that the next row follows.
+    first_scored: usize,
+    scored: usize,
     /// Only with a draft.
     pub proposals: Option<Proposals>,
     /// After a wrong proposal: how many tokens in the KV cache are right. Further logits are then void.
@@ -36,30 +39,41 @@ pub(crate) struct Generation<'t> {
 
 impl<'t> Generation<'t> {
     pub fn new(
-        Request { prompt: mut tokens, options, stop_tokens, stop_texts, is_streaming }: Request,
+        request: Request,
         plan: &Plan,
         tokenizer: &'t Tokenizer,
         sampler: AnySampler<'t>,
     ) -> Result<Self, Error> {
+        let Request { prompt: mut tokens, options, stop_texts, shown, .. } = request;
         plan.check_prompt(&tokens)?;
+        if let Some((token, _)) =
+            options.logit_bias.iter().find(|it| it.0 as usize >= plan.vocabulary())
+        {
+            return Err(Error::option("logit_bias", format!("the model has no token {token}")));
+        }
         let (prompt_len, transcript) =
-            (tokens.len(), Transcript::after(tokenizer, &tokens, stop_texts)?);
+            (tokens.len(), Transcript::after(tokenizer, &tokens, stop_texts, shown)?);
+        let first_scored = if request.scores_prompt { 0 } else { prompt_len - 1 };
         // The last new token is never fed back, so it needs no place in the context.
         let longest = prompt_len.saturating_add(options.max_tokens).min(plan.context() + 1);
         tokens.reserve_exact(longest - prompt_len);
         Ok(Self {
             tokenizer,
-            sampler,
+            picker: Picker::new(sampler, &options, request.grammar),
             tokens,
             prompt_len,
             settled: prompt_len,
             longest,
-            stop_tokens,
-            ending: (longest == prompt_len).then_some(Ok(FinishReason::Length)),
+            stop_tokens: request.stop_tokens,
+            ending: (longest == first_scored + 1).then_some(Ok(FinishReason::Length)),
             reported: prompt_len,
             decoded: prompt_len,
             transcript,
-            is_streaming,
+            is_streaming: request.is_streaming,
+            top_logprobs: request.logprobs,
+            unreported_logprobs: Vec::new(),
+            first_scored,
+            scored: first_scored,
             proposals: plan.draft.as_ref().map(|_| Proposals::new()),
             right_len: None,
         })
@@ -71,6 +85,7 @@ impl<'t> Generation<'t> {
             .iter()
             .for_each(|&token| emit(Event::Token(token)));
         self.reported = self.settled;
+        self.unreported_logprobs.drain(..).for_each(|it| emit(Event::Logprobs(it)));
         if self.is_streaming && self.decoded < self.settled {
             self.decode();
         }
@@ -81,9 +96,11 @@ impl<'t> Generation<'t> {
     }
 
     pub fn into_completion(mut self, cached_tokens: usize) -> Result<Completion, Error> {
+        let (text, stop_text) = self.transcript.into_text();
         Ok(Completion {
             finish_reason: self.ending.expect("it has run to its end")?,
-            text: self.transcript.into_text(),
+            text,
+            stop_text,
             tokens: self.tokens.split_off(self.prompt_len),
             prompt_tokens: self.prompt_len,
             cached_tokens,
@@ -96,9 +113,8 @@ impl<'t> Generation<'t> {
     /// them are proposals, and the sampler.
     pub fn basis_for_guess(&mut self) -> Option<(&[u32], usize, &mut Sampler)> {
         let is_decoding = self.ending.is_none() && self.settled > self.prompt_len;
-        (is_decoding && self.tokens.len() + 1 < self.longest).then(|| {
-            (&self.tokens[..], self.tokens.len() - self.settled, (*self.sampler).borrow_mut())
-        })
+        (is_decoding && self.tokens.len() + 1 < self.longest)
+            .then(|| (&self.tokens[..], self.tokens.len() - self.settled, self.picker.sampler()))
     }
 
     /// One that is not proposed is only compared with the token that comes, to learn from.
@@ -129,8 +145,28 @@ impl<'t> Generation<'t> {
         }
     }
 
-    fn settle(&mut self, token: u32) -> Option<FinishReason> {
+    fn take_row(&mut self, logits: &[f32]) -> Result<Option<FinishReason>, Error> {
+        self.scored += 1;
+        if self.scored < self.prompt_len {
+            self.score(self.tokens[self.scored], false, logits)?;
+            return Ok((self.scored + 1 == self.longest).then_some(FinishReason::Length));
+        }
+        let token = self.picker.pick(logits, &self.tokens[..self.settled], self.prompt_len)?;
         let is_stop = self.tokenizer.is_stop(token) || self.stop_tokens.contains(&token);
+        self.score(token, is_stop, logits)?;
+        let ending = self.settle(token, is_stop);
+        Ok(if self.picker.is_at_end() { Some(FinishReason::Stop) } else { ending })
+    }
+
+    fn score(&mut self, token: u32, is_stop: bool, logits: &[f32]) -> Result<(), Error> {
+        if let Some(top) = self.top_logprobs {
+            self.unreported_logprobs
+                .push(Logprobs { is_stop, ..Logprobs::of(token, logits, top)? });
+        }
+        Ok(())
+    }
+
+    fn settle(&mut self, token: u32, is_stop: bool) -> Option<FinishReason> {
         let is_accepted =
             self.proposals.as_mut().is_some_and(|it| it.judge(Some(token).filter(|_| !is_stop)));
         if !is_accepted {
@@ -151,15 +187,14 @@ impl Sequence for Generation<'_> {
     }
 
     fn first_scored(&self) -> usize {
-        self.prompt_len - 1
+        self.first_scored
     }
 
     fn take_logits(&mut self, logits: &[f32]) {
         if self.right_len.is_some() || self.ending.is_some() {
             return;
         }
-        let sampled = (*self.sampler).borrow_mut().sample(logits);
-        self.ending = sampled.map(|token| self.settle(token)).transpose();
+        self.ending = self.take_row(logits).transpose();
         // At once, so that no later token of this step is sampled.
         if self.ending.as_ref().map_or(self.transcript.has_stop_texts(), Result::is_ok) {
             self.decode();
@@ -174,7 +209,6 @@ impl Sequence for Generation<'_> {
     }
 
     fn top_k(&self) -> Option<NonZeroUsize> {
-        let sampler: &Sampler = (*self.sampler).borrow();
-        sampler.top_k()
+        self.picker.top_k().filter(|_| self.top_logprobs.is_none())
     }
 }

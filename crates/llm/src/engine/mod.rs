@@ -3,15 +3,16 @@
 mod batcher;
 mod generation;
 mod in_order;
+mod picker;
 mod request;
 mod scheduler;
 mod sequence;
 mod transcript;
 
 pub(crate) use self::batcher::Batcher;
-use self::generation::AnySampler;
 pub(crate) use self::generation::Generation;
 pub(crate) use self::in_order::InOrder;
+use self::picker::AnySampler;
 pub use self::request::{Completion, Event, FinishReason, GenerateOptions, Request, RequestId};
 pub(crate) use self::scheduler::Scheduler;
 pub(crate) use self::sequence::Prompt;
@@ -64,6 +65,21 @@ impl<'s, 'a> Engine<'s, 'a> {
         self.submit_with(request, Box::new(sampler))
     }
 
+    /// Queues all of the `requests`, or none.
+    pub fn submit_all(
+        &mut self,
+        requests: impl IntoIterator<Item = Request>,
+    ) -> Result<Vec<RequestId>, Error> {
+        let mut ids = Vec::new();
+        for request in requests {
+            let id = self
+                .submit(request)
+                .inspect_err(|_| ids.iter().for_each(|&id| _ = self.cancel(id)))?;
+            ids.push(id);
+        }
+        Ok(ids)
+    }
+
     /// Ends a request at once, with no further event. Returns false if it had ended already.
     pub fn cancel(&mut self, id: RequestId) -> bool {
         self.batcher.cancel(id).is_some()
@@ -98,9 +114,25 @@ impl<'s, 'a> Engine<'s, 'a> {
         self.batcher.has_room()
     }
 
-    /// For a job that sees each prompt once, and so needs to keep little.
-    pub(crate) fn for_one_pass(self) -> Self {
+    /// Once the KV cache holds so many `tokens` of finished requests, it reuses their room rather than
+    /// take more memory. By default it first takes all that the plan allows.
+    pub fn keeping(self, tokens: usize) -> Self {
+        Self { batcher: self.batcher.keeping(tokens), ..self }
+    }
+
+    /// The same, for a job that sees each prompt once, and so needs to keep little.
+    pub fn for_one_pass(self) -> Self {
         Self { batcher: self.batcher.for_one_pass(), ..self }
+    }
+
+    /// How many requests wait for another's end.
+    pub fn waiting(&self) -> usize {
+        self.batcher.len().saturating_sub(self.batcher.slots.len())
+    }
+
+    /// How many do not.
+    pub fn running(&self) -> usize {
+        self.batcher.len() - self.waiting()
     }
 
     pub(crate) fn submit_with(

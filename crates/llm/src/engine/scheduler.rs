@@ -17,6 +17,9 @@ use crate::Error;
 use crate::kv_cache::{Full, KvPages, PageTable, RecentCells};
 use crate::pipeline::{Piece, Runner, Step};
 
+/// Prompts whose lengths differ by less keep their order.
+const OVERTAKING: usize = 256;
+
 /// The sequences themselves stay with the caller, each at the index of its slot.
 pub(crate) struct Scheduler<'a> {
     pub runner: Runner<'a>,
@@ -25,6 +28,8 @@ pub(crate) struct Scheduler<'a> {
     recent: Option<RecentCells>,
     slots: Vec<Slot>,
     admitted: u64,
+    /// How many tokens all steps have had.
+    clock: usize,
     /// The step that is being put together, and its tokens.
     step: Step,
     tokens: Vec<u32>,
@@ -46,6 +51,9 @@ struct Progress {
     number: u64,
     /// The tokens that had to be computed when it came.
     prefill: Range<usize>,
+    /// When by the clock those would be done, if they had every step to themselves. Prefills go by this,
+    /// so a short one overtakes a long one, but not for ever.
+    due: usize,
     /// How many tokens have been found valid.
     checked: usize,
     /// How many have been in a step, or needed none. Its table is shorter if it lost its pages.
@@ -80,6 +88,7 @@ impl<'a> Scheduler<'a> {
                 .map(|it| RecentCells::new(it, plan.concurrency(), plan.context())),
             slots: (0..plan.concurrency()).map(slot).collect(),
             admitted: 0,
+            clock: 0,
             step: Step::new(plan),
             tokens: Vec::with_capacity(plan.largest_step()),
             ready: Vec::with_capacity(plan.concurrency()),
@@ -96,7 +105,9 @@ impl<'a> Scheduler<'a> {
         self.reuse(slot, &tokens[..sequence.first_scored().min(tokens.len())], sequence.settled());
         let Slot { table, progress } = &mut self.slots[slot];
         let (number, prefill) = (self.admitted, table.len()..tokens.len());
-        *progress = Some(Progress { number, prefill, checked: table.len(), ..Progress::default() });
+        let due = self.clock + prefill.len() / OVERTAKING * OVERTAKING;
+        *progress =
+            Some(Progress { number, prefill, due, checked: table.len(), ..Progress::default() });
         self.admitted += 1;
     }
 
@@ -242,6 +253,7 @@ impl<'a> Scheduler<'a> {
             self.runner.run_layers(&self.step, &self.tokens, pool)?;
             self.flying_steps.push_back(self.flying.len() - flying_before);
         }
+        self.clock += self.tokens.len();
         Ok(self.tokens.len())
     }
 
@@ -272,9 +284,9 @@ impl<'a> Scheduler<'a> {
         self.ready.sort_unstable_by_key(|&index| {
             let (slot, len) =
                 (&slots[index], sequences[index].as_ref().map_or(0, |it| it.tokens().len()));
-            slot.progress.as_ref().map(|Progress { prefill, scheduled, number, .. }| {
+            slot.progress.as_ref().map(|Progress { prefill, due, scheduled, number, .. }| {
                 let is_decoding = slot.table.len() >= prefill.end.max(*scheduled);
-                (len - slot.table.len() > 1 && !is_decoding, *number)
+                ((len - slot.table.len() > 1 && !is_decoding).then_some(*due), *number)
             })
         });
         // The ring moves at the pace of its largest step. So a prefill keeps one size to its end, and

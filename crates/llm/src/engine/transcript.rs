@@ -6,6 +6,8 @@ use crate::{Error, Tokenizer};
 pub(super) struct Transcript<'t> {
     stream: TextStream<'t>,
     stop_texts: Vec<String>,
+    /// Special tokens that get a text.
+    marks: Vec<(u32, String)>,
     text: String,
     /// The bytes of it in which no stop text can begin.
     certain: usize,
@@ -18,6 +20,7 @@ impl<'t> Transcript<'t> {
         tokenizer: &'t Tokenizer,
         prompt: &[u32],
         stop_texts: Vec<String>,
+        marks: Vec<(u32, String)>,
     ) -> Result<Self, Error> {
         if stop_texts.iter().any(String::is_empty) {
             return Err(Error::option("stop", "a stop text cannot be empty"));
@@ -25,6 +28,7 @@ impl<'t> Transcript<'t> {
         Ok(Self {
             stream: TextStream::after(tokenizer, prompt),
             stop_texts,
+            marks,
             text: String::new(),
             certain: 0,
             shown: 0,
@@ -40,6 +44,7 @@ impl<'t> Transcript<'t> {
         // Token by token, so that the text does not depend on whether it is streamed.
         for &token in tokens {
             self.text += &self.stream.push(token)?;
+            self.text.extend(self.marks.iter().find(|it| it.0 == token).map(|it| &*it.1));
         }
         if are_last {
             self.text += &self.stream.unshown()?;
@@ -58,8 +63,9 @@ impl<'t> Transcript<'t> {
         &self.text[std::mem::replace(&mut self.shown, self.certain)..self.certain]
     }
 
-    pub fn into_text(mut self) -> String {
-        self.text.truncate(self.certain);
-        self.text
+    /// With the stop text that follows it.
+    pub fn into_text(mut self) -> (String, Option<String>) {
+        let rest = self.text.split_off(self.certain);
+        (self.text, self.stop_texts.into_iter().find(|stop| rest.starts_with(stop)))
     }
 }

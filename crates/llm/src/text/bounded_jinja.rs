@@ -5,10 +5,9 @@
 //! run gets a stack as deep as its fuel could nest. Nor does fuel bound printing or comparing a list
 //! that holds itself twice at each level, so a run has a deadline too.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use minijinja::machinery::{Token, tokenize};
@@ -30,12 +29,12 @@ const DEADLINE: Duration = Duration::from_secs(5);
 pub(super) struct BoundedTemplate {
     pub(super) source: Arc<str>,
     /// A run that missed its deadline cannot be stopped, so no other is started beside it.
-    has_run_away: AtomicBool,
+    runaway: Mutex<Option<JoinHandle<bool>>>,
 }
 
 impl BoundedTemplate {
     pub(super) fn new(source: String) -> Self {
-        Self { source: source.into(), has_run_away: false.into() }
+        Self { source: source.into(), runaway: Mutex::default() }
     }
 
     /// The limits grow with the conversation, of which `messages` has each turn's length in bytes.
@@ -82,15 +81,17 @@ impl BoundedTemplate {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, String> {
         let too_slow = || format!("it takes more than the limit of {DEADLINE:?}");
-        if self.has_run_away.load(Ordering::Relaxed) {
+        let runaway = || self.runaway.lock().unwrap_or_else(PoisonError::into_inner);
+        if runaway().as_ref().is_some_and(|thread| !thread.is_finished()) {
             return Err(too_slow());
         }
         let (sender, result) = mpsc::channel();
-        (thread::Builder::new().stack_size(stack).spawn(move || sender.send(work()).is_ok()))
-            .map_err(|error| format!("it needs a stack of {stack} bytes: {error}"))?;
+        let thread =
+            (thread::Builder::new().stack_size(stack).spawn(move || sender.send(work()).is_ok()))
+                .map_err(|error| format!("it needs a stack of {stack} bytes: {error}"))?;
         result.recv_timeout(DEADLINE).map_err(|error| match error {
             RecvTimeoutError::Timeout => {
-                self.has_run_away.store(true, Ordering::Relaxed);
+                *runaway() = Some(thread);
                 too_slow()
             }
             RecvTimeoutError::Disconnected => "minijinja gave up".into(),

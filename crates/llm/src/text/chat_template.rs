@@ -6,9 +6,10 @@ use std::sync::OnceLock;
 
 use hub::ModelFiles;
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, ErrorKind, Value, context};
+use minijinja::{Environment, ErrorKind, Value};
 use pretrained::read_text;
 use regex::Regex;
+use serde::Deserialize;
 
 use super::bounded_jinja::BoundedTemplate;
 use super::python_json::tojson;
@@ -24,22 +25,34 @@ pub(super) type Variables = BTreeMap<String, Value>;
 pub struct Message {
     role: &'static str,
     content: String,
+    fields: Vec<(String, serde_json::Value)>,
 }
 
 impl Message {
     /// Instructions that come before the conversation.
     pub fn system(content: impl Into<String>) -> Self {
-        Self { role: "system", content: content.into() }
+        Self::new("system", content.into())
     }
 
     /// What the user said.
     pub fn user(content: impl Into<String>) -> Self {
-        Self { role: "user", content: content.into() }
+        Self::new("user", content.into())
     }
 
     /// What the model said.
     pub fn assistant(content: impl Into<String>) -> Self {
-        Self { role: "assistant", content: content.into() }
+        Self::new("assistant", content.into())
+    }
+
+    /// What a tool gave back.
+    pub fn tool(content: impl Into<String>) -> Self {
+        Self::new("tool", content.into())
+    }
+
+    /// Tells the template more of this turn, such as its `tool_calls`.
+    pub fn with_field(mut self, name: &str, value: serde_json::Value) -> Self {
+        self.fields.push((name.into(), value));
+        self
     }
 
     /// The text.
@@ -51,6 +64,30 @@ impl Message {
     pub(crate) fn is_system(&self) -> bool {
         self.role == "system"
     }
+
+    pub(super) fn with_content(&self, content: String) -> Self {
+        Self { role: self.role, content, fields: self.fields.clone() }
+    }
+
+    fn new(role: &'static str, content: String) -> Self {
+        Self { role, content, fields: Vec::new() }
+    }
+
+    fn to_jinja(&self) -> Value {
+        let fields = self.fields.iter().map(|(name, value)| (&**name, jinja_value(value)));
+        let usual = [("role", self.role.into()), ("content", self.content().into())];
+        Value::from_pairs(usual.into_iter().chain(fields))
+    }
+
+    /// What it adds to a template's limits. Tools take more steps to write than text.
+    fn weight(&self) -> usize {
+        self.content.len()
+            + self.fields.iter().map(|(_, it)| 16 * it.to_string().len()).sum::<usize>()
+    }
+}
+
+pub(super) fn jinja_value(json: &serde_json::Value) -> Value {
+    Value::deserialize(json).expect("a template's values can hold any JSON")
 }
 
 /// It is compiled only when used, so that a raw prompt works whatever the template holds.
@@ -118,10 +155,7 @@ impl ChatTemplate {
                 if system.is_system() && !self.has_system_role(variables) =>
             {
                 let content = format!("{}\n\n{}", system.content, first.content);
-                self.render_as_given(
-                    &[&[Message { content, role: first.role }], rest].concat(),
-                    variables,
-                )
+                self.render_as_given(&[&[first.with_content(content)], rest].concat(), variables)
             }
             _ => self.render_as_given(messages, variables),
         }
@@ -132,14 +166,13 @@ impl ChatTemplate {
         messages: &[Message],
         variables: &Variables,
     ) -> Result<String, Error> {
-        let turn = |message: &Message| context!(role => message.role, content => message.content());
         // The limits must allow for long lists of tools too.
-        let lens = messages.iter().map(|message| message.content.len());
+        let lens = messages.iter().map(Message::weight);
         let lens = Vec::from_iter(
             lens.chain(variables.values().map(|value| 16 * value.to_string().len())),
         );
         let usual = [
-            ("messages", Value::from_iter(messages.iter().map(turn))),
+            ("messages", Value::from_iter(messages.iter().map(Message::to_jinja))),
             ("add_generation_prompt", true.into()),
             ("tools", ().into()),
             ("documents", ().into()),

@@ -3,8 +3,10 @@
 use hub::ModelFiles;
 use pretrained::read_json;
 use serde_json::{Value, json};
+use tokenizers::normalizers::{Replace, Sequence};
 
 use super::chat_template::ChatTemplate;
+use super::literal::BREAK;
 use super::tokenizer::{Failure, Kind, Vocabulary};
 use crate::{Error, Tokenizer};
 
@@ -34,17 +36,12 @@ pub(super) fn read(files: &ModelFiles) -> Result<Tokenizer, Error> {
     let named = special_token(&settings["eos_token"]).and_then(|token| inner.token_to_id(token));
     let entries =
         settings.as_object().into_iter().flatten().filter(|(name, _)| name.ends_with("_token"));
-    Ok(Tokenizer {
-        variables: entries
-            .filter_map(|(name, token)| Some((name.clone(), special_token(token)?.into())))
-            .collect(),
-        stop_tokens: listed.chain(named).collect(),
-        template: ChatTemplate::read(files, &settings, settings_path)?.ok_or(files.to_string()),
-        vocabulary: Box::new(Json { inner, plain: Default::default() }),
-        path,
-        files: files.found(),
-        context: None,
-    })
+    let variables =
+        entries.filter_map(|(name, token)| Some((name.clone(), special_token(token)?.into())));
+    let (variables, stop_tokens) = (variables.collect(), listed.chain(named).collect());
+    let template = ChatTemplate::read(files, &settings, settings_path)?.ok_or(files.to_string());
+    let vocabulary = Json { inner, plain: Default::default() };
+    Ok(Tokenizer::new(vocabulary, path, template, variables, stop_tokens, files.found()))
 }
 
 /// A special token is given as its text, or as an object that holds the text.
@@ -97,5 +94,21 @@ impl Vocabulary for Json {
 
     fn decode(&self, tokens: &[u32]) -> Result<String, Failure> {
         self.inner.decode(tokens, true)
+    }
+
+    fn spellings(&self) -> Result<Vec<Vec<u8>>, Failure> {
+        let json = serde_json::to_value(&self.inner)?;
+        // It panics at a token that only begins like that of a byte.
+        let read = || llguidance::token_bytes_from_tokenizer_json(&json);
+        Ok(std::panic::catch_unwind(read).map_err(|_| "a byte's token is misspelt")??)
+    }
+
+    fn drop_breaks(&mut self) -> Result<Vec<String>, Failure> {
+        let steps = [Replace::new(BREAK, "")?.into()]
+            .into_iter()
+            .chain(self.inner.get_normalizer().cloned());
+        self.inner.with_normalizer(Some(Sequence::new(steps.collect())))?;
+        let added = self.inner.get_added_tokens_decoder().into_values();
+        Ok(added.filter(|token| token.special).map(|token| token.content).collect())
     }
 }

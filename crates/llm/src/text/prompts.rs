@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use text::{Line, Lines};
 
 use crate::{Error, Message, Tokenizer};
@@ -43,6 +43,8 @@ pub struct PromptLine {
     pub number: usize,
     /// Or what is wrong with this line alone.
     pub prompt: Result<Prompt, Error>,
+    /// All that the line has, if it is a JSON object.
+    pub fields: Option<Map<String, Value>>,
 }
 
 /// Reads JSON Lines with `prompt` or `messages`, or a prompt on each line.
@@ -83,15 +85,19 @@ impl Prompts {
         Ok(Self { path: path.to_owned(), first: Some(first), lines, must_be_json })
     }
 
-    fn parse(&self, line: String) -> Result<Prompt, String> {
+    fn parse(&self, line: String) -> (Result<Prompt, String>, Option<Map<String, Value>>) {
         let has_prompt = |object: &Value| object.get("prompt").or(object.get("messages")).is_some();
         match serde_json::from_str::<Value>(&text::without_non_finite(&line)) {
-            Ok(Value::String(text)) if self.must_be_json => Ok(Prompt::Text(text)),
-            Ok(object) if self.must_be_json || has_prompt(&object) => from_object(&object),
-            Err(error) if self.must_be_json => {
-                Err(format!("this is not JSON: {}", error.to_string().replace("line 1 ", "")))
-            }
-            _ => Ok(Prompt::Text(line)),
+            Ok(Value::String(text)) if self.must_be_json => (Ok(Prompt::Text(text)), None),
+            Ok(object) if self.must_be_json || has_prompt(&object) => (
+                from_object(&object),
+                if let Value::Object(all) = object { Some(all) } else { None },
+            ),
+            Err(error) if self.must_be_json => (
+                Err(format!("this is not JSON: {}", error.to_string().replace("line 1 ", ""))),
+                None,
+            ),
+            _ => (Ok(Prompt::Text(line)), None),
         }
     }
 }
@@ -100,16 +106,16 @@ impl Iterator for Prompts {
     type Item = Result<PromptLine, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (number, prompt) = match self.first.take().or_else(|| self.lines.next())? {
+        let (number, (prompt, fields)) = match self.first.take().or_else(|| self.lines.next())? {
             Ok(line) => (line.number, self.parse(line.text)),
             Err(error)
                 if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) =>
             {
-                (self.lines.number(), Err(error.to_string()))
+                (self.lines.number(), (Err(error.to_string()), None))
             }
             Err(error) => return Some(Err(Error::file(&self.path, error))),
         };
-        Some(Ok(PromptLine { number, prompt: prompt.map_err(Error::BadPrompt) }))
+        Some(Ok(PromptLine { number, prompt: prompt.map_err(Error::BadPrompt), fields }))
     }
 }
 

@@ -187,3 +187,63 @@ fn each_request_has_its_own_stop_rules_and_streams_no_part_of_them() {
         assert_eq!((tokens, text), (completion.tokens, completion.text));
     }
 }
+
+#[test]
+fn logprobs_are_the_models_own_whatever_shifts_the_sampling() {
+    let (model, prompt) = (MadeUpModel::new(Recipe::default()), tokens(150));
+    let mut options = GenerateOptions::default();
+    (options.seed, options.repeat_penalty, options.logit_bias) = (Some(1), 1.5, vec![(2, -100.0)]);
+    let with_draft = Setup { draft: Some(Some(model.path().into())), ..Setup::in_groups(4, 2) };
+    let answers =
+        [(Setup::on(1), 9), (with_draft, 9), (Setup::on(3), 0)].map(|(setup, max_tokens)| {
+            options.max_tokens = max_tokens;
+            let outcome = setup.run(model.path(), |session, tokenizer| {
+                session.logits(&prompt)?;
+                let (mut engine, mut scored) = (Engine::new(session, tokenizer), Vec::new());
+                engine.submit(
+                    Request::new(prompt.clone(), &options).scoring_prompt().with_logprobs(2),
+                )?;
+                while !engine.is_idle() {
+                    scored.extend(engine.step()?.filter_map(|(_, it)| {
+                        if let Event::Logprobs(it) = it { Some(it) } else { None }
+                    }));
+                }
+                let all =
+                    Vec::from_iter([prompt[0]].into_iter().chain(scored.iter().map(|it| it.token)));
+                assert!(all.len() == prompt.len() + max_tokens && all.starts_with(&prompt));
+                drop(engine);
+                for (len, found) in (1..).zip(&scored).step_by(7) {
+                    let logits = session.logits(&all[..len])?;
+                    let total =
+                        logits.iter().map(|&it| f64::from(it).exp()).sum::<f64>().ln() as f32;
+                    let best = logits.iter().copied().fold(f32::MIN, f32::max);
+                    assert!((found.logprob - (logits[found.token as usize] - total)).abs() < 1e-4);
+                    assert!(found.top.len() == 2 && (found.top[0].1 - (best - total)).abs() < 1e-4);
+                }
+                Ok(scored)
+            });
+            outcome.unwrap()
+        });
+    assert!(answers[0] == answers[1] && answers[0].starts_with(&answers[2]));
+}
+
+#[test]
+fn a_short_prompt_overtakes_a_long_one() {
+    let model = MadeUpModel::new(Recipe::default());
+    let setup = Setup::on(1).with(|options| {
+        (options.sequences, options.micro_batch) = (NonZeroUsize::new(2), NonZeroUsize::new(16))
+    });
+    let outcome = setup.run(model.path(), |session, tokenizer| {
+        let (mut engine, mut finished) = (Engine::new(session, tokenizer), Vec::new());
+        let long = engine.submit(request(tokens(290), 1, 0))?;
+        assert_eq!(engine.step()?.count(), 0);
+        let short = engine.submit(request(vec![7; 40], 3, 0))?;
+        while !engine.is_idle() {
+            finished.extend(
+                engine.step()?.filter(|it| matches!(it.1, Event::Finished(_))).map(|it| it.0),
+            );
+        }
+        Ok(finished == [short, long])
+    });
+    assert!(outcome.unwrap());
+}

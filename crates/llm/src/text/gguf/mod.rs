@@ -14,7 +14,8 @@ use self::byte_pairs::BytePairs;
 use self::character_pairs::CharacterPairs;
 use self::sentence_piece::SentencePiece;
 use super::chat_template::ChatTemplate;
-use super::tokenizer::{Failure, Kind, Vocabulary};
+use super::literal::BREAK;
+use super::tokenizer::{Failure, Kind, SPECIAL, Vocabulary};
 use crate::files::Metadata;
 use crate::{Error, Tokenizer};
 
@@ -52,6 +53,9 @@ struct InGguf {
     added_and_control: Finder,
     /// Those after which spaces are dropped.
     swallowing: Vec<u32>,
+    /// The control tokens, and those that only llama.cpp's rules make visible, with their names.
+    specials: Vec<(u32, String)>,
+    drops_breaks: bool,
 }
 
 /// Says what is unsupported in the tokenizer, as far as the `outline` shows it.
@@ -117,17 +121,28 @@ pub(super) fn read(file: &Gguf) -> Result<Tokenizer, Error> {
         added: finder(&[Role::Added])?,
         added_and_control: finder(&[Role::Added, Role::Control])?,
         swallowing: swallowing_tokens(file, &tokens),
+        specials: specials(&tokens),
+        drops_breaks: false,
         model,
     };
-    Ok(Tokenizer {
-        vocabulary: Box::new(vocabulary),
-        path: file.path().into(),
-        template: template.ok_or_else(|| file.path().display().to_string()),
-        variables: named.collect(),
+    let template = template.ok_or_else(|| file.path().display().to_string());
+    let files = file.paths().map(Into::into).collect();
+    Ok(Tokenizer::new(
+        vocabulary,
+        file.path().into(),
+        template,
+        named.collect(),
         stop_tokens,
-        files: file.paths().map(Into::into).collect(),
-        context: None,
-    })
+        files,
+    ))
+}
+
+fn specials(tokens: &[Token]) -> Vec<(u32, String)> {
+    let is_special = |it: &Token| {
+        it.role == Role::Control || it.role == Role::Added && it.text.starts_with(b"<|")
+    };
+    let named = (0..).zip(tokens).filter(|(_, it)| is_special(it) && !it.text.is_empty());
+    named.filter_map(|(id, token)| Some((id, str::from_utf8(token.text).ok()?.into()))).collect()
 }
 
 /// Only Phi-3 has any, and only the model's name tells.
@@ -166,20 +181,30 @@ fn spell(token: Token, model: &dyn Model) -> Vec<u8> {
     }
 }
 
+impl InGguf {
+    fn encode_between_specials(&self, text: &str, ids: &mut Vec<u32>) {
+        if self.drops_breaks {
+            self.model.encode(&text.replace(BREAK, ""), ids);
+        } else {
+            self.model.encode(text, ids);
+        }
+    }
+}
+
 impl Vocabulary for InGguf {
     fn encode(&self, text: &str, kind: Kind) -> Result<Vec<u32>, Failure> {
         let finder = if kind == Kind::Plain { &self.added } else { &self.added_and_control };
         let (mut ids, mut done) = (Vec::new(), 0);
         while let Some(found) = finder.texts.find(&text[done..]) {
             let id = finder.ids[found.pattern()];
-            self.model.encode(&text[done..][..found.start()], &mut ids);
+            self.encode_between_specials(&text[done..][..found.start()], &mut ids);
             ids.push(id);
             done += found.end();
             if self.swallowing.contains(&id) {
                 done = text.len() - text[done..].trim_ascii_start().len();
             }
         }
-        self.model.encode(&text[done..], &mut ids);
+        self.encode_between_specials(&text[done..], &mut ids);
         let wants_start = |&start: &u32| {
             kind == Kind::Prompt || kind == Kind::Chat && ids.first() != Some(&start)
         };
@@ -190,6 +215,21 @@ impl Vocabulary for InGguf {
     fn decode(&self, tokens: &[u32]) -> Result<String, Failure> {
         let bytes = tokens.iter().filter_map(|&id| self.spellings.get(id as usize)).flatten();
         Ok(String::from_utf8_lossy(&Vec::from_iter(bytes.copied())).into_owned())
+    }
+
+    fn spellings(&self) -> Result<Vec<Vec<u8>>, Failure> {
+        let mut all = self.spellings.clone();
+        for (id, name) in &self.specials {
+            if all[*id as usize].is_empty() {
+                all[*id as usize] = [&[SPECIAL], name.as_bytes()].concat();
+            }
+        }
+        Ok(all)
+    }
+
+    fn drop_breaks(&mut self) -> Result<Vec<String>, Failure> {
+        self.drops_breaks = true;
+        Ok(self.specials.iter().map(|(_, name)| name.clone()).collect())
     }
 }
 

@@ -1,11 +1,16 @@
 //! Draws the next token, after a chain of filters on the candidates.
 
+mod logprobs;
+mod penalties;
+
 use std::hash::{BuildHasher, RandomState};
 use std::num::NonZeroUsize;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
+pub use self::logprobs::Logprobs;
+pub(crate) use self::penalties::Penalties;
 use crate::{Error, GenerateOptions};
 
 /// A token less likely than the best by a factor of e³⁰ is left out before sorting.
@@ -23,6 +28,8 @@ enum Step {
     Softmax(f32),
     /// Keeps the fewest that hold this share of the weight.
     TopP(f32),
+    /// Keeps those that have this share of the likeliest one's weight.
+    MinP(f32),
 }
 
 impl Step {
@@ -44,11 +51,13 @@ impl Step {
             Self::TopP(share) => {
                 candidates.truncate(reach(candidates, f64::from(share) * total(candidates)) + 1);
             }
+            Self::MinP(share) => candidates.retain(|&(_, weight)| weight >= share),
         }
     }
 }
 
-/// Applies the temperature, then top-k, then top-p, as transformers does.
+/// Applies the temperature, then top-k, then top-p, then min-p, as transformers does. A logit of
+/// `f32::MIN` rules its token out.
 pub(crate) struct Sampler {
     /// How far below the best logit a candidate may be.
     margin: f32,
@@ -60,16 +69,13 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub(crate) fn new(options: &GenerateOptions) -> Result<Self, Error> {
-        let GenerateOptions { temperature, top_k, top_p, seed, .. } = *options;
-        if !(temperature.is_finite() && temperature >= 0.0) {
-            return Err(Error::option("temperature", format!("{temperature} is not 0 or more")));
-        } else if !(0.0..=1.0).contains(&top_p) {
-            return Err(Error::option("top_p", format!("{top_p} is not between 0 and 1")));
-        }
+        options.check()?;
+        let GenerateOptions { temperature, top_k, top_p, min_p, seed, .. } = *options;
         let mut steps = Vec::new();
         if temperature > 0.0 {
             steps.extend((top_k > 0).then_some(Step::TopK(top_k)));
             steps.extend([Step::Softmax(temperature), Step::TopP(top_p)]);
+            steps.extend((min_p > 0.0).then_some(Step::MinP(min_p)));
         }
         let seed = seed.unwrap_or_else(|| RandomState::new().hash_one(()));
         let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
@@ -99,7 +105,8 @@ impl Sampler {
     }
 
     fn pick(&mut self, logits: &[f32], draw: f64) -> Result<u32, Error> {
-        let least = largest(logits).ok_or(Error::NotFinite)? - self.margin;
+        let best = largest(logits).filter(|&best| best > f32::MIN).ok_or(Error::NotFinite)?;
+        let least = (best - self.margin).max(f32::MIN.next_up());
         let candidates = &mut self.candidates;
         candidates.clear();
         candidates.reserve(logits.len());
@@ -139,7 +146,8 @@ mod tests {
     const PROBABILITIES: [f32; 4] = [0.1, 0.4, 0.2, 0.3];
 
     fn sampler(temperature: f32, top_k: usize, top_p: f32) -> Result<Sampler, Error> {
-        Sampler::new(&GenerateOptions { temperature, top_k, top_p, seed: Some(1), max_tokens: 1 })
+        let seed = Some(1);
+        Sampler::new(&GenerateOptions { temperature, top_k, top_p, seed, ..Default::default() })
     }
 
     fn assert_frequencies(mut sampler: Sampler, weights: [f32; 4]) {
@@ -168,6 +176,19 @@ mod tests {
         {
             assert_frequencies(sampler(temperature, top_k, top_p).unwrap(), [0.0, 1.0, 0.0, 0.0]);
         }
+    }
+
+    #[test]
+    fn min_p_goes_by_the_likeliest_token() {
+        let (temperature, seed) = (1.0, Some(1));
+        let options = GenerateOptions { temperature, min_p: 0.6, seed, ..Default::default() };
+        assert_frequencies(Sampler::new(&options).unwrap(), [0.0, 0.4, 0.0, 0.3]);
+    }
+
+    #[test]
+    fn no_temperature_brings_back_a_token_that_is_ruled_out() {
+        let mut sampler = sampler(f32::MAX, 0, 1.0).unwrap();
+        assert!((0..99).all(|_| sampler.sample(&[f32::MIN, 0.0, f32::MIN]).unwrap() == 1));
     }
 
     #[test]
