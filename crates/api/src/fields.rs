@@ -65,6 +65,10 @@ impl Fields {
             .map_or(Ok(()), |name| Err(Refusal::of_field(name, "this is not supported")))
     }
 
+    pub fn has_number(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(Value::is_number)
+    }
+
     pub fn left_over(self) -> impl Iterator<Item = String> {
         self.0.into_iter().map(|(name, _)| name)
     }

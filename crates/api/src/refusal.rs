@@ -57,13 +57,11 @@ impl From<llm::Error> for Refusal {
                 code: Some("context_length_exceeded"),
                 ..Self::new(400, format_args!("{error} (--ctx)"))
             },
+            Grammar(_) => Self::new(400, format_args!("the schema cannot be enforced: {error}")),
             // The file is a chat template, which has refused the conversation.
-            File { .. }
-            | Unsupported { .. }
-            | BadPrompt(_)
-            | EmptyPrompt
-            | UnknownToken { .. }
-            | Grammar(_) => Self::new(400, error),
+            File { .. } | Unsupported { .. } | BadPrompt(_) | EmptyPrompt | UnknownToken { .. } => {
+                Self::new(400, error)
+            }
             _ => Self::new(500, error),
         }
     }

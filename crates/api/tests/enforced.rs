@@ -170,7 +170,7 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
             json!({ "allOf": [{ "$ref": format!("#/$defs/a{}", at + 1) }], "minLength": 1 }),
         )
     };
-    let chain = Value::from_iter((0..3300).map(link));
+    let chain = Value::from_iter((0..1900).map(link));
     let schemas = [
         json!({ "$ref": "file:///no/such/schema.json" }),
         json!({ "$ref": "#/$defs/a0", "$defs": chain }),
@@ -179,6 +179,7 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
         json!({ "type": "array", "uniqueItems": true }),
         json!({ "description": "x".repeat(1 << 20) }),
         json!({ "anyOf": vec![json!({}); 10_000] }),
+        json!({ "$ref": "#" }),
         json!("object"),
     ];
     let bodies = schemas.map(|it| {
@@ -187,5 +188,22 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
     for outcome in ask(&model_with(&[], false, TURNS), &bodies) {
         let refusal = outcome.unwrap_err();
         assert!(refusal.status() == 400 && refusal.to_string().contains("schema"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_schema_at_the_limit_does_not_overflow_the_stack() {
+    let link = |at: usize| (format!("a{at}"), json!({ "$ref": format!("#/$defs/a{}", at + 1) }));
+    let chain = Value::from_iter((0..4900).map(link).chain([("a4900".into(), json!(true))]));
+    let properties = Value::from_iter((0..9900).map(|at| (format!("p{at}"), json!(true))));
+    let schemas =
+        [json!({ "$ref": "#/$defs/a0", "$defs": chain }), json!({ "properties": properties })];
+    let bodies = schemas.map(|schema| {
+        let format = json!({ "type": "json_schema", "schema": schema });
+        body(json!({ "tools": [], "n": 1, "max_tokens": 2, "response_format": format }))
+    });
+    for outcome in ask(&model_with(&[], false, TURNS), &bodies) {
+        // llguidance may find it too much work, but only after it has been through all of it.
+        assert!(outcome.err().is_none_or(|refusal| !refusal.to_string().contains("commas")));
     }
 }

@@ -10,8 +10,8 @@ pub(crate) enum Syntax {
     /// `<tool_call>` around JSON, as in Qwen, SmolLM3 and Granite 4, or around Qwen3.5's `<function=…>`.
     /// It is also what a model with no syntax of its own is told to write.
     Tagged,
-    /// This mark and a JSON list, as in Granite 3 and older Mistrals.
-    List(&'static str),
+    /// Any of these marks and a JSON list, as in Granite 3 and older Mistrals. The first is the proper one.
+    List(&'static [&'static str]),
     /// `[TOOL_CALLS]name[ARGS]{…}`, as in Mistral 3.
     Named,
     /// An answer that is one JSON object, as in Llama 3.
@@ -47,7 +47,7 @@ impl Syntax {
                 (["<|channel|>commentary to=functions.", " <|constrain|>json<|message|>", ""], None)
             }
         };
-        let outer = if let Self::List(mark) = self {
+        let outer = if let Self::List([mark, ..]) = self {
             [format!("{mark}["), "]".into()]
         } else {
             Default::default()
@@ -62,14 +62,14 @@ impl Syntax {
         [open, Vec::from_iter(each).join(gap.unwrap_or("\n")), close].concat()
     }
 
-    /// What a call begins with, unless only its place tells it from text.
-    pub(super) fn mark(self) -> Option<&'static str> {
+    /// What a call can begin with. With none, only its place tells it from text.
+    pub(super) fn marks(self) -> &'static [&'static str] {
         match self {
-            Self::Tagged => Some("<tool_call>"),
-            Self::List(mark) => Some(mark),
-            Self::Named => Some("[TOOL_CALLS]"),
-            Self::Gemma => Some("<|tool_call>"),
-            Self::Bare | Self::Harmony => None,
+            Self::Tagged => &["<tool_call>"],
+            Self::List(marks) => marks,
+            Self::Named => &["[TOOL_CALLS]"],
+            Self::Gemma => &["<|tool_call>"],
+            Self::Bare | Self::Harmony => &[],
         }
     }
 
@@ -81,7 +81,8 @@ impl Syntax {
         tools: &[Tool],
         is_end: bool,
     ) -> Option<(Vec<Call>, &'t str)> {
-        let text = after(text, self.mark().unwrap_or_default())?.trim_start();
+        let text =
+            self.marks().iter().find_map(|mark| after(text, mark)).unwrap_or(text).trim_start();
         let closed = |(call, rest): (Call, &'t str), tag| {
             Some((
                 vec![call],

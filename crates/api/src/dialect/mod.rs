@@ -76,8 +76,9 @@ impl Dialect {
             (has("<|channel|>") && has(harmony::BODY), Syntax::Harmony),
             (has("<|tool_call>"), Syntax::Gemma),
             (has("[ARGS]"), Syntax::Named),
-            (has("[TOOL_CALLS]"), Syntax::List("[TOOL_CALLS]")),
-            (has("<|tool_call|>"), Syntax::List("<|tool_call|>")),
+            (has("[TOOL_CALLS]"), Syntax::List(&["[TOOL_CALLS]"])),
+            // Granite 3.1 is told to write the first, and often writes the second.
+            (has("<|tool_call|>"), Syntax::List(&["<|tool_call|>", "<tool_call>"])),
             (has("ipython") && !has("<tool_call>"), Syntax::Bare),
         ];
         let syntax = syntax.into_iter().find(|it| it.0).map_or(Syntax::Tagged, |it| it.1);

@@ -83,7 +83,7 @@ impl Reader {
                 _ => Some(State::AfterThinking),
             },
             State::Thinking(close) => {
-                self.emit_until(Some(close), is_end, |text| parts.push(Part::Thought(text)))?;
+                self.emit_until(&[close], is_end, |text| parts.push(Part::Thought(text)))?;
                 self.pass(close, if is_harmony { State::Header } else { State::AfterThinking })
             }
             State::AfterThinking if self.syntax != Syntax::Bare || self.tools.is_empty() => {
@@ -92,18 +92,18 @@ impl Reader {
             State::AfterThinking if rest.starts_with('{') => Some(State::Call),
             State::AfterThinking => (is_end || !rest.is_empty()).then_some(State::Text),
             State::Text if is_harmony => {
-                self.emit_until(Some(harmony::END), is_end, |text| parts.push(Part::Text(text)))?;
+                self.emit_until(&[harmony::END], is_end, |text| parts.push(Part::Text(text)))?;
                 self.pass(harmony::END, State::Header)
             }
             State::Text => {
-                let mark = self.syntax.mark().filter(|_| !self.tools.is_empty());
-                self.emit_until(mark, is_end, |text| parts.push(Part::Text(text)))
+                let marks = if self.tools.is_empty() { &[] } else { self.syntax.marks() };
+                self.emit_until(marks, is_end, |text| parts.push(Part::Text(text)))
                     .map(|()| State::Call)
             }
             State::Call => {
                 let Some((calls, rest)) = self.syntax.parse(&self.held, &self.tools, is_end) else {
                     return is_end
-                        .then(|| self.emit_until(None, true, |text| parts.push(Part::Text(text))))
+                        .then(|| self.emit_until(&[], true, |text| parts.push(Part::Text(text))))
                         .and(None);
                 };
                 parts.extend(calls.into_iter().map(Part::Call));
@@ -137,10 +137,10 @@ impl Reader {
         Some(next)
     }
 
-    /// Emits what is surely before `mark` and the space that leads up to it. `None` until that has come.
+    /// Emits what is surely before any of the `marks`, and the space that leads up to it. `None` until one has come.
     fn emit_until(
         &mut self,
-        mark: Option<&str>,
+        marks: &[&str],
         is_end: bool,
         emit: impl FnOnce(String),
     ) -> Option<()> {
@@ -149,12 +149,14 @@ impl Reader {
             self.skips_space = self.held.is_empty();
         }
         let held = &self.held;
-        let found = mark.and_then(|mark| held.find(mark));
-        let may_begin = |mark: &str| {
+        let found = marks.iter().filter_map(|mark| held.find(mark)).min();
+        let may_begin = || {
             let mut places = held.char_indices().map(|(at, _)| at);
-            places.find(|&at| mark.starts_with(&held[at..])).unwrap_or(held.len())
+            places
+                .find(|&at| marks.iter().any(|mark| mark.starts_with(&held[at..])))
+                .unwrap_or(held.len())
         };
-        let limit = found.or_else(|| mark.filter(|_| !is_end).map(may_begin));
+        let limit = found.or_else(|| (!is_end && !marks.is_empty()).then(may_begin));
         let sure = limit.map_or(held.len(), |limit| held[..limit].trim_end().len());
         if sure > 0 {
             emit(self.held.drain(..sure).collect());

@@ -56,7 +56,13 @@ fn read(mut reader: super::Reader, answer: &str, lens: &[usize]) -> Vec<Part> {
 fn cases() -> Vec<(Syntax, &'static str, Vec<Part>)> {
     let zip = || call(json!({ "zip": "0150" }));
     let verbatim = |syntax, answer| (syntax, answer, vec![text(answer)]);
+    let list = Syntax::List(&["<|tool_call|>", "<tool_call>"]);
     vec![
+        (
+            list,
+            "<tool_call>[{\"arguments\": {\"zip\": \"0150\"}, \"name\": \"find\"}]",
+            vec![zip()],
+        ),
         verbatim(Syntax::Tagged, " a < b, <think> and <tool_cal \n"),
         verbatim(Syntax::Tagged, "So: <tool_call>\n{\"name\": \"find\", \"argu"),
         verbatim(Syntax::Tagged, "<tool_call>{\"name\": \"find\", \"arguments\": 3}</tool_call> é"),
@@ -94,7 +100,7 @@ fn cases() -> Vec<(Syntax, &'static str, Vec<Part>)> {
             vec![thought("Hm"), text("So"), zip(), call(json!({}))],
         ),
         (
-            Syntax::List("<|tool_call|>"),
+            list,
             "<|tool_call|>[{\"name\": \"find\", \"arguments\": {\"zip\": \"0150\"}}, {\"name\": \"find\"}]",
             vec![zip(), call(json!({}))],
         ),

@@ -22,13 +22,7 @@ pub(super) fn read(
     ask.stop = fields.stop_texts("stop")?.unwrap_or_default();
     ask.schema = fields.read("response_format", schema)?.flatten();
     ask.choices = fields.optional("n")?.unwrap_or(1);
-    ask.logprobs = match (fields.or_default("logprobs")?, fields.top_logprobs("top_logprobs")?) {
-        (true, top) => top.or(Some(0)),
-        (false, None | Some(0)) => None,
-        (false, _) => {
-            return Err(Refusal::of_field("top_logprobs", "logprobs must be true for this"));
-        }
-    };
+    ask.logprobs = top_logprobs(fields)?;
     let chunks = Chunks::new(fields, &ask, ["chatcmpl-", "chat.completion.chunk"])?;
     Ok((ask, Box::new(Chat(chunks))))
 }
@@ -86,6 +80,15 @@ pub(super) fn conversation(turns: Vec<Turn>, fields: &mut Fields) -> Result<Conv
     let effort = fields.optional::<String>("reasoning_effort")?;
     conversation.variables.extend(effort.map(|it| ("reasoning_effort".into(), it.into())));
     Ok(conversation)
+}
+
+/// How many of the likeliest tokens to list, if log-probabilities are wanted.
+pub(super) fn top_logprobs(fields: &mut Fields) -> Result<Option<usize>, Refusal> {
+    match (fields.or_default("logprobs")?, fields.top_logprobs("top_logprobs")?) {
+        (true, top) => Ok(top.or(Some(0))),
+        (false, None | Some(0)) => Ok(None),
+        (false, _) => Err(Refusal::of_field("top_logprobs", "logprobs must be true for this")),
+    }
 }
 
 /// Of a `response_format`, unless that is plain text.

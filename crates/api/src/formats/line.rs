@@ -38,7 +38,12 @@ pub(crate) fn read(
     ask.stop = fields.stop_texts("stop")?.unwrap_or_else(|| settings.stop.clone());
     ask.schema =
         fields.read("response_format", chat::schema)?.unwrap_or_else(|| settings.schema.clone());
-    ask.logprobs = fields.top_logprobs("logprobs")?.or(settings.logprobs);
+    ask.logprobs = if fields.has_number("logprobs") {
+        fields.top_logprobs("logprobs")
+    } else {
+        chat::top_logprobs(fields)
+    }?
+    .or(settings.logprobs);
     ask.is_sorted = false;
     let format = Row { has_logprobs: ask.logprobs.is_some() };
     Ok((ask, Box::new(format)))

@@ -10,11 +10,11 @@ use llguidance::{Matcher, ParserFactory};
 use super::tokenizer::SPECIAL;
 use crate::{Error, Tokenizer};
 
-/// llguidance recurses along a schema's references, which no limit on nesting bounds. So it gets a stack
-/// that is as deep as all objects could be together.
+/// llguidance recurses along a schema's references and properties, which no limit on nesting bounds. So it
+/// gets a stack that is as deep as all values of the JSON could take it together.
 const LEAST_STACK: usize = 8 << 20;
-const STACK_FOR_AN_OBJECT: usize = 64 << 10;
-const MOST_OBJECTS: usize = 10_000;
+const STACK_FOR_A_VALUE: usize = 32 << 10;
+const MOST_VALUES: usize = 10_000;
 
 /// The texts that a [`Request`](crate::Request) may be answered with.
 pub struct Grammar(Box<Matcher>);
@@ -25,11 +25,12 @@ impl Grammar {
     pub fn new(tokenizer: &Tokenizer, lark: &str) -> Result<Self, Error> {
         let factory = tokenizer.grammars.get_or_init(|| factory(tokenizer));
         let factory = factory.as_ref().map_err(|problem| Error::file(&tokenizer.path, problem))?;
-        let objects = lark.matches('{').count();
-        if objects > MOST_OBJECTS {
-            return Err(failure(format_args!(
-                "it has {objects} braces, and the limit is {MOST_OBJECTS}"
-            )));
+        let values = lark.matches(['{', '[', ',']).count();
+        if values > MOST_VALUES {
+            let problem = format!(
+                "it has {values} commas and opening brackets, and the limit is {MOST_VALUES}"
+            );
+            return Err(Error::Grammar(problem));
         }
         let compile = || {
             let mut matcher =
@@ -38,8 +39,7 @@ impl Grammar {
             matcher.compute_mask().map(|_| Self(matcher.into())).map_err(failure)
         };
         thread::scope(|scope| {
-            let deep =
-                thread::Builder::new().stack_size(LEAST_STACK + STACK_FOR_AN_OBJECT * objects);
+            let deep = thread::Builder::new().stack_size(LEAST_STACK + STACK_FOR_A_VALUE * values);
             deep.spawn_scoped(scope, compile)
                 .map_err(failure)?
                 .join()
@@ -82,7 +82,8 @@ impl fmt::Debug for Grammar {
 
 /// Further lines quote the grammar, which the user may not have written.
 fn failure(error: impl fmt::Display) -> Error {
-    Error::Grammar(error.to_string().lines().next().unwrap_or_default().into())
+    let problem = error.to_string().replace("NoExtensionBias", "no text keeps to it");
+    Error::Grammar(problem.lines().next().unwrap_or_default().into())
 }
 
 fn factory(tokenizer: &Tokenizer) -> Result<ParserFactory, String> {

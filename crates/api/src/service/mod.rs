@@ -1,22 +1,26 @@
 //! Turns what a request asks into the engine's requests.
 
+mod job;
+mod prompt;
+
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use llm::{Engine, GenerateOptions, Grammar, Request, Session, Tokenizer};
+use llm::{GenerateOptions, Grammar, Request, Tokenizer};
 use serde_json::{Value, json};
 
+pub use self::job::Job;
+use self::prompt::Prepared;
 use crate::answer::{Choice, Stamp, State};
-use crate::conversation::{Conversation, Role, ToolChoice, Turn};
-use crate::dialect::{Dialect, Reader, Syntax, Wanted};
+use crate::conversation::Conversation;
+use crate::dialect::{Dialect, Wanted};
 use crate::fields::Fields;
-use crate::formats::{self, Ask, Input, Raw, Read};
-use crate::{Answer, Endpoint, Frame, Refusal};
+use crate::formats::{self, Ask, Input, Read};
+use crate::{Answer, Endpoint, Refusal};
 
 const MOST_CHOICES: usize = 128;
-const MOST_TURNS: usize = 10_000;
 /// Of a schema, and of all tools together, in bytes.
 const LONGEST_SCHEMA: usize = 1 << 20;
 /// Each takes up to a kilobyte while its response is written.
@@ -51,24 +55,6 @@ pub struct Service {
     dialect: OnceLock<Dialect>,
     warn: Box<dyn Fn(&str) + Send + Sync>,
     warned: Mutex<HashSet<String>>,
-}
-
-/// An accepted request.
-#[non_exhaustive]
-pub struct Job {
-    /// One for each choice of each prompt.
-    pub requests: Vec<Request>,
-    /// It takes their events.
-    pub answer: Answer,
-    /// The request's fields that have no effect.
-    pub ignored: Vec<String>,
-}
-
-/// One prompt, and what its answers need.
-struct Prepared {
-    tokens: Vec<u32>,
-    lark: Option<String>,
-    reader: Option<Reader>,
 }
 
 impl Service {
@@ -109,7 +95,7 @@ impl Service {
     pub fn check_schema(&self) -> Result<(), Refusal> {
         self.settings.schema.iter().try_for_each(|schema| {
             check_size(schema)?;
-            self.grammar(&Wanted::only_json(schema)).map(drop)
+            Ok(Grammar::new(&self.tokenizer, &Wanted::only_json(schema)).map(drop)?)
         })
     }
 
@@ -160,7 +146,8 @@ impl Service {
 
         let (mut requests, mut choices) = (Vec::new(), Vec::new());
         for prompt in &prompts {
-            let grammar = prompt.lark.as_ref().map(|lark| self.grammar(lark)).transpose()?;
+            let grammar =
+                prompt.lark.as_ref().map(|lark| Grammar::new(&self.tokenizer, lark)).transpose()?;
             for number in 0..ask.choices {
                 requests.push(self.request(prompt, &ask, number, grammar.clone()));
                 choices.push(Choice::new(prompt.tokens.clone(), prompt.reader.clone()));
@@ -195,101 +182,6 @@ impl Service {
     /// Only when it is needed, as it runs the template.
     fn dialect(&self) -> &Dialect {
         self.dialect.get_or_init(|| Dialect::of(&self.tokenizer))
-    }
-
-    fn grammar(&self, lark: &str) -> Result<Grammar, Refusal> {
-        Grammar::new(&self.tokenizer, lark).map_err(|error| {
-            Refusal::new(400, format_args!("the schema cannot be enforced: {error}"))
-        })
-    }
-
-    fn prepare_raw(&self, prompt: Raw, ask: &Ask) -> Result<Prepared, Refusal> {
-        let tokens = match prompt {
-            Raw::Text(text) => self.tokenizer.encode(&text)?,
-            Raw::Tokens(tokens) => tokens,
-        };
-        Ok(Prepared {
-            tokens: self.fitting(tokens)?,
-            lark: ask.schema.as_ref().map(Wanted::only_json),
-            reader: None,
-        })
-    }
-
-    fn prepare_chat(
-        &self,
-        mut chat: Conversation,
-        ask: &Ask,
-        ignored: &mut Vec<String>,
-    ) -> Result<Prepared, Refusal> {
-        if !(1..=MOST_TURNS).contains(&chat.turns.len()) {
-            return Err(Refusal::of_field(
-                "messages",
-                format!("a conversation has 1 to {MOST_TURNS} turns"),
-            ));
-        } else if chat.tools.iter().map(|it| it.to_template().to_string().len()).sum::<usize>()
-            > LONGEST_SCHEMA
-        {
-            return Err(Refusal::of_field("tools", format!("the limit is {LONGEST_SCHEMA} bytes")));
-        }
-        if let Some(system) =
-            self.settings.system.clone().filter(|_| chat.turns[0].role != Role::System)
-        {
-            chat.turns.insert(0, Turn::new(Role::System, system));
-        }
-        if chat.tool_choice == ToolChoice::None {
-            chat.tools.clear();
-        }
-        ignored.extend(
-            chat.variables
-                .keys()
-                .filter(|name| !self.tokenizer.template_mentions(name))
-                .take(MOST_WARNINGS)
-                .cloned(),
-        );
-        let is_sorted = ask.is_sorted || ask.schema.is_some() || chat.involves_tools();
-        let dialect = is_sorted.then(|| self.dialect());
-        if let Some(dialect) = dialect.filter(|_| chat.involves_tools()) {
-            chat.spell_out_for(dialect);
-        }
-        let messages = chat.messages(dialect.is_some_and(|it| it.syntax == Syntax::Harmony));
-        let text = self.tokenizer.render_chat_with(&messages, &chat.variables)? + &chat.opening;
-        let tokens = self.fitting(self.tokenizer.encode_rendered(&text)?)?;
-        let Some(dialect) = dialect else {
-            return Ok(Prepared { tokens, lark: None, reader: None });
-        };
-
-        let must_call = matches!(chat.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
-        let named = if let ToolChoice::Named(name) = &chat.tool_choice { Some(name) } else { None };
-        let tools = Vec::from_iter(
-            chat.tools.iter().filter(|tool| named.is_none_or(|it| *it == tool.name)),
-        );
-        if must_call && tools.is_empty() {
-            return Err(Refusal::of_field("tool_choice", "the request has no such tool"));
-        }
-        let (is_enforced, is_thinking) =
-            (must_call || ask.schema.is_some(), dialect.is_thinking_after(&text));
-        ignored
-            .extend((!is_enforced && tools.iter().any(|it| it.is_strict)).then(|| "strict".into()));
-        let schema = ask.schema.as_ref().filter(|_| !must_call);
-        let wanted =
-            Wanted { schema, tools: &tools, is_one_call: chat.is_serial || named.is_some() };
-        let lark = is_enforced.then(|| dialect.grammar(&wanted, is_thinking));
-        let reader = dialect.reader(chat.tools, is_thinking);
-        Ok(Prepared {
-            tokens,
-            lark,
-            reader: Some(if chat.opening.is_empty() { reader } else { reader.within_text() }),
-        })
-    }
-
-    /// The engine would refuse it too, but only after it has been copied for each choice.
-    fn fitting(&self, tokens: Vec<u32>) -> Result<Vec<u32>, llm::Error> {
-        match tokens.len() {
-            len if len > self.context => {
-                Err(llm::Error::PromptTooLong { tokens: len, context: self.context })
-            }
-            _ => Ok(tokens),
-        }
     }
 
     fn check_logprobs(&self, ask: &Ask, prompts: &[Prepared]) -> Result<(), Refusal> {
@@ -344,28 +236,5 @@ fn check_size(schema: &Value) -> Result<(), Refusal> {
             400,
             format_args!("a schema is a JSON object of at most {LONGEST_SCHEMA} bytes"),
         )),
-    }
-}
-
-impl Job {
-    /// Runs it alone. An error of `on_frame` ends that.
-    pub fn run<E: From<Refusal>>(
-        self,
-        session: &mut Session,
-        service: &Service,
-        mut on_frame: impl FnMut(Frame) -> Result<(), E>,
-    ) -> Result<Answer, E> {
-        let (mut engine, mut answer) = (Engine::new(session, service.tokenizer()), self.answer);
-        let ids = engine.submit_all(self.requests).map_err(Refusal::from)?;
-        answer.begin().into_iter().try_for_each(&mut on_frame)?;
-        while !answer.is_done() {
-            for (id, event) in engine.step().map_err(Refusal::from)? {
-                answer
-                    .take(ids.partition_point(|&it| it < id), event)?
-                    .into_iter()
-                    .try_for_each(&mut on_frame)?;
-            }
-        }
-        Ok(answer)
     }
 }
