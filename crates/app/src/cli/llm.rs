@@ -69,7 +69,7 @@ pub struct ServeArgs {
     /// What clients must send
     #[arg(long, value_name = "KEY", env = "CONVOY_API_KEY", hide_env_values = true, value_parser = NonEmptyStringValueParser::new())]
     pub api_key: Option<String>,
-    /// Let the pages of this site call it, such as https://example.org or *; may be repeated
+    /// Let the pages of this site call it, such as `https://example.org` or `*`; may be repeated
     #[arg(long, value_name = "ORIGIN")]
     pub allow_origin: Vec<String>,
     /// How many answers run at once, if the memory allows [default: 16 for each rank, and at least 32]

@@ -231,7 +231,7 @@ fn logprobs_are_the_models_own_whatever_shifts_the_sampling() {
 fn a_short_prompt_overtakes_a_long_one() {
     let model = MadeUpModel::new(Recipe::default());
     let setup = Setup::on(1).with(|options| {
-        (options.sequences, options.micro_batch) = (NonZeroUsize::new(2), NonZeroUsize::new(16))
+        (options.sequences, options.micro_batch) = (NonZeroUsize::new(2), NonZeroUsize::new(16));
     });
     let outcome = setup.run(model.path(), |session, tokenizer| {
         let (mut engine, mut finished) = (Engine::new(session, tokenizer), Vec::new());
