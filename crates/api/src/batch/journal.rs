@@ -52,11 +52,8 @@ pub(super) struct Entry {
 
 /// Why a journal cannot be used.
 #[derive(Debug, thiserror::Error)]
-#[error("{}: {problem}", path.display())]
-pub struct JournalError {
-    path: PathBuf,
-    problem: String,
-}
+#[error("{0}")]
+pub struct JournalError(String);
 
 /// See [`Batch::with_journal`](crate::Batch::with_journal). Its file appears with the first row.
 pub struct Journal {
@@ -130,8 +127,9 @@ impl Journal {
     ) -> Result<(), JournalError> {
         let record =
             Record { line, input, check: crc32fast::hash(row.as_bytes()), failed, row: row.into() };
-        self.append(&record)
-            .map_err(|error| failure(&self.path, format_args!("cannot write: {error}")))
+        self.append(&record).map_err(|error| {
+            JournalError(format!("{error}, in the journal {}", self.path.display()))
+        })
     }
 
     /// By their lines.
@@ -291,5 +289,5 @@ fn fingerprint(path: &Path) -> io::Result<(u64, u32)> {
 }
 
 fn failure(path: &Path, problem: impl Display) -> JournalError {
-    JournalError { path: path.into(), problem: problem.to_string() }
+    JournalError(format!("{}: {problem}", path.display()))
 }

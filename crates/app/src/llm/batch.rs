@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use api::{Batch, Journal, Service, Settings, Tally};
+use api::{Batch, Journal, JournalError, Service, Settings, Tally};
 use clap::ValueEnum;
 use llm::{Checkpoint, Prompts};
 use serde_json::json;
@@ -44,9 +44,15 @@ pub fn answer_all(
     load(plan, rank, |session| {
         let (service, mut batch) = job.expect("rank 0 has read the prompts");
         let mut progress = Progress::new(args, rank);
-        Results::during(output.as_ref(), |results| {
+        let outcome = Results::during(output.as_ref(), |results| {
             batch.run(session, &service, |row| results.print(row), |tally| progress.note(tally))
-        })?;
+        });
+        match (outcome, &output) {
+            (Err(error), Some(output)) if error.is::<JournalError>() => {
+                Err(error.context(output.cannot_write()))
+            }
+            (outcome, _) => outcome,
+        }?;
         let tally = batch.finish()?;
         progress.show(tally);
         ensure!(

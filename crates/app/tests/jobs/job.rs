@@ -81,7 +81,9 @@ impl Job {
         fs::read_dir(self.file("out")).unwrap().map(|entry| entry.unwrap().path()).collect()
     }
 
+    /// A journal is meant to stay, and is cleared away here for the next run.
     pub fn assert_output_is_untouched(&self) {
+        let _ = fs::remove_file(self.file("out/result.journal"));
         assert_eq!(self.outputs(), [self.file("out/result")]);
         assert_eq!(fs::read_to_string(self.file("out/result")).unwrap(), EARLIER);
     }
