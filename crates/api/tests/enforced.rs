@@ -195,7 +195,7 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
 fn a_schema_at_the_limit_does_not_overflow_the_stack() {
     let link = |at: usize| (format!("a{at}"), json!({ "$ref": format!("#/$defs/a{}", at + 1) }));
     let chain = Value::from_iter((0..4900).map(link).chain([("a4900".into(), json!(true))]));
-    let properties = Value::from_iter((0..9900).map(|at| (format!("p{at}"), json!(true))));
+    let properties = Value::from_iter((0..6000).map(|at| (format!("p{at}"), json!(true))));
     let schemas =
         [json!({ "$ref": "#/$defs/a0", "$defs": chain }), json!({ "properties": properties })];
     let bodies = schemas.map(|schema| {

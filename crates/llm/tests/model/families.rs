@@ -13,6 +13,7 @@ use test_support::made_up_model::{Dtype, MadeUpModel, RawTensor, Recipe, VOCABUL
 use crate::Setup;
 use crate::engine::{alone, request, together};
 use crate::logits::{FLOAT_TOLERANCE, Q8_TOLERANCE, bits, logits_at, tokens, worst_error};
+use crate::speculation::{assert_proposals_change_nothing, with_draft};
 use crate::twin::{Tensors, Twin};
 
 /// Each has its model type, and maybe a word for what sets it apart.
@@ -370,20 +371,10 @@ fn wrong_proposals_are_taken_back_from_windows_and_states() {
         let (model, relative, requests) =
             (made_up(family), made_up(family), [request(tokens(150), 120, 1)]);
         relative.set("config.json", "rms_norm_eps", json!(0.03));
-        let expected = alone(&model, &requests).remove(0);
+        let expected = alone(&model, &requests);
         for ranks in [2, 4] {
-            let (draft, latency) = (Some(Some(relative.path().into())), Duration::from_micros(200));
-            let setup = Setup { draft, latency, ..Setup::in_groups(ranks, 2) };
-            let done = setup
-                .run(model.path(), |session, tokenizer| {
-                    Ok(together(session, tokenizer, &requests).remove(0))
-                })
-                .unwrap();
-            assert!(
-                done.accepted_tokens > Some(0) && done.accepted_tokens < done.draft_tokens,
-                "{family}: {done:?}"
-            );
-            assert_eq!(done.tokens, expected, "{family} on {ranks}");
+            let setup = with_draft(Some(&relative), ranks);
+            assert_proposals_change_nothing(setup, &model, &requests, &expected);
         }
     }
 }

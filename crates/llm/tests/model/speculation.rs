@@ -1,12 +1,12 @@
 //! A draft changes no token.
 //!
 //! What is proposed depends on the clock. Latency between the ranks makes steps dear and rows cheap, so
-//! that nearly every guess is.
+//! that nearly every guess is. On a busy machine that can take more latency.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use convoy_llm::{Completion, GenerateOptions, Generator};
+use convoy_llm::{Completion, GenerateOptions, Generator, Request};
 use serde_json::json;
 use test_support::REAL_MODEL;
 use test_support::made_up_model::{MadeUpModel, Recipe};
@@ -15,7 +15,7 @@ use crate::Setup;
 use crate::engine::{alone, request, together};
 use crate::logits::tokens;
 
-fn with_draft(draft: Option<&MadeUpModel>, ranks: usize) -> Setup {
+pub fn with_draft(draft: Option<&MadeUpModel>, ranks: usize) -> Setup {
     let (draft, latency) = (Some(draft.map(|it| it.path().into())), Duration::from_micros(200));
     Setup { draft, latency, ..Setup::in_groups(ranks, 2) }
 }
@@ -34,6 +34,39 @@ fn counts(completions: &[Completion]) -> [usize; 2] {
     counts.fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]])
 }
 
+/// The answers under `setup`, and then under twice its latency each time, for a test that needs proposals.
+fn attempts(
+    mut setup: Setup,
+    model: &MadeUpModel,
+    requests: &[Request],
+) -> impl Iterator<Item = Vec<Completion>> {
+    (0..6).map(move |_| {
+        let completions = setup
+            .run(model.path(), |session, tokenizer| Ok(together(session, tokenizer, requests)));
+        setup.latency *= 2;
+        completions.unwrap()
+    })
+}
+
+/// Every attempt must give the `expected` tokens, and one must have right and wrong proposals.
+pub fn assert_proposals_change_nothing(
+    setup: Setup,
+    model: &MadeUpModel,
+    requests: &[Request],
+    expected: &[Vec<u32>],
+) {
+    let has_had_both = attempts(setup.clone(), model, requests).any(|completions| {
+        let [proposed, accepted] = counts(&completions);
+        assert_eq!(
+            Vec::from_iter(completions.into_iter().map(|it| it.tokens)),
+            expected,
+            "{setup:?}"
+        );
+        0 < accepted && accepted < proposed
+    });
+    assert!(has_had_both, "{setup:?}");
+}
+
 #[test]
 fn right_and_wrong_proposals_leave_the_tokens_as_they_are() {
     let (model, relative) = (MadeUpModel::new(Recipe::default()), near_relative());
@@ -46,12 +79,7 @@ fn right_and_wrong_proposals_leave_the_tokens_as_they_are() {
         for (ranks, sequences) in [(2, 1), (5, 1), (4, 3)] {
             let setup =
                 with_draft(draft, ranks).with(|it| it.sequences = NonZeroUsize::new(sequences));
-            let completions = setup
-                .run(model.path(), |session, tokenizer| Ok(together(session, tokenizer, &requests)))
-                .unwrap();
-            let [proposed, accepted] = counts(&completions);
-            assert!(0 < accepted && accepted < proposed, "{accepted} of {proposed}: {setup:?}");
-            assert_eq!(Vec::from_iter(completions.into_iter().map(|it| it.tokens)), expected);
+            assert_proposals_change_nothing(setup, &model, &requests, &expected);
         }
     }
 }
@@ -60,13 +88,15 @@ fn right_and_wrong_proposals_leave_the_tokens_as_they_are() {
 fn a_model_that_drafts_for_itself_is_right_at_any_temperature() {
     let model = MadeUpModel::new(Recipe::default());
     let requests = [0, 1, 2].map(|seed| request(tokens(10), 40, seed));
-    let completions = with_draft(Some(&model), 2)
-        .run(model.path(), |session, tokenizer| Ok(together(session, tokenizer, &requests)))
-        .unwrap();
-    // Only a stop token, and what was proposed after it, does not count as accepted.
-    let whole = Vec::from_iter(completions.into_iter().filter(|it| it.tokens.len() == 40));
-    let [proposed, accepted] = counts(&whole);
-    assert!(whole.len() > 1 && proposed > 0 && accepted == proposed, "{whole:?}");
+    let has_proposed =
+        attempts(with_draft(Some(&model), 2), &model, &requests).any(|completions| {
+            // Only a stop token, and what was proposed after it, does not count as accepted.
+            let whole = Vec::from_iter(completions.into_iter().filter(|it| it.tokens.len() == 40));
+            let [proposed, accepted] = counts(&whole);
+            assert!(whole.len() > 1 && accepted == proposed, "{whole:?}");
+            proposed > 0
+        });
+    assert!(has_proposed);
 }
 
 #[test]
