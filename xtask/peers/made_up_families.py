@@ -223,7 +223,10 @@ def convert(folder: Path, output: Path, precision: str = "ALL_F32") -> None:
     leave_out_tokenizer(base.TextModel)
     if hasattr(kind, "no_mtp"):
         kind.no_mtp = True
-    kind(folder, gguf.LlamaFileType[precision], output).write()
+    model = kind(folder, gguf.LlamaFileType[precision], output)
+    # With no tokens to count, llama.cpp needs to be told.
+    model.gguf_writer.add_vocab_size(model.hparams["vocab_size"])
+    model.write()
 
 
 def leave_out_tokenizer(kind: Any) -> None:

@@ -28,11 +28,13 @@ pub fn fill(folder: &Path) -> Result<()> {
     setup::ensure(setup::for_gpu_kit())?;
     // CI has no time for an optimised build.
     let is_thin = std::env::var_os("CONVOY_TEST_THINLY").is_some();
-    let (profile, built) = if is_thin { ("dev", "debug") } else { ("release", "release") };
-    cargo(&format!(
-        "build --locked --no-default-features --package app --package gpu-kit --profile {profile}"
-    ))
-    .run()?;
+    // Selecting what the tests' build did gives the libraries the same features, so few are built again.
+    let (selection, built) = if is_thin {
+        ("--workspace --bins --examples", "debug")
+    } else {
+        ("--package app --package gpu-kit --release", "release")
+    };
+    cargo(&format!("build --locked --no-default-features {selection}")).run()?;
     let stand_in =
         cargo("run --quiet --locked --package test-support --example stand_in_cuda").text()?;
 

@@ -40,7 +40,7 @@ pub fn run() -> Result<()> {
 
 /// A mixture of experts in each format, and a model with recurrent layers.
 pub fn families() -> Result<()> {
-    let (convoy, mut table) = (build()?, String::new());
+    let convoy = build()?;
     let peer = llama_cpp::programs()?.join("llama-bench");
     let usual = ["Q8_0", "Q4_K_M"];
     let mixtures = usual
@@ -48,14 +48,14 @@ pub fn families() -> Result<()> {
         .chain(llama_cpp::FURTHER_FORMATS)
         .map(|it| ("Granite", it, llama_cpp::mixture(it)));
     let recurrent = usual.into_iter().map(|it| ("Qwen3.5", it, llama_cpp::recurrent_model(it)));
+    println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
+    println!("{:<24}{:>25}{:>25}", "", "prefill", "decode");
     for (family, format, model) in mixtures.chain(recurrent) {
         let lengths =
             if usual.contains(&format) { ["512", "128", "0"] } else { ["128", "32", "0"] };
         let line = beside_llama_cpp([&convoy, &peer], "cpu", &model?, lengths)?;
-        table += &format!("{:<24}{line}\n", format!("{family}, {format}"));
+        println!("{:<24}{line}", format!("{family}, {format}"));
     }
-    println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
-    print!("{:<24}{:>25}{:>25}\n{table}", "", "prefill", "decode");
     Ok(())
 }
 
