@@ -2,12 +2,26 @@
 #pragma once
 #ifndef CONVOY_STAND_IN
 
-#include "problem.cuh"
+#include "basics.cuh"
+
+// As much as the launch has asked for, which may be more than 48 KiB.
+DEVICE float4* dynamic_shared() {
+    extern __shared__ __align__(1024) float4 dynamic_lines[];
+    return dynamic_lines;
+}
 
 // Starts to copy a quad to shared memory, or zeros unless `is_wanted`. `source` must be valid.
 DEVICE void copy_async(float4* target, const float4* source, bool is_wanted) {
     u32 address = __cvta_generic_to_shared(target), bytes = is_wanted ? 16 : 0;
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+                 "r"(bytes)
+                 : "memory");
+}
+
+// Likewise through the first cache, for what will soon be copied again.
+DEVICE void copy_async_cached(float4* target, const float4* source, bool is_wanted) {
+    u32 address = __cvta_generic_to_shared(target), bytes = is_wanted ? 16 : 0;
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
                  "r"(bytes)
                  : "memory");
 }
@@ -23,10 +37,12 @@ DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
 
-DEVICE u32 to_tf32(float value) {
-    u32 bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-    return bits;
+// The warp reads four matrices of 8 rows of 16 bytes from shared memory. Each lane names one row.
+DEVICE void load_matrices(u32 (&fragments)[4], const void* row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
+                 : "r"((u32)__cvta_generic_to_shared(row))
+                 : "memory");
 }
 
 // The warp adds a 16×8 matrix times an 8×8 one to `c`.

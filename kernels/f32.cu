@@ -3,6 +3,6 @@
 #include "implicit_gemm.cuh"
 
 KERNEL(128, 128, 4, 8, 2, 1)
-KERNEL(128, 64, 2, 8, 2, 3)
+KERNEL(128, 64, 4, 8, 2, 2)
 KERNEL(64, 64, 4, 4, 2, 4)
 KERNEL(32, 32, 4, 2, 1, 6)

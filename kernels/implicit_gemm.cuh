@@ -12,75 +12,56 @@ DEVICE void implicit_gemm(const Problem& p) {
     typedef Tile<PIXELS, FILTERS, TERMS, THREADS> OwnTile;
     __shared__ Step<PIXELS, FILTERS, TERMS> buffers[2];
 
+    let_next_kernel_begin();
     const OwnTile tile(p);
     // Neighbouring threads have neighbouring pixels and the same filters: their reads of shared
     // memory never conflict, and their stores coalesce.
-    const int across = threadIdx.x % ACROSS, down = threadIdx.x / ACROSS;
+    const u32 across = threadIdx.x % ACROSS, down = threadIdx.x / ACROSS;
     float4 next_pixels[OwnTile::PIXEL_LOADS], next_weights[OwnTile::WEIGHT_LOADS];
-    float sums[OWN_QUADS * 4][OWN_PIXELS] = {};
+    float4 sums[OWN_PIXELS][OWN_QUADS] = {};
 
+    // A step's terms come one step before its pixels, which would otherwise wait for them.
+    Term terms[OwnTile::PIXEL_LOADS];
+    auto fetch_terms = [&](u32 step) {
+        UNROLL for (int load = 0; load < OwnTile::PIXEL_LOADS; load++) terms[load] =
+            tile.terms_of(step)[tile.term_of(load)];
+    };
     auto fetch = [&](u32 step) {
-#pragma unroll
-        for (int load = 0; load < OwnTile::PIXEL_LOADS; load++) {
-            const float4* source = tile.pixel_source(step, load);
-            next_pixels[load] = source ? __ldg(source) : all_lanes(0.0f);
-        }
-#pragma unroll
-        for (int load = 0; load < OwnTile::WEIGHT_LOADS; load++) {
-            next_weights[load] = __ldg(tile.weight_source(step, load));
-        }
+        UNROLL for (int load = 0; load < OwnTile::PIXEL_LOADS; load++) next_pixels[load] =
+            tile.has(terms[load]) ? tile.corner[terms[load].offset] : all_lanes(0.0f);
+        UNROLL for (int load = 0; load < OwnTile::WEIGHT_LOADS; load++) next_weights[load] =
+            __ldg(tile.weight_source(step, load));
+        fetch_terms(step + 1);
     };
 
-    const u32 steps = tile.steps();
-    fetch(0);
-    for (u32 step = 0; step < steps; step++) {
+    fetch_terms(tile.first_step);
+    wait_for_earlier_kernels();
+    fetch(tile.first_step);
+    NO_UNROLL for (u32 step = tile.first_step; step < tile.end_step; step++) {
         auto& buffer = buffers[step % 2];
-#pragma unroll
-        for (int load = 0; load < OwnTile::PIXEL_LOADS; load++) {
+        UNROLL for (int load = 0; load < OwnTile::PIXEL_LOADS; load++)
             buffer.pixels[threadIdx.x + load * THREADS] = next_pixels[load];
-        }
-#pragma unroll
-        for (int load = 0; load < OwnTile::WEIGHT_LOADS; load++) {
+        UNROLL for (int load = 0; load < OwnTile::WEIGHT_LOADS; load++)
             buffer.weights[threadIdx.x + load * THREADS] = next_weights[load];
-        }
         __syncthreads();
-        if (step + 1 < steps) fetch(step + 1);
+        if (step + 1 < tile.end_step) fetch(step + 1);
 
-#pragma unroll
-        for (int term = 0; term < TERMS; term++) {
+        UNROLL for (int term = 0; term < TERMS; term++) {
             float4 pixels[OWN_PIXELS];
-#pragma unroll
-            for (int x = 0; x < OWN_PIXELS; x++) {
-                pixels[x] = buffer.pixels[term * PIXELS + x * ACROSS + across];
-            }
-#pragma unroll
-            for (int filter = 0; filter < OWN_QUADS * 4; filter++) {
-                float4 weight = buffer.weights[term * FILTERS + down * OWN_QUADS * 4 + filter];
-#pragma unroll
-                for (int x = 0; x < OWN_PIXELS; x++) {
-                    float& sum = sums[filter][x];
-                    sum += weight.x * pixels[x].x;
-                    sum += weight.y * pixels[x].y;
-                    sum += weight.z * pixels[x].z;
-                    sum += weight.w * pixels[x].w;
+            UNROLL for (int x = 0; x < OWN_PIXELS; x++) pixels[x] =
+                buffer.pixels[term * PIXELS + x * ACROSS + across];
+            UNROLL for (int filter = 0; filter < OWN_QUADS * 4; filter++) {
+                const float4 weight = buffer.weights[term * FILTERS + down * OWN_QUADS * 4 + filter];
+                UNROLL for (int at = 0; at < 4 * OWN_PIXELS; at++) {
+                    const int lane = at / OWN_PIXELS, x = at % OWN_PIXELS;
+                    (&sums[x][filter / 4].x)[filter % 4] += (&weight.x)[lane] * (&pixels[x].x)[lane];
                 }
             }
         }
     }
 
-#pragma unroll
-    for (int x = 0; x < OWN_PIXELS; x++) {
-        u64 place;
-        if (!tile.find_pixel(x * ACROSS + across, place)) break;
-#pragma unroll
-        for (int y = 0; y < OWN_QUADS; y++) {
-            u32 quad;
-            if (!tile.find_quad(down * OWN_QUADS + y, quad)) break;
-            const int f = 4 * y;
-            float4 sum = make_float4(sums[f][x], sums[f + 1][x], sums[f + 2][x], sums[f + 3][x]);
-            finish(p, place + quad * tile.out_plane(), quad, sum);
-        }
-    }
+    if (p.splits.add_up<THREADS, 4 * OWN_PIXELS * OWN_QUADS>(&sums[0][0].x))
+        tile.finish(sums, {across, ACROSS}, {down * OWN_QUADS, 1});
 }
 
 // BLOCKS should fit a multiprocessor at once, which bounds the registers.

@@ -14,6 +14,11 @@ struct Own {
         place = global_thread(), plane = place / plane_len, pixel = place - plane * plane_len;
         image = plane / quads(p.filters), quad = plane - image * quads(p.filters);
     }
+
+    DEVICE void finish(const Problem& p, float4 sum) const {
+        const float4 residual = p.residual ? p.residual[place] : all_lanes(0.0f);
+        p.output[place] = activated(p, quad, plus(plus(sum, p.bias[quad]), residual));
+    }
 };
 
 // Calls `visit` with each tap's number, whether it is inside, and its place within a plane.
@@ -40,7 +45,7 @@ KERNEL depthwise(const Problem p) {
         float4 w = __ldg(weights + tap), x = is_inside ? __ldg(plane + offset) : all_lanes(0.0f);
         sum.x += w.x * x.x, sum.y += w.y * x.y, sum.z += w.z * x.z, sum.w += w.w * x.w;
     });
-    finish(p, own.place, own.quad, sum);
+    own.finish(p, sum);
 }
 
 // For groups that start within a quad. The weights are plain KCRS.
@@ -65,7 +70,7 @@ KERNEL ragged_groups(const Problem p) {
     const u32 first = 4 * own.quad;
     float4 sums =
         make_float4(sum_of(first), sum_of(first + 1), sum_of(first + 2), sum_of(first + 3));
-    finish(p, own.place, own.quad, sums);
+    own.finish(p, sums);
 }
 
 // A NaN in either is kept.

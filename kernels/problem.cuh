@@ -5,8 +5,7 @@
 // wrap round in the padding, so that one comparison tells whether they are inside.
 #pragma once
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
+#include "splits.cuh"
 
 // One tap of one quad of a group's channels.
 struct __align__(16) Term {
@@ -22,6 +21,7 @@ struct Problem {
     const float4* weights;
     const float4* bias;
     const Term* terms;
+    Splits splits;
     u64 images;
     u32 channels, height, width;
     u32 filters, out_height, out_width;
@@ -30,8 +30,6 @@ struct Problem {
     // Results below it are raised to it.
     float floor;
 };
-
-#define DEVICE __device__ __forceinline__
 
 DEVICE u32 quads(u32 channels) {
     return (channels + 3) / 4;
@@ -68,17 +66,15 @@ DEVICE float raised(float value, float floor) {
     return value < floor ? floor : value;
 }
 
-// A filter's result. Its sum is not used past the last filter, where it could be zero times
-// infinity.
-DEVICE float result(const Problem& p, u32 filter, float sum, float bias, float residual) {
-    return filter < p.filters ? raised(sum + bias + residual, p.floor) : 0.0f;
+DEVICE float4 plus(float4 a, float4 b) {
+    return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
-// Writes the output's `quad` at `place`, with the bias, the residual and the floor.
-DEVICE void finish(const Problem& p, u64 place, u32 quad, float4 sum) {
-    float4 bias = p.bias[quad], residual = p.residual ? p.residual[place] : all_lanes(0.0f);
-    p.output[place] = make_float4(result(p, 4 * quad, sum.x, bias.x, residual.x),
-                                  result(p, 4 * quad + 1, sum.y, bias.y, residual.y),
-                                  result(p, 4 * quad + 2, sum.z, bias.z, residual.z),
-                                  result(p, 4 * quad + 3, sum.w, bias.w, residual.w));
+// For the output's `quad`. A sum is not used past the last filter, where it could be zero times
+// infinity.
+DEVICE float4 activated(const Problem& p, u32 quad, float4 sum) {
+    auto lane = [&](u32 at, float own) {
+        return 4 * quad + at < p.filters ? raised(own, p.floor) : 0.0f;
+    };
+    return make_float4(lane(0, sum.x), lane(1, sum.y), lane(2, sum.z), lane(3, sum.w));
 }

@@ -2,6 +2,6 @@
 
 #include "tensor_cores.cuh"
 
-KERNEL(128, 128, 2)
-KERNEL(128, 64, 2)
-KERNEL(64, 64, 4)
+KERNEL(128, 128, 8, 3, 2, 2, 2)
+KERNEL(128, 64, 8, 3, 2, 2, 3)
+KERNEL(64, 64, 8, 3, 2, 2, 4)

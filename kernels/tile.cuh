@@ -21,56 +21,83 @@ struct Tile {
     // Load `i` of a thread goes to cell `threadIdx.x + i * THREADS` of the step.
     static constexpr int PIXEL_LOADS = TERMS * PIXELS / THREADS;
     static constexpr int WEIGHT_LOADS = TERMS * FILTERS / THREADS;
+    static constexpr u64 NOWHERE = ~u64(0);
 
     const Problem& p;
+    // Where each pixel lies in the output's quad 0. It can be read after the first barrier.
+    const u64* places;
+    // This block's share of the steps, and the output's quads that the tile has.
+    u32 first_step, end_step, first_quad, end_quad;
     // This thread's, for its loads.
     const float4 *corner, *weights;
     u32 top, left;
 
-    DEVICE u32 tiles_in_group() const { return (p.filters / p.groups + FILTERS - 1) / FILTERS; }
-    DEVICE u32 filter_tile() const { return blockIdx.x % (tiles_in_group() * p.groups); }
-    DEVICE u32 group() const { return filter_tile() / tiles_in_group(); }
-    DEVICE u64 first_pixel() const {
-        return (u64)(blockIdx.x / (tiles_in_group() * p.groups)) * PIXELS;
-    }
     DEVICE u64 out_plane() const { return (u64)p.out_height * p.out_width; }
-    DEVICE u32 steps() const { return p.term_count / TERMS; }
 
     DEVICE Tile(const Problem& problem) : p(problem) {
-        u64 pixel = first_pixel() + threadIdx.x % PIXELS;
+        const u32 group_quads = quads(p.filters / p.groups);
+        const u32 in_group = (group_quads + FILTERS / 4 - 1) / (FILTERS / 4);
+        const u32 filter_tile = p.splits.tile() % (in_group * p.groups);
+        const u32 group = filter_tile / in_group, steps = p.term_count / TERMS;
+        first_step = p.splits.first_of(steps), end_step = p.splits.end_of(steps);
+        first_quad = group * group_quads + filter_tile % in_group * (FILTERS / 4);
+        end_quad = (group + 1) * group_quads;
+        weights = p.weights + (u64)filter_tile * p.term_count * FILTERS + threadIdx.x;
+
+        u64 pixel = (u64)(p.splits.tile() / (in_group * p.groups)) * PIXELS + threadIdx.x % PIXELS;
         // Pixels past the end read the first, and are not stored.
-        if (pixel >= p.images * out_plane()) pixel = 0;
-        u64 image = pixel / out_plane();
-        Window window(p, pixel - image * out_plane());
-        u64 quad = image * quads(p.channels) + group() * quads(p.channels / p.groups);
+        const bool exists = pixel < p.images * out_plane();
+        if (!exists) pixel = 0;
+        const u64 image = pixel / out_plane();
+        const Window window(p, pixel - image * out_plane());
+        const u64 quad = image * quads(p.channels) + group * quads(p.channels / p.groups);
         corner = p.input + (long long)(quad * p.height * p.width) + window.offset;
-        weights = p.weights + (u64)filter_tile() * p.term_count * FILTERS + threadIdx.x;
         top = window.top, left = window.left;
+
+        __shared__ u64 all_places[PIXELS];
+        places = all_places;
+        if (threadIdx.x < PIXELS)
+            all_places[threadIdx.x] =
+                exists ? pixel + image * (quads(p.filters) - 1) * out_plane() : NOWHERE;
     }
 
-    // Null for the padding.
-    DEVICE const float4* pixel_source(u32 step, int load) const {
-        Term term = p.terms[step * TERMS + (threadIdx.x + load * THREADS) / PIXELS];
-        bool is_inside = top + term.down < p.height && left + term.across < p.width;
-        return is_inside && term.offset >= 0 ? corner + term.offset : nullptr;
+    // Among a step's.
+    static DEVICE u32 term_of(int load) {
+        return threadIdx.x / PIXELS + load * (THREADS / PIXELS);
+    }
+
+    // A step past the last stands for the last.
+    DEVICE const Term* terms_of(u32 step) const {
+        return p.terms + (step < end_step ? step : end_step - 1) * TERMS;
+    }
+
+    // False for the padding.
+    DEVICE bool has(Term term) const {
+        return (top + term.down < p.height) & (left + term.across < p.width) & (term.offset >= 0);
     }
 
     DEVICE const float4* weight_source(u32 step, int load) const {
         return weights + (u64)step * (TERMS * FILTERS) + load * THREADS;
     }
 
-    // Where the tile's `pixel` lies in the output's quad 0. False past the end of the batch.
-    DEVICE bool find_pixel(u32 pixel, u64& place) const {
-        u64 number = first_pixel() + pixel, image = number / out_plane();
-        place = number + image * (quads(p.filters) - 1) * out_plane();
-        return image < p.images;
-    }
-
-    // The output's number for the tile's quad `own`. False past the end of the group.
-    DEVICE bool find_quad(u32 own, u32& quad) const {
-        u32 group_quads = quads(p.filters / p.groups);
-        own += filter_tile() % tiles_in_group() * (FILTERS / 4);
-        quad = group() * group_quads + own;
-        return own < group_quads;
+    // Writes a thread's `sums`, for its evenly spaced pixels and quads of the tile. A quad's loads
+    // come before its stores, which they could not overtake.
+    template <int OWN_PIXELS, int OWN_QUADS>
+    DEVICE void finish(float4 (&sums)[OWN_PIXELS][OWN_QUADS], uint2 pixels, uint2 quads) const {
+        u64 own_places[OWN_PIXELS];
+        UNROLL for (int x = 0; x < OWN_PIXELS; x++) own_places[x] = places[pixels.x + x * pixels.y];
+        UNROLL for (int y = 0; y < OWN_QUADS; y++) {
+            const u32 quad = first_quad + quads.x + y * quads.y;
+            const float4 bias = quad < end_quad ? __ldg(&p.bias[quad]) : all_lanes(0.0f);
+            UNROLL for (int x = 0; x < OWN_PIXELS; x++) {
+                const bool is_read = p.residual && own_places[x] != NOWHERE && quad < end_quad;
+                const float4 residual = is_read ? p.residual[own_places[x] + quad * out_plane()] : all_lanes(0.0f);
+                sums[x][y] = plus(plus(sums[x][y], bias), residual);
+            }
+            UNROLL for (int x = 0; x < OWN_PIXELS; x++) {
+                const float4 result = activated(p, quad, sums[x][y]);
+                if (own_places[x] != NOWHERE && quad < end_quad) p.output[own_places[x] + quad * out_plane()] = result;
+            }
+        }
     }
 };

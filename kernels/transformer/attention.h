@@ -1,47 +1,19 @@
 // Causal grouped-query attention over the paged cache, fused, with an online softmax.
 //
-// The queries that share a head of keys are numbered row by row, and a group takes a tile of up to
-// QUERIES of them. It goes through their sequence in chunks of THREADS positions. For the scores a
-// thread has one position, and for the values one quad of the head in some of the positions. With
-// several splits, each takes its share of the chunks, and `merge_splits.h` ends the softmax.
+// A group goes through its queries' sequence in chunks of THREADS positions. For the scores a thread
+// has one position, and for the values one quad of the head in some of the positions.
 
-#include "kv_cache.h"
+#include "attending.h"
 
 // Queries go four to a vector.
 CONSTANT uint VECTORS = QUERIES / 4;
-// Finite, so that a query with no visible position yet makes no NaN.
-CONSTANT float HIDDEN = -1e30f;
-
-READS(2, float, queries)
-READS(3, uvec4, keys)
-READS(4, uvec2, values)
-WRITES(5, float, results)
-READS(6, float, sinks)
-NUMBER(6, rows)
-NUMBER(7, tile_len)
-NUMBER(8, splits)
-NUMBER(9, scale_bits)
-NUMBER(10, window)
-NUMBER(11, has_sinks)
 
 // For each dimension, all of the tile's queries.
 SHARED(vec4, tile, 8 * MOST_OCTETS * VECTORS)
-// Of each query: its sequence, and the end of the positions that it sees.
-SHARED(uint, owners, QUERIES)
-SHARED(uint, reaches, QUERIES)
 SHARED(vec4, reduced, VECTORS* THREADS / LANES)
 // Of each position in the chunk.
 SHARED(vec4, weights, VECTORS* THREADS)
 SHARED(uint, value_lines, THREADS)
-
-// Among all heads of queries in all rows.
-DEVICE uvec2 row_and_head(uint head, uint query) {
-    return uvec2(query / sharers, head * sharers + query % sharers);
-}
-
-DEVICE uint start_of(uint query) {
-    return reaches[query] - min(reaches[query], window);
-}
 
 DEVICE void load_tile(uint head, uint first_query, uint count, uint thread) {
     float scale = uintBitsToFloat(scale_bits);
@@ -55,11 +27,7 @@ DEVICE void load_tile(uint head, uint first_query, uint count, uint thread) {
         }
         tile[at] = vec4(four[0], four[1], four[2], four[3]) * scale;
     }
-    if (thread < QUERIES) {
-        uvec4 place = positions[(first_query + min(thread, count - 1)) / sharers];
-        owners[thread] = place.x;
-        reaches[thread] = min(place.y + 1, table_len * PAGE_POSITIONS);
-    }
+    find_queries(first_query, count, thread);
     barrier();
 }
 
@@ -71,24 +39,6 @@ DEVICE void reduce(vec4 own, bool is_sum, uint vector, uint thread) {
         own = is_sum ? own + other : max(own, other);
     }
     if (thread % LANES == 0) reduced[thread / LANES * VECTORS + vector] = own;
-}
-
-// A query's weighted values, its largest score, and the total of its weights.
-DEVICE void finish(uvec2 own, uint split, uint quad, vec4 sums, float largest, float total) {
-    uint first = own.x * query_stride() + own.y * head_dim;
-    if (has_sinks != 0 && split == 0) {
-        float raised = max(largest, sinks[own.y]), kept = exp(largest - raised);
-        sums = sums * kept, total = total * kept + exp(sinks[own.y] - raised), largest = raised;
-    }
-    if (splits == 1) {
-        sums = sums * (1.f / total);
-    } else {
-        first = ((own.x * heads * sharers + own.y) * splits + split) * (head_dim + 2);
-        if (quad == 0) results[first + head_dim] = largest, results[first + head_dim + 1] = total;
-    }
-    UNROLL for (uint at = 0; at < 4; at++) {
-        if (4 * quad + at < head_dim) results[first + 4 * quad + at] = sums[at];
-    }
 }
 
 DEVICE void run(uint group, uint thread) {

@@ -6,7 +6,8 @@
 #pragma once
 
 #include "../ampere.cuh"
-#include "../problem.cuh"
+#include "../splits.cuh"
+#include "hopper.cuh"
 #include "instructions.cuh"
 
 typedef u32 uint;
@@ -62,6 +63,7 @@ typedef Four<uint> uvec4;
 struct Launch {
     void* buffers[10];
     uint numbers[22];
+    Splits splits;
 };
 
 template <typename T, uint LEN, uint ID>
@@ -71,7 +73,6 @@ DEVICE T* shared_array() {
 }
 
 #define CONSTANT static constexpr
-#define UNROLL _Pragma("unroll")
 // Unrolled a few times, so that several loads are in flight.
 #define OVERLAP_LOADS _Pragma("unroll LOADS_IN_FLIGHT")
 #define READS(binding, T, name) const T* name = (const T*)launch.buffers[binding];
@@ -83,6 +84,8 @@ DEVICE T* shared_array() {
 
 struct Kernel {
     CONSTANT uint LANES = 32, LOADS_IN_FLIGHT = 4;
+    // Whether it begins to read its weights, and then waits for the earlier kernels itself.
+    CONSTANT bool IS_EARLY = false;
 
     const Launch& launch;
 
@@ -127,9 +130,28 @@ struct Kernel {
 #include "common.h"
 };
 
+// With each one's name and number, but for F32.
+#define FOR_EACH_NARROW_FORMAT(DO) \
+    DO(f16, 1) \
+    DO(bf16, 2) \
+    DO(q8_0, 3) \
+    DO(q4_0, 4) \
+    DO(q4_1, 5) \
+    DO(q5_0, 6) \
+    DO(q5_1, 7) \
+    DO(q4_k, 8) \
+    DO(q5_k, 9) \
+    DO(q6_k, 10) \
+    DO(q2_k, 11) \
+    DO(levels_3, 12) \
+    DO(levels_4, 13) \
+    DO(small_levels, 14)
+
 // At least BLOCKS of them are to fit a multiprocessor together.
 #define ENTRY(name, BLOCKS, ...)                                               \
     extern "C" __global__ void __launch_bounds__(__VA_ARGS__::THREADS, BLOCKS) \
         name(Launch launch) {                                                  \
+        let_next_kernel_begin();                                               \
+        if (!__VA_ARGS__::IS_EARLY) wait_for_earlier_kernels();                \
         __VA_ARGS__{{launch}}.run(blockIdx.x, threadIdx.x);                    \
     }

@@ -35,6 +35,7 @@ DEVICE void run(uint group, uint thread) {
     uint first_slab = first_token * slabs, slab_stride = 1, first_of_expert = 0;
     bool is_mixture = TOKENS == 1 && chosen != 0;
     if (is_mixture) {
+        wait_for_earlier_kernels();
         uint row = first_token / chosen, choice = first_token % chosen;
         first_of_expert = uint(residual[row * stride_of(2 * chosen) + choice]) * expert_rows;
         first_row += first_of_expert - first_weight_row;
@@ -46,29 +47,41 @@ DEVICE void run(uint group, uint thread) {
     float sums[TOKENS];
     UNROLL for (uint at = 0; at < TOKENS; at++) sums[at] = 0.f;
 
-    OVERLAP_LOADS for (uint index = thread / ROWS; index < slabs; index += SLICES) {
-        Slab slab = load_slab(first_row + thread % ROWS, index);
-        uint own = first_slab + index * slab_stride;
+    // No kernel writes the weights, so the first are on their way while the inputs are being made.
+    uint own_row = first_row + thread % ROWS;
+    Slab ahead[SLABS_AHEAD];
+    UNROLL for (uint turn = 0; turn < SLABS_AHEAD; turn++) ahead[turn] =
+        load_slab(own_row, min(thread / ROWS + turn * SLICES, slabs - 1));
+    wait_for_earlier_kernels();
+
+    NO_UNROLL for (uint first = thread / ROWS; first < slabs; first += SLABS_AHEAD * SLICES) {
+        UNROLL for (uint turn = 0; turn < SLABS_AHEAD; turn++) {
+            uint index = first + turn * SLICES, later = index + SLABS_AHEAD * SLICES;
+            if (index >= slabs) break;
+            Slab slab = ahead[turn];
+            uint own = first_slab + index * slab_stride;
 #ifdef HAS_BYTE_DOT
-        if (FORMAT >= Q8_0) {
-            uvec4 codes[2] = {line_of_codes(slab, 0), line_of_codes(slab, 1)};
-            Steps steps = steps_of(slab);
-            UNROLL for (uint at = 0; at < TOKENS; at++) {
-                uint line = (own + min(at, tokens - 1 - first_token) * slabs) * 3;
-                sums[at] += product_of_bytes(codes, steps, prepared[line], prepared[line + 1],
-                                             uintBitsToFloat(prepared[line + 2]));
-            }
-        } else
-#endif
-        {
-            UNROLL for (uint octet = 0; octet < 4; octet++) {
-                Octet weights = octet_of(slab, octet);
+            if (FORMAT >= Q8_0) {
+                uvec4 codes[2] = {line_of_codes(slab, 0), line_of_codes(slab, 1)};
+                Steps steps = steps_of(slab);
                 UNROLL for (uint at = 0; at < TOKENS; at++) {
-                    uint line = (own + min(at, tokens - 1 - first_token) * slabs) * 8 + 2 * octet;
-                    sums[at] += dot(weights.low, uintBitsToFloat(prepared[line])) +
-                                dot(weights.high, uintBitsToFloat(prepared[line + 1]));
+                    uint line = (own + min(at, tokens - 1 - first_token) * slabs) * 3;
+                    sums[at] += product_of_bytes(codes, steps, prepared[line], prepared[line + 1],
+                                                 uintBitsToFloat(prepared[line + 2]));
+                }
+            } else
+#endif
+            {
+                UNROLL for (uint octet = 0; octet < 4; octet++) {
+                    Octet weights = octet_of(slab, octet);
+                    UNROLL for (uint at = 0; at < TOKENS; at++) {
+                        uint line = (own + min(at, tokens - 1 - first_token) * slabs) * 8 + 2 * octet;
+                        sums[at] += dot(weights.low, uintBitsToFloat(prepared[line])) +
+                                    dot(weights.high, uintBitsToFloat(prepared[line + 1]));
+                    }
                 }
             }
+            if (later < slabs) ahead[turn] = load_slab(own_row, later);
         }
     }
 
@@ -78,11 +91,13 @@ DEVICE void run(uint group, uint thread) {
         partial_sums[at * THREADS + thread] = sums[at];
     }
     barrier();
-    for (uint pair = 2 * thread; pair < TOKENS * ROWS; pair += 2 * THREADS) {
+    NO_UNROLL for (uint pair = 2 * thread; pair < TOKENS * ROWS; pair += 2 * THREADS) {
         uint token = pair / ROWS, row = pair % ROWS;
         vec2 total = vec2(0.f, 0.f);
-        for (uint at = token * THREADS + row; at < (token + 1) * THREADS; at += max(ROWS, LANES))
+        UNROLL for (uint other = 0; other < THREADS; other += max(ROWS, LANES)) {
+            uint at = token * THREADS + other + row;
             total += vec2(partial_sums[at], partial_sums[at + 1]);
+        }
         if (!is_mixture) finish(first_token + token, first_row + row, total);
         else finish_expert(first_token, first_of_expert, group / batches * ROWS + row, total);
     }

@@ -2,7 +2,7 @@
 #pragma once
 #ifndef CONVOY_STAND_IN
 
-#include "../problem.cuh"
+#include "../basics.cuh"
 
 DEVICE float fast_exp(float x) {
     return __expf(x);
@@ -21,6 +21,11 @@ DEVICE float cos_near_zero(float x) {
 DEVICE int dot_bytes(u32 a, u32 b, int sum) {
     asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
+}
+
+// Starts to bring a line of memory to the second cache.
+DEVICE void prefetch(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // From the low 16 bits.
@@ -43,14 +48,6 @@ DEVICE u32 fma_halves(u32 a, u32 b, u32 c) {
     u32 bits;
     asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(bits) : "r"(a), "r"(b), "r"(c));
     return bits;
-}
-
-// The warp reads four 8×8 matrices of f16 from shared memory. Each lane names one of their rows.
-DEVICE void load_matrices(u32 (&fragments)[4], const void* row) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(fragments[0]), "=r"(fragments[1]), "=r"(fragments[2]), "=r"(fragments[3])
-                 : "r"((u32)__cvta_generic_to_shared(row))
-                 : "memory");
 }
 
 // The warp adds a 16×16 matrix of f16 times a 16×8 one to `c`.

@@ -21,11 +21,15 @@ DEVICE float apply_gate(vec2 sums) {
     return gated(gate_kind, steepness_bits, limit_bits, sums.x, sums.y);
 }
 
+DEVICE float floored(float sum) {
+    return sum < uintBitsToFloat(floor_bits) ? uintBitsToFloat(floor_bits) : sum;
+}
+
 DEVICE void finish_one(uint token, uint row, float sum) {
     uint column = first_weight_row + row, at = token * result_stride + column;
     if (has_bias != 0) sum += bias[column];
     if (has_residual != 0) sum += residual[at];
-    results[at] = sum < uintBitsToFloat(floor_bits) ? uintBitsToFloat(floor_bits) : sum;
+    results[at] = floored(sum);
 }
 
 // For an even `row` and the next, which in a gated product are a gate and its value.

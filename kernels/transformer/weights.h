@@ -30,6 +30,8 @@ struct Slab {
     uvec4 lines[8];
     uint highs[3];
     uint steps, units;
+    // Where its own steps begin in their word. A shift at once would have to wait for the load.
+    uint shift;
 };
 
 struct Steps {
@@ -71,29 +73,46 @@ DEVICE bool has_least() {
     return FORMAT == Q4_1 || FORMAT == Q5_1 || FORMAT == Q4_K || FORMAT == Q5_K;
 }
 
+// Where a slab's first line lies, and its words. Further lines lie PANEL_ROWS apart, and further high
+// bits a `plane`.
+struct Places {
+    uint line, highs, plane, steps, shift, units;
+};
+
 // A row past the last stands for the last.
-DEVICE Slab load_slab(uint row, uint slab) {
+DEVICE Places places_of(uint row, uint slab) {
     row = min(row, weight_rows - 1);
     uint count = (weight_rows + PANEL_ROWS - 1) / PANEL_ROWS * PANEL_ROWS * slabs;
     uint column = row / PANEL_ROWS * slabs + slab, lane = row % PANEL_ROWS;
     uint at = column * PANEL_ROWS + lane;
     uint highs = count * slab_lines() * 4, steps = highs + count * high_bits();
+    bool has_whole_word = FORMAT == Q4_1 || FORMAT == Q5_1;
+    Places own;
+    own.line = column * slab_lines() * PANEL_ROWS + lane;
+    own.highs = highs + at, own.plane = count;
+    own.steps = steps + (has_whole_word ? at : at / 2), own.shift = has_whole_word ? 0 : lane % 2 * 16;
+    own.units = steps + count / 2 + column / 8 * PANEL_ROWS + lane;
+    return own;
+}
+
+DEVICE Slab load_slab(uint row, uint slab) {
+    Places places = places_of(row, slab);
     Slab own;
     UNROLL for (uint line = 0; line < 8; line++) {
-        if (line < slab_lines())
-            own.lines[line] = weight_lines[(column * slab_lines() + line) * PANEL_ROWS + lane];
+        if (line < slab_lines()) own.lines[line] = weight_lines[places.line + line * PANEL_ROWS];
     }
-    if (high_bits() > 0) own.highs[0] = weight_words[highs + at];
-    if (high_bits() > 1) own.highs[1] = weight_words[highs + count + at];
-    if (high_bits() > 2) own.highs[2] = weight_words[highs + 2 * count + at];
-    if (FORMAT == Q4_1 || FORMAT == Q5_1) own.steps = weight_words[steps + at];
-    else if (FORMAT >= Q8_0) own.steps = weight_words[steps + at / 2] >> lane % 2 * 16;
-    if (has_units()) own.units = weight_words[steps + count / 2 + column / 8 * PANEL_ROWS + lane];
+    UNROLL for (uint bit = 0; bit < 3; bit++) {
+        if (bit < high_bits()) own.highs[bit] = weight_words[places.highs + bit * places.plane];
+    }
+    if (FORMAT >= Q8_0) own.steps = weight_words[places.steps];
+    if (has_units()) own.units = weight_words[places.units];
+    own.shift = places.shift;
     return own;
 }
 
 DEVICE Steps steps_of(Slab slab) {
     Steps steps;
+    slab.steps >>= slab.shift;
     if (FORMAT == Q2_K) {
         vec2 units = unpackHalf2x16(slab.units);
         steps.scales = vec2(float(slab.steps & 15), float(slab.steps >> 8 & 15)) * units.x;

@@ -25,7 +25,10 @@ layout(push_constant) uniform Launch {
 #define DEVICE
 #define CONSTANT const
 #define UNROLL [[unroll]]
+#define NO_UNROLL
 #define OVERLAP_LOADS
+// Dispatches never overlap.
+#define wait_for_earlier_kernels()
 #define READS(at, T, name)                              \
     layout(binding = at) readonly buffer name##_block { \
         T name[];                                       \

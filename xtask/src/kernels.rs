@@ -30,12 +30,17 @@ pub fn compile(nvcc: Option<&Path>) -> Result<()> {
         None => fetched()?.join("cuda_nvcc/bin/ptxas"),
     };
     let mut table =
-        format!("{:<16}{:<8}{:>10}{:>14}\n", "kernel", "GPU", "registers", "shared bytes");
+        format!("{:<24}{:<8}{:>10}{:>14}\n", "kernel", "GPU", "registers", "shared bytes");
     let mut compile = |source: &Path, ptx: &Path| {
         // All but the tensor cores' kernels also load on a V100.
-        let is_recent =
-            ["tf32", "tensor_cores"].iter().any(|it| source.to_string_lossy().contains(it));
-        let architecture = if is_recent { "compute_80" } else { "compute_70" };
+        let is_named = |part| source.to_string_lossy().contains(part);
+        let (architecture, gpus) = if is_named("warpgroups") {
+            ("compute_90a", &["sm_90a"][..])
+        } else if is_named("tf32") || is_named("tensor_cores") {
+            ("compute_80", &GPUS[..])
+        } else {
+            ("compute_70", &GPUS[..])
+        };
         match nvcc {
             Some(nvcc) => in_root(nvcc)
                 .args(["--ptx", "--std=c++17", "-arch", architecture, "-o"])
@@ -51,7 +56,7 @@ pub fn compile(nvcc: Option<&Path>) -> Result<()> {
                     .run()?;
             }
         }
-        for gpu in GPUS {
+        for gpu in gpus {
             let output = in_root(&ptxas)
                 .args(["--verbose", "--gpu-name", gpu, "-o", "/dev/null"])
                 .arg(ptx)
@@ -94,7 +99,7 @@ fn resources(report: &str, gpu: &str) -> Result<String> {
         }
         let registers = before(" registers").context("ptxas reports no registers")?;
         Ok(format!(
-            "{name:<16}{gpu:<8}{registers:>10}{:>14}\n",
+            "{name:<24}{gpu:<8}{registers:>10}{:>14}\n",
             before(" bytes smem").unwrap_or("0")
         ))
     };

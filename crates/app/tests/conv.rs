@@ -216,8 +216,8 @@ fn trouble_with_cuda_names_the_rank_and_the_gpu_or_lets_auto_move_on() {
             command_in(folder.path(), ranks, &format!("conv {FILES} --groups 2 --json{more}"));
         run_with_gpus(command, 1, &[setting])
     };
-    let failed = run(2, " --backend cuda", ("STAND_IN_FAIL", "cuLaunchKernel:12"));
-    assert_fails(&failed, 1, "GPU 0 (Stand-in GPU): cuLaunchKernel failed");
+    let failed = run(2, " --backend cuda", ("STAND_IN_FAIL", "cuLaunchKernelEx:12"));
+    assert_fails(&failed, 1, "GPU 0 (Stand-in GPU): cuLaunchKernelEx failed");
     assert!(stderr(&failed).contains("error: rank "));
     assert_eq!(listing(folder.path()), ["b.npy", "w.npy", "x.npy"]);
 

@@ -43,13 +43,13 @@ fn last_row<'a>(summary: &'a Summary, target: &str) -> Vec<&'a str> {
 /// One test, because a script cannot be run while another thread's child has it open for writing.
 #[test]
 fn the_kit_tells_what_is_wrong_and_goes_on() {
-    let summary = run(&kit("STAND_IN_BREAK=f32_64x32"), &["--only", "tiles,jobs"]);
+    let summary = run(&kit("STAND_IN_BREAK=f32_128x128"), &["--only", "tiles,jobs"]);
     let Summary { text, has_passed } = &summary;
-    assert!(!has_passed && text.contains("Failed: cuda f32: tile 64x32: 0 of"), "{text}");
+    assert!(!has_passed && text.contains("Failed: cuda f32: tile 128x128: 0 of"), "{text}");
     // A listing, two jobs, and the tiles.
     assert_eq!(
         [last_row(&summary, "cuda f32")[0], last_row(&summary, "cuda tf32")[0]],
-        ["11/12", "10/10"]
+        ["6/7", "6/6"]
     );
 
     let (kit, summary_of) = (kit(""), |line| format!("shift 6; \"$@\"; echo '========= {line}'"));

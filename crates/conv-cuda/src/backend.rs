@@ -5,7 +5,7 @@ use conv::{Backend, Layer, Pooling, TensorShape};
 
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
 use crate::plan::{CudaPlan, choose};
-use crate::tiles::{F32_TILES, F32_TRIALS, TF32_TILES, TF32_TRIALS};
+use crate::tiles::{F32_TILES, TF32_TILES};
 use crate::transfer::Direction;
 use crate::{Error, Gpu, Precision, self_check};
 use cuda::{Buffer, Context};
@@ -13,11 +13,11 @@ use cuda::{Buffer, Context};
 /// In floats of input and output together.
 const LONGEST_CHUNK: usize = 16 << 20;
 
-/// The matrix products that are compiled, those that a plan chooses among first.
+/// The matrix products that are compiled.
 fn kernels(precision: Precision) -> Vec<Kernel> {
     match precision {
-        Precision::Tf32 => TF32_TILES.into_iter().chain(TF32_TRIALS).map(Kernel::Tf32).collect(),
-        _ => F32_TILES.into_iter().chain(F32_TRIALS).map(Kernel::F32).collect(),
+        Precision::Tf32 => TF32_TILES.map(Kernel::Tf32).into(),
+        _ => F32_TILES.map(Kernel::F32).into(),
     }
 }
 
@@ -70,8 +70,7 @@ impl CudaBackend {
         })
     }
 
-    /// For tuning: the names of the matrix products' tiles, as pixels by filters. Some are there
-    /// only to be timed, and no plan chooses them.
+    /// For tuning: the names of the matrix products' tiles, as pixels by filters.
     pub fn tiles(&self) -> Vec<String> {
         let tiles = kernels(self.precision).into_iter().filter_map(Kernel::tile);
         tiles.map(|tile| tile.to_string()).collect()
@@ -178,7 +177,10 @@ impl Backend for CudaBackend {
     }
 
     fn describe(&self, plan: &CudaPlan) -> String {
-        plan.kernel.name()
+        match plan.splits {
+            1 => plan.kernel.name(),
+            splits => format!("{} in {splits} splits", plan.kernel.name()),
+        }
     }
 
     fn convolve(

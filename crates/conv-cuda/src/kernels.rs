@@ -4,22 +4,14 @@
 use std::sync::Arc;
 
 use conv::{Axis, TensorShape};
+use cuda::{Context, SplitRoom, Splits, Stream};
 
 use crate::Error;
-use crate::tiles::{F32_TILES, TF32_TILES, Tile};
-use cuda::{Context, Module, Stream};
+use crate::tiles::Tile;
 
 pub(crate) const LANES: usize = 4;
 
-const PTX: [&str; 5] = [
-    include_str!("../ptx/f32.ptx"),
-    include_str!("../ptx/f32_trials.ptx"),
-    include_str!("../ptx/tf32.ptx"),
-    include_str!("../ptx/tf32_trials.ptx"),
-    include_str!("../ptx/per_quad.ptx"),
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kernel {
     F32(Tile),
     Tf32(Tile),
@@ -52,26 +44,38 @@ impl Kernel {
         }
     }
 
-    fn module(self) -> usize {
+    fn load(self, context: &Arc<Context>) -> Result<cuda::Kernel, Error> {
+        let (ptx, shared_bytes) = match self {
+            Self::F32(_) => (include_str!("../ptx/f32.ptx"), 0),
+            Self::Tf32(tile) => (include_str!("../ptx/tf32.ptx"), tile.staged_bytes()),
+            _ => (include_str!("../ptx/per_quad.ptx"), 0),
+        };
+        cuda::Kernel::load(
+            context,
+            ptx,
+            &self.name(),
+            [self.threads(), shared_bytes].map(|it| it as u32),
+        )
+    }
+
+    fn threads(self) -> usize {
         match self {
-            Self::F32(tile) if F32_TILES.contains(&tile) => 0,
-            Self::F32(_) => 1,
-            Self::Tf32(tile) if TF32_TILES.contains(&tile) => 2,
-            Self::Tf32(_) => 3,
-            _ => 4,
+            Self::F32(tile) | Self::Tf32(tile) => tile.threads,
+            Self::AveragePool => 64,
+            _ => 256,
         }
     }
 
-    /// The blocks, and the threads of each.
-    fn grid(self, problem: &Problem) -> [usize; 2] {
+    /// Before any split.
+    fn blocks(self, problem: &Problem) -> usize {
         let [filters, height, width] = problem.output_size.map(|size| size as usize);
         let pixels = problem.images as usize * height * width;
-        match (self, self.tile()) {
-            (_, Some(tile)) => {
-                [tile.blocks(pixels, filters, problem.groups as usize), tile.threads]
+        match self {
+            Self::F32(tile) | Self::Tf32(tile) => {
+                tile.count(pixels, filters, problem.groups as usize)
             }
-            (Self::AveragePool, _) => [pixels * filters.div_ceil(LANES), 64],
-            _ => [(pixels * filters.div_ceil(LANES)).div_ceil(256), 256],
+            Self::AveragePool => pixels * filters.div_ceil(LANES),
+            _ => (pixels * filters.div_ceil(LANES)).div_ceil(self.threads()),
         }
     }
 }
@@ -95,6 +99,7 @@ pub(crate) struct Problem {
     pub weights: u64,
     pub bias: u64,
     pub terms: u64,
+    splits: Splits,
     images: u64,
     input_size: [u32; 3],
     output_size: [u32; 3],
@@ -130,34 +135,52 @@ impl Problem {
     }
 }
 
-/// The stream that every kernel runs on, and the modules, each loaded when it is first needed.
+/// The stream that every kernel runs on, and the kernels, each compiled when it is first needed.
 #[derive(Debug)]
 pub(crate) struct Launcher {
     pub context: Arc<Context>,
     pub stream: Stream,
-    modules: [Option<Module>; PTX.len()],
+    compiled: Vec<(Kernel, cuda::Kernel)>,
+    split_room: SplitRoom,
 }
 
 impl Launcher {
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
-        Ok(Self { stream: Stream::new(&context)?, context, modules: Default::default() })
+        let (stream, split_room) = (Stream::new(&context)?, SplitRoom::new(&context));
+        Ok(Self { context, stream, compiled: Vec::new(), split_room })
     }
 
     /// # Safety
     ///
     /// The problem's buffers are laid out as the kernel takes them, for the problem's sizes.
     pub unsafe fn launch(&mut self, kernel: Kernel, problem: Problem) -> Result<(), Error> {
-        let [blocks, threads] = kernel.grid(&problem);
+        // SAFETY: the caller's duty.
+        unsafe { self.launch_in_splits(kernel, problem, 1) }
+    }
+
+    /// A batch that is too large for so many `splits` of a product fills the GPU without.
+    ///
+    /// # Safety
+    ///
+    /// Likewise, and each split has a step.
+    pub unsafe fn launch_in_splits(
+        &mut self,
+        kernel: Kernel,
+        mut problem: Problem,
+        splits: usize,
+    ) -> Result<(), Error> {
+        let blocks = kernel.blocks(&problem);
         if blocks == 0 {
             return Ok(());
         }
-        let module = match &mut self.modules[kernel.module()] {
-            Some(module) => module,
-            none => none.insert(Module::load(&self.context, PTX[kernel.module()])?),
+        let fits = |tile: Tile| SplitRoom::fits(self.context.gpu(), splits, [blocks, tile.sums()]);
+        let splits = if kernel.tile().is_some_and(fits) { splits } else { 1 };
+        problem.splits = self.split_room.splits(splits)?;
+        let compiled = match self.compiled.iter().position(|(known, _)| *known == kernel) {
+            Some(at) => &self.compiled[at].1,
+            None => &self.compiled.push_mut((kernel, kernel.load(&self.context)?)).1,
         };
         // SAFETY: the caller vouches for the buffers, and the grid is the kernel's own.
-        unsafe {
-            self.stream.launch(module, &kernel.name(), [counted(blocks)?, threads as u32], problem)
-        }
+        unsafe { self.stream.launch(compiled, counted(blocks * splits)?, problem) }
     }
 }

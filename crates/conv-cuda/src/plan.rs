@@ -14,6 +14,8 @@ use cuda::Buffer;
 pub struct CudaPlan {
     pub(crate) shape: Shape,
     pub(crate) kernel: Kernel,
+    /// It does not change with the batch, so neither does the order of a sum.
+    pub(crate) splits: usize,
     weights: Buffer,
     bias: Buffer,
     /// Of the matrix products.
@@ -42,9 +44,11 @@ impl CudaPlan {
         let terms = kernel.tile().map(|tile| terms(&shape, tile));
         let mut bias = layer.bias();
         bias.resize(bias.len().next_multiple_of(LANES), 0.0);
+        let multiprocessors = launcher.context.gpu().multiprocessors();
         Ok(Self {
             shape,
             kernel,
+            splits: kernel.tile().map_or(1, |tile| tile.splits(&shape, multiprocessors).0),
             weights: constant(
                 launcher,
                 &packed(layer, kernel, terms.as_ref().map_or(0, Vec::len)),
@@ -80,7 +84,7 @@ impl CudaPlan {
             counted(self.terms.as_ref().map_or(0, |terms| terms.capacity() / LANES))?;
         (problem.groups, problem.floor) = (counted(self.shape.groups())?, self.floor);
         // SAFETY: the caller vouches for the tensors, and `new` has laid out the rest.
-        unsafe { launcher.launch(self.kernel, problem) }
+        unsafe { launcher.launch_in_splits(self.kernel, problem, self.splits) }
     }
 }
 
@@ -98,7 +102,7 @@ fn terms(shape: &Shape, tile: Tile) -> Vec<Term> {
             across: across as u32,
         }
     };
-    (0..count.next_multiple_of(tile.terms)).map(term).collect()
+    (0..tile.steps(shape) * tile.terms).map(term).collect()
 }
 
 fn packed(layer: &Layer, kernel: Kernel, terms: usize) -> Vec<f32> {
@@ -111,7 +115,7 @@ fn packed(layer: &Layer, kernel: Kernel, terms: usize) -> Vec<f32> {
         (Kernel::Depthwise, _) => filters.next_multiple_of(LANES) * taps,
         _ => return layer.filters().to_vec(),
     };
-    let mut packed = vec![0.0; len];
+    let (mut packed, is_tf32) = (vec![0.0; len], matches!(kernel, Kernel::Tf32(_)));
     for (at, &weight) in layer.filters().iter().enumerate() {
         let (filter, channel, tap) = (at / shape.depth(), at % shape.depth() / taps, at % taps);
         let place = match kernel.tile() {
@@ -119,13 +123,19 @@ fn packed(layer: &Layer, kernel: Kernel, terms: usize) -> Vec<f32> {
                 let (group, own) = (filter / group_filters, filter % group_filters);
                 let number = group * group_filters.div_ceil(tile.filters) + own / tile.filters;
                 let term = number * terms + channel / LANES * taps + tap;
-                (term * tile.filters + own % tile.filters) * LANES + channel % LANES
+                let column = if is_tf32 { column_of(own) } else { own };
+                (term * tile.filters + column % tile.filters) * LANES + channel % LANES
             }
             None => (filter / LANES * taps + tap) * LANES + filter % LANES,
         };
-        packed[place] = if matches!(kernel, Kernel::Tf32(_)) { to_tf32(weight) } else { weight };
+        packed[place] = if is_tf32 { to_tf32(weight) } else { weight };
     }
     packed
+}
+
+/// A lane of the tensor cores has two neighbouring columns in each eight. Two such pairs are to be a quad.
+fn column_of(filter: usize) -> usize {
+    filter / 16 * 16 + filter % 4 / 2 * 8 + filter % 16 / 4 * 2 + filter % 2
 }
 
 /// The nearest number with ten bits of mantissa. Tensor cores would cut the other bits off.

@@ -16,7 +16,7 @@ pub(crate) fn case(kernel: Kernel) -> Result<Case, conv::Error> {
     let image = [2, 5, 9, 11].into();
     match kernel {
         // More than a tile of pixels and of filters, and more steps than there are buffers.
-        Kernel::F32(tile) | Kernel::Tf32(tile) => convolution(10, tile.filters + 3, 1),
+        Kernel::F32(tile) | Kernel::Tf32(tile) => convolution(42, tile.filters + 3, 1),
         Kernel::Depthwise => convolution(6, 6, 6),
         Kernel::RaggedGroups => convolution(6, 9, 3),
         Kernel::MaxPool => Ok(Case::max_pool(Pooling::new([3, 2], [2, 1], [1, 1])?, image)),

@@ -5,7 +5,7 @@ use conv::{Backend, Geometry, Shape};
 use proptest::prelude::*;
 use test_support::stand_in_cuda;
 
-use crate::tiles::{F32_TILES, TF32_TILES, Tile};
+use crate::tiles::{F32_TILES, Tile};
 use crate::{CudaBackend, Gpu, Precision};
 
 /// Runs the calling test again on the stand-in, once with each list of settings, and there runs
@@ -31,15 +31,11 @@ fn backend(precision: Precision) -> CudaBackend {
     CudaBackend::new(&Gpu::all().unwrap()[0], precision).unwrap()
 }
 
-/// To fit its time, CI sets `CONVOY_TEST_THINLY`: the trials then take turns on the cases.
-fn conforms(precision: Precision, planned: usize) {
+fn conforms(precision: Precision) {
     let mut backend = backend(precision);
-    let tiles = backend.tiles();
-    for (index, tile) in tiles.iter().enumerate() {
+    for tile in &backend.tiles() {
         backend.force_tile(tile).unwrap();
-        let turns =
-            if test_support::is_thin() && index >= planned { tiles.len() - planned } else { 1 };
-        for case in conformance::cases().into_iter().skip(index % turns).step_by(turns) {
+        for case in conformance::cases() {
             let outcome = case.within(precision.tolerance()).check(&mut backend);
             assert!(outcome.is_ok(), "{case} with {tile}: {outcome:?}");
         }
@@ -59,12 +55,12 @@ fn small_case(batch: usize) -> Case {
 
 #[test]
 fn every_f32_tile_conforms() {
-    on_any_gpu(|| conforms(Precision::F32, F32_TILES.len()));
+    on_any_gpu(|| conforms(Precision::F32));
 }
 
 #[test]
 fn every_tf32_tile_conforms() {
-    let test = || conforms(Precision::Tf32, TF32_TILES.len());
+    let test = || conforms(Precision::Tf32);
     if Gpu::all().is_ok_and(|gpus| gpus[0].has_tf32()) {
         test();
     } else {
@@ -86,15 +82,34 @@ fn random_cases_conform_in_chunks_of_any_size() {
     });
 }
 
+/// Their sums also meet in room that the launch before has used.
+#[test]
+fn few_pixels_with_many_terms_are_split_on_every_tile() {
+    on_stand_in(&[&[]], |_| {
+        let shape = Shape::new([1, 300, 5, 6], [21, 300, 3, 3], Geometry::default()).unwrap();
+        let filters = vec![0.0; 21 * shape.depth()];
+        for precision in [Precision::F32, Precision::Tf32] {
+            let mut backend = backend(precision);
+            for tile in backend.tiles() {
+                backend.force_tile(&tile).unwrap();
+                let plan = backend.plan(&conv::Layer::new(shape, &filters).unwrap()).unwrap();
+                assert!(plan.splits > 2, "{}", backend.describe(&plan));
+                let case = Case::convolution(shape, true).within(precision.tolerance());
+                assert!(case.check(&mut backend).is_ok(), "{tile}");
+            }
+        }
+    });
+}
+
 #[test]
 fn a_batch_larger_than_the_gpus_memory_is_chunked() {
-    on_stand_in(&[&[("STAND_IN_MEMORY", "1000000")]], |_| {
+    on_stand_in(&[&[("STAND_IN_MEMORY", "2500000")]], |_| {
         let mut backend = backend(Precision::F32);
-        let shape = Shape::new([100, 4, 30, 30], [4, 4, 1, 1], Geometry::default()).unwrap();
+        let shape = Shape::new([200, 4, 30, 30], [4, 4, 1, 1], Geometry::default()).unwrap();
         assert!(backend.allocate(shape.input()).unwrap_err().to_string().contains("OUT_OF_MEMORY"));
         let (filters, input) =
-            (conformance::random_values(16, 1), conformance::random_values(360_000, 2));
-        let (layer, mut output) = (conv::Layer::new(shape, &filters).unwrap(), vec![0.0; 360_000]);
+            (conformance::random_values(16, 1), conformance::random_values(720_000, 2));
+        let (layer, mut output) = (conv::Layer::new(shape, &filters).unwrap(), vec![0.0; 720_000]);
         let plan = backend.plan(&layer).unwrap();
         backend.convolve_host(&plan, &input, &mut output).unwrap();
         let expected = conv::reference::convolve(&layer, &input, None);
@@ -112,8 +127,9 @@ fn a_failure_of_any_call_is_reported_with_its_gpu() {
         "cuMemHostAlloc:4",
         "cuEventCreate:3",
         "cuModuleLoadData:2",
-        "cuModuleGetFunction:5",
-        "cuLaunchKernel:9",
+        "cuModuleGetFunction:3",
+        "cuFuncSetAttribute:3",
+        "cuLaunchKernelEx:9",
         "cuMemcpyHtoDAsync:8",
         "cuMemcpyDtoHAsync:3",
         "cuEventRecord:9",

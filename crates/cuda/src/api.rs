@@ -46,6 +46,43 @@ pub(crate) struct KernelNode {
     pub extra: *mut *mut c_void,
 }
 
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(crate) struct LaunchConfig {
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: c_uint,
+}
+
+/// `CUlaunchAttribute`.
+#[repr(C, align(8))]
+pub(crate) struct LaunchAttribute {
+    id: c_int,
+    padding: c_int,
+    value: [c_int; 16],
+}
+
+impl LaunchAttribute {
+    pub fn switched_on(id: c_int) -> Self {
+        Self { id, padding: 0, value: std::array::from_fn(|at| (at == 0).into()) }
+    }
+}
+
+/// `CUgraphEdgeData`.
+#[repr(C)]
+pub(crate) struct Edge([u8; 8]);
+
+impl Edge {
+    /// Its port and its type are both the programmatic ones.
+    pub const OVERLAPPING: Self = Self([1, 0, 1, 0, 0, 0, 0, 0]);
+}
+
+type AddEdges =
+    unsafe extern "C" fn(Handle, *const Handle, *const Handle, *const Edge, usize) -> Status;
+
 /// Those of `CUdevice_attribute` that are asked for.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -58,20 +95,32 @@ pub(crate) enum Attribute {
 
 pub(crate) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(crate) const EVENT_DISABLE_TIMING: c_uint = 2;
+/// `CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`.
+pub(crate) const FUNCTION_MOST_SHARED_BYTES: c_int = 8;
+/// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`.
+pub(crate) const LAUNCH_MAY_OVERLAP: c_int = 6;
 
 macro_rules! functions {
     ($($name:ident($($argument:ty),*);)*) => {
-        /// Under the names and with the arguments of `cuda.h`. Drivers from CUDA 11.4 on have all.
+        /// Under the names and with the arguments of `cuda.h`. Drivers from CUDA 11.8 on have all.
         #[derive(Debug)]
         #[expect(non_snake_case)]
         pub(crate) struct Api {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> Status,)*
+            /// From CUDA 12.3 on.
+            pub cuGraphAddDependencies_v2: Option<AddEdges>,
         }
 
         impl Api {
             fn look_up(library: &Library) -> Result<Self, libloading::Error> {
                 // SAFETY: each field has the type that `cuda.h` gives its function.
-                unsafe { Ok(Self { $($name: *library.get(stringify!($name).as_bytes())?,)* }) }
+                unsafe {
+                    let add_edges = library.get(b"cuGraphAddDependencies_v2").ok();
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name).as_bytes())?,)*
+                        cuGraphAddDependencies_v2: add_edges.map(|function| *function),
+                    })
+                }
             }
         }
     };
@@ -107,10 +156,8 @@ functions! {
     cuModuleLoadData(*mut Handle, *const c_void);
     cuModuleUnload(Handle);
     cuModuleGetFunction(*mut Handle, Handle, *const c_char);
-    cuLaunchKernel(
-        Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void,
-        *mut *mut c_void
-    );
+    cuFuncSetAttribute(Handle, c_int, c_int);
+    cuLaunchKernelEx(*const LaunchConfig, Handle, *mut *mut c_void, *mut *mut c_void);
     cuGraphCreate(*mut Handle, c_uint);
     cuGraphAddKernelNode(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
     cuGraphInstantiateWithFlags(*mut Handle, Handle, u64);

@@ -1,7 +1,7 @@
 //! The driver's objects, each of which frees itself. The order of streams is left to the caller.
 #![expect(unsafe_code)]
 
-use std::ffi::{CString, c_void};
+use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
@@ -112,10 +112,6 @@ pub struct Event(Owned<Handle>);
 #[derive(Debug)]
 pub struct Stream(Owned<Handle>);
 
-/// Kernels that have been compiled for a GPU.
-#[derive(Debug)]
-pub struct Module(Owned<Handle>);
-
 /// Floats on the GPU.
 #[derive(Debug)]
 pub struct Buffer {
@@ -220,30 +216,6 @@ impl Event {
     }
 }
 
-impl Module {
-    /// Has the driver compile `ptx`.
-    ///
-    /// # Panics
-    ///
-    /// If it holds a zero byte.
-    pub fn load(context: &Arc<Context>, ptx: &str) -> Result<Self, Error> {
-        let text = CString::new(ptx).expect("PTX is text");
-        // SAFETY: the text ends with a zero.
-        let load =
-            |api: &Api, at: &mut _| unsafe { (api.cuModuleLoadData)(at, text.as_ptr().cast()) };
-        Owned::create(context, "cuModuleLoadData", load, context.gpu.api.cuModuleUnload).map(Self)
-    }
-
-    pub(crate) fn function(&self, name: &str) -> Result<Handle, Error> {
-        let (name, mut function) = (CString::new(name).expect("a name is text"), ptr::null_mut());
-        // SAFETY: the module is alive.
-        self.0.context.call("cuModuleGetFunction", |api| unsafe {
-            (api.cuModuleGetFunction)(&mut function, self.0.handle, name.as_ptr())
-        })?;
-        Ok(function)
-    }
-}
-
 impl Stream {
     /// One that does not wait for the default stream.
     pub fn new(context: &Arc<Context>) -> Result<Self, Error> {
@@ -320,26 +292,6 @@ impl Stream {
         // SAFETY: as above.
         self.call("cuMemcpyDtoHAsync", |api, stream| unsafe {
             (api.cuMemcpyDtoHAsync_v2)(to, from, part.len() * size_of::<f32>(), stream)
-        })
-    }
-
-    /// Queues the kernel `name`, with so many blocks of so many threads.
-    ///
-    /// # Safety
-    ///
-    /// The kernel takes one `T`, and with this one and this grid stays within its buffers.
-    pub unsafe fn launch<T>(
-        &self,
-        module: &Module,
-        name: &str,
-        [blocks, threads]: [u32; 2],
-        mut argument: T,
-    ) -> Result<(), Error> {
-        let function = module.function(name)?;
-        let (arguments, extra) = (&mut (&raw mut argument).cast(), ptr::null_mut());
-        // SAFETY: the caller's duty.
-        self.call("cuLaunchKernel", |api, stream| unsafe {
-            (api.cuLaunchKernel)(function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra)
         })
     }
 }

@@ -106,6 +106,15 @@ impl Gpu {
         self.supports(Precision::Tf32).is_ok()
     }
 
+    /// Whether it has the products of four warps together, which only the H100's generation has.
+    pub fn has_warpgroups(&self) -> bool {
+        self.capability == 90
+    }
+
+    pub(crate) fn overlaps_kernels(&self) -> bool {
+        self.capability >= 90 && self.api.cuGraphAddDependencies_v2.is_some()
+    }
+
     /// The most that it can compute on dense matrices at its highest clock, where that is known.
     pub fn peak_gflops(&self, precision: Precision) -> Option<f64> {
         let multiply_adds_in_a_cycle = match (precision, self.capability) {

@@ -16,10 +16,14 @@ mod driver;
 mod error;
 mod gpu;
 mod graph;
+mod kernel;
 mod precision;
+mod splits;
 
-pub use driver::{Buffer, Context, Event, Module, Pinned, Stream};
+pub use driver::{Buffer, Context, Event, Pinned, Stream};
 pub use error::Error;
 pub use gpu::Gpu;
 pub use graph::Graph;
+pub use kernel::Kernel;
 pub use precision::Precision;
+pub use splits::{SplitRoom, Splits, Tiling};

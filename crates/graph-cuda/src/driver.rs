@@ -1,25 +1,29 @@
 //! One stream of a GPU, on which each step is one CUDA graph.
 #![expect(unsafe_code)]
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use cuda::{Buffer, Context, Graph, Module, Pinned, Stream};
+use cuda::{Buffer, Context, Graph, Pinned, SplitRoom, Stream};
 use graph::BoxedError;
 use graph::cpu_kernels::WeightFormat;
 use graph_gpu::{Driver, Kernel, Launch, Limits, Product};
 
-use crate::kernels::{self, Argument, MODULES};
+use crate::kernels::{self, Argument};
 
 /// In words. All copies pass through pinned memory of this size.
 const STAGING: usize = 4 << 20;
 /// Of attention, which is what is split to fill the GPU.
-const GROUPS_ON_A_MULTIPROCESSOR: usize = 4;
+const GROUPS_ON_A_MULTIPROCESSOR: usize = 2;
 
 pub(crate) struct CudaDriver {
     context: Arc<Context>,
     stream: Stream,
-    modules: [Option<Module>; MODULES.len()],
+    /// By their names. Each is only compiled once it is wanted.
+    compiled: HashMap<String, cuda::Kernel>,
+    split_room: SplitRoom,
     staging: Pinned,
     /// How much of that uploads may still be reading.
     staged: usize,
@@ -31,7 +35,8 @@ impl CudaDriver {
         Ok(Self {
             context: Arc::clone(context),
             stream,
-            modules: Default::default(),
+            compiled: HashMap::new(),
+            split_room: SplitRoom::new(context),
             staging,
             staged: 0,
         })
@@ -58,9 +63,12 @@ impl Driver for CudaDriver {
         kernels::threads(kernel)
     }
 
-    /// The GPUs that have tf32 are those with the tensor cores' other instructions.
     fn product(&self, format: WeightFormat, tokens: usize) -> Product {
-        kernels::product(format, tokens, self.context.gpu().has_tf32())
+        kernels::product(format, tokens, self.context.gpu())
+    }
+
+    fn attention_queries(&self, _: usize) -> [usize; 2] {
+        kernels::attention_queries(self.context.gpu())
     }
 
     fn allocate(&mut self, words: usize) -> Result<Buffer, BoxedError> {
@@ -98,22 +106,28 @@ impl Driver for CudaDriver {
         launches: &[Launch],
         buffers: &[Buffer],
     ) -> Result<Graph, BoxedError> {
-        let mut nodes = Vec::new();
-        for launch in launches {
-            let (module, name) = kernels::locate(launch.kernel);
-            if self.modules[module].is_none() {
-                self.modules[module] = Some(Module::load(&self.context, MODULES[module])?);
+        let (mut nodes, gpu) = (Vec::new(), self.context.gpu());
+        for launch @ &Launch { kernel, groups, numbers, .. } in launches {
+            let (ptx, name) = kernels::locate(kernel, gpu);
+            if let Entry::Vacant(new) = self.compiled.entry(name.clone()) {
+                let block = [kernels::threads(kernel), kernels::shared_bytes(kernel)];
+                new.insert(cuda::Kernel::load(
+                    &self.context,
+                    ptx,
+                    &name,
+                    block.map(|it| it as u32),
+                )?);
             }
-            let mut argument = Argument { numbers: launch.numbers, ..Argument::default() };
+            let count = kernels::splits(launch, gpu);
+            let splits = self.split_room.splits(count)?;
+            let mut argument = Argument { numbers, splits, ..Argument::default() };
             for (address, &buffer) in argument.buffers.iter_mut().zip(&launch.buffers) {
                 *address = buffers[buffer].address(&self.context)?;
             }
-            let grid = [launch.groups.try_into()?, kernels::threads(launch.kernel) as u32];
-            nodes.push((module, name, grid, argument));
+            nodes.push((name, u32::try_from(groups * count)?, argument));
         }
-        let nodes = nodes.iter().map(|&(module, ref name, grid, argument)| {
-            (self.modules[module].as_ref().expect("it was loaded"), name.as_str(), grid, argument)
-        });
+        let nodes =
+            nodes.iter().map(|(name, blocks, argument)| (&self.compiled[name], *blocks, *argument));
         // SAFETY: every kernel takes an `Argument`, and the rest is the caller's duty.
         Ok(unsafe { Graph::new(&self.context, nodes) }?)
     }

@@ -55,19 +55,36 @@ fn images_are_right_in_both_precisions() {
 fn transformers_are_right() {
     let Some(gpu) = any_gpu() else { return };
     let mut device = CudaGpu::open(&gpu).unwrap().device().unwrap();
-    assert_eq!(count_passed(&mut *device, F16_SLACK), 10 + 2 * WeightFormat::ALL.len());
+    assert_eq!(count_passed(&mut *device, F16_SLACK), 12 + 2 * WeightFormat::ALL.len());
+}
+
+fn case_named(name: &str) -> Case {
+    all_cases().into_iter().find(|case| case.to_string() == name).unwrap()
+}
+
+/// They have a product of their own, and their kernels overlap.
+#[test]
+fn the_h100_and_its_successors_are_right() {
+    let Some((mut device, _)) = stand_in_with("STAND_IN_CAPABILITY", &["90", "100"]) else {
+        return;
+    };
+    for format in ["BF16", "Q8_0", "Q6_K", "MXFP4"] {
+        let case = case_named(&format!("products in {format}"));
+        assert!(case.check(&mut *device, F16_SLACK).unwrap().is_some());
+    }
 }
 
 #[test]
 fn a_gpu_without_those_tensor_cores_does_without() {
     let Some((mut device, _)) = stand_in_with("STAND_IN_CAPABILITY", &["70"]) else { return };
-    let case = all_cases().into_iter().find(|case| case.to_string() == "products in F16").unwrap();
-    assert!(case.check(&mut *device, 0.0).unwrap().is_some());
+    for name in ["products in F16", "attention", "long attention", "sliding attention"] {
+        assert!(case_named(name).check(&mut *device, 0.0).unwrap().is_some());
+    }
 }
 
 #[test]
 fn a_broken_kernel_of_each_kind_fails_the_self_check() {
-    const KERNELS: [(&str, &str); 14] = [
+    const KERNELS: [(&str, &str); 16] = [
         ("route", "experts in Q4_0"),
         ("gemv_small_levels_1", "experts in MXFP4"),
         ("causal_convolution", "recurrent layers"),
@@ -75,21 +92,22 @@ fn a_broken_kernel_of_each_kind_fails_the_self_check() {
         ("rowwise", "elementwise"),
         ("prepare", "norms"),
         ("store_kv", "long attention"),
-        ("attention_4", "long attention"),
-        ("attention_16", "long attention"),
+        ("attention_to_64", "long attention"),
+        ("attention_to_128", "attention over heads of 100"),
+        ("attention_to_256", "attention over heads of 202"),
         ("merge_splits", "long attention"),
         ("embed", "products in Q4_0"),
         ("gemv_q4_0_1", "products in Q4_0"),
         ("gemv_q4_0_4", "products in Q4_0"),
-        ("gemm_q4_0", "products in Q4_0"),
+        ("gemm_q4_0_32", "products in Q4_0"),
+        ("gemm_q4_0_64", "products in Q4_0"),
     ];
     let Some((mut device, broken)) = stand_in_with("STAND_IN_BREAK", &KERNELS.map(|it| it.0))
     else {
         return;
     };
     let (_, name) = KERNELS.into_iter().find(|&(kernel, _)| kernel == broken).unwrap();
-    let case = all_cases().into_iter().find(|case| case.to_string() == name).unwrap();
-    let error = case.check(&mut *device, F16_SLACK).unwrap_err().to_string();
+    let error = case_named(name).check(&mut *device, F16_SLACK).unwrap_err().to_string();
     assert!(error.starts_with("GPU 0 (Stand-in GPU): the kernels for "), "{error}");
     assert!(error.contains("failed their self-check"), "{error}");
 }

@@ -7,9 +7,6 @@ use graph::{Node, NodeId};
 use crate::lowering::Lowering;
 use crate::{Driver, Kernel};
 
-/// The queries in a tile, for decoding and for a prefill.
-const FEW_QUERIES: usize = 4;
-const MANY_QUERIES: usize = 16;
 /// More would cost more to merge than they save.
 const MOST_SPLITS: usize = 64;
 
@@ -26,22 +23,15 @@ pub(crate) fn partial_words(
     tables: &Node,
 ) -> usize {
     let queries = node.shape.values() / cache.head_dim;
-    let needed = Splits::new(driver, cache, tables, MANY_QUERIES).needed(MANY_QUERIES);
-    // Splits that fill the GPU make fewer than twice as many groups as that takes.
-    let filling = 2 * driver.limits().busy_groups * MANY_QUERIES;
+    let [_, many] = driver.attention_queries(cache.head_dim);
+    let needed = Splits::new(driver, cache, tables, many).needed(many);
+    // Splits that fill the GPU make no more groups than that takes.
+    let filling = driver.limits().busy_groups * many;
     filling.max(if needed > 1 { queries * needed } else { 0 }) * (cache.head_dim + 2)
 }
 
 fn octets(cache: &KvCache) -> usize {
     cache.head_dim.div_ceil(8)
-}
-
-/// In shared memory, a query has its head and up to two floats for each thread.
-fn fits_many_queries(driver: &impl Driver, cache: &KvCache) -> bool {
-    let threads =
-        driver.threads(Kernel::Attention { queries: MANY_QUERIES, head_dim: cache.head_dim });
-    let words = MANY_QUERIES * (8 * octets(cache) + 2 * threads + 2) + threads;
-    words * size_of::<u32>() <= driver.limits().shared_bytes
 }
 
 /// How a whole context can be shared out between groups. A recording does not know how much of it
@@ -96,19 +86,15 @@ impl<D: Driver> Lowering<'_, D> {
         let [queries, positions, tables] = [0, 1, 2].map(|at| self.input(node, at));
         let (rows, sequences, head_dim) = (self.rows(node), self.rows(tables), cache.head_dim);
         let sharers = node.columns() / head_dim / cache.heads;
-        let is_prefill = rows * sharers > 2 * FEW_QUERIES * sequences;
-        let most = if is_prefill && fits_many_queries(self.driver, cache) {
-            MANY_QUERIES
-        } else {
-            FEW_QUERIES
-        };
+        let [few, many] = self.driver.attention_queries(head_dim);
+        let most = if rows * sharers > 2 * few * sequences { many } else { few };
         // When decoding, the next row is another sequence's, and shares nothing.
         let tile_len = if rows <= sequences { sharers.min(most) } else { most };
         let groups = (rows * sharers).div_ceil(tile_len) * cache.heads;
 
         let possible = Splits::new(self.driver, cache, tables, most);
         let runs = if sequences == 1 { 1 } else { (tile_len - 1).div_ceil(sharers) + 1 };
-        let filling = self.driver.limits().busy_groups.div_ceil(groups);
+        let filling = self.driver.limits().busy_groups / groups;
         let splits = filling.min(possible.chunks).min(MOST_SPLITS).max(possible.needed(runs));
 
         let [keys, values] = self.loaded.caches[&cache.id];

@@ -25,6 +25,9 @@ pub trait Driver: Send {
     /// How it multiplies so many `tokens` with weights in this format.
     fn product(&self, format: WeightFormat, tokens: usize) -> Product;
 
+    /// The queries in a tile of attention over such heads: for decoding, and for a prefill.
+    fn attention_queries(&self, head_dim: usize) -> [usize; 2];
+
     /// At least one word. Their values are not specified.
     fn allocate(&mut self, words: usize) -> Result<Self::Buffer, BoxedError>;
 
@@ -60,8 +63,6 @@ pub struct Limits {
     pub largest_buffer: usize,
     /// How many groups keep the whole GPU busy.
     pub busy_groups: usize,
-    /// Of a group's shared memory: at least 16 KiB.
-    pub shared_bytes: usize,
     /// The most iterations of all of one thread's loops together.
     pub most_iterations: usize,
 }
@@ -69,12 +70,7 @@ pub struct Limits {
 impl Limits {
     /// Those of the kernels themselves.
     pub fn new(busy_groups: usize) -> Self {
-        Self {
-            largest_buffer: 1 << 31,
-            busy_groups,
-            shared_bytes: 48 << 10,
-            most_iterations: usize::MAX,
-        }
+        Self { largest_buffer: 1 << 31, busy_groups, most_iterations: usize::MAX }
     }
 }
 
@@ -90,13 +86,13 @@ pub enum Kernel {
     Prepare,
     /// A product that reads the weights once for so many tokens.
     Gemv(WeightFormat, usize),
-    /// A tiled product.
-    Gemm(WeightFormat),
+    /// A product in tiles of so many tokens.
+    Gemm(WeightFormat, usize),
     /// RoPE, and the write to the KV cache.
     StoreKv,
     /// Fused attention.
     Attention {
-        /// In a tile: 4 or 16.
+        /// In a tile.
         queries: usize,
         /// At most 256.
         head_dim: usize,
@@ -131,6 +127,8 @@ pub enum Form {
     Halves,
     /// In signed bytes, with a scale for each 32.
     Bytes,
+    /// In f16 likewise, and in the order in which tensor cores take it.
+    Interleaved,
 }
 
 impl Form {

@@ -16,9 +16,13 @@ pub(crate) struct Prepared {
     pub slabs: usize,
 }
 
+/// Tensor cores take so many slabs at a step.
+const INTERLEAVED_SLABS: usize = 4;
+
 /// Floats take the most.
 pub(crate) fn prepared_words(node: &Node, MatMul { weights, .. }: &MatMul) -> usize {
-    node.shape.batch.saturating_mul(Layout::new(weights.format(), weights.shape()[1]).slabs * 32)
+    let slabs = Layout::new(weights.format(), weights.shape()[1]).slabs;
+    node.shape.batch.saturating_mul(slabs.next_multiple_of(INTERLEAVED_SLABS) * 32)
 }
 
 impl<D: Driver> Lowering<'_, D> {
@@ -84,6 +88,8 @@ impl<D: Driver> Lowering<'_, D> {
         let (node, Layout { format, slabs }) =
             (&self.loaded.nodes[&product], self.loaded.matrices[&product].layout);
         let chosen = self.driver.product(format, self.rows(node));
+        let together = if chosen.form == Form::Interleaved { INTERLEAVED_SLABS } else { 1 };
+        let slabs = slabs.next_multiple_of(together);
         (chosen, Prepared { node: node.inputs[0], form: chosen.form, slabs })
     }
 
@@ -98,8 +104,13 @@ impl<D: Driver> Lowering<'_, D> {
         let (form, slabs) = wanted.map_or((Form::Floats, 0), |it| (it.form, it.slabs));
         let buffers = [source.buffer, gains, normed.buffer, self.loaded.prepared];
         let (has_norm, epsilon) = (norm.is_some().into(), epsilon.to_bits() as usize);
-        let numbers = [tokens, source.columns(), has_norm, epsilon, form as usize, slabs];
-        self.launch(Kernel::Prepare, tokens, &buffers, &numbers);
+        // One group would take longer over a row than the product does.
+        let quads_each =
+            self.driver.threads(Kernel::Prepare) * if form == Form::Interleaved { 4 } else { 1 };
+        let idle = self.driver.limits().busy_groups / tokens;
+        let parts = (stride(source) / 4 / quads_each).min(idle).max(1);
+        let numbers = [tokens, source.columns(), has_norm, epsilon, form as usize, slabs, parts];
+        self.launch(Kernel::Prepare, tokens * parts, &buffers, &numbers);
         self.prepared = wanted.or(self.prepared);
     }
 }

@@ -2,30 +2,44 @@
 
 use cpu_kernels::{Isa, WeightFormat};
 use graph::conformance::{Case, F16_SLACK, Failure, cases};
-use graph::op::Op;
+use graph::op::{Attention, Op};
 use graph::{Device, Node};
 
 use crate::Error;
 
 /// What decides an operation's kernels. A cache's two are checked together.
-fn kind(op: &Op) -> (&'static str, Option<WeightFormat>) {
+#[derive(PartialEq, Eq)]
+enum Kind {
+    Matrix(WeightFormat),
+    Experts(WeightFormat),
+    /// With its heads' length, filled up to a power of two.
+    WideAttention(usize),
+    Plain(&'static str),
+}
+
+fn kind(op: &Op) -> Kind {
     match op {
-        Op::Embed(weights) => ("matrix", Some(weights.format())),
-        Op::MatMul(matmul) => ("matrix", Some(matmul.weights.format())),
-        Op::Experts(experts) => ("experts", Some(experts.format())),
-        other => (other.name(), None),
+        Op::Embed(weights) => Kind::Matrix(weights.format()),
+        Op::MatMul(matmul) => Kind::Matrix(matmul.weights.format()),
+        Op::Experts(experts) => Kind::Experts(experts.format()),
+        Op::Attention(Attention { cache, .. }) if cache.head_dim > 64 => {
+            Kind::WideAttention(cache.head_dim.next_power_of_two())
+        }
+        other => Kind::Plain(other.name()),
     }
 }
 
 /// Those that have any of these nodes' kernels. Each case's numbers of rows reach all of a kind.
 pub(crate) fn cases_for<'a>(nodes: impl Iterator<Item = &'a Node>, isa: Isa) -> Vec<Case> {
     let wanted = Vec::from_iter(nodes.map(|node| kind(&node.op)));
+    let is_usual = |kind: &&Kind| {
+        use WeightFormat::F32;
+        matches!(kind, Kind::Matrix(F32) | Kind::Experts(F32) | Kind::Plain(_))
+    };
     let is_wanted = |case: &Case| {
         let kinds = Vec::from_iter(case.operations().iter().map(kind));
-        // Where a case has weights that are not in f32, it is there for those.
-        let formats =
-            kinds.iter().filter(|(_, format)| format.is_some_and(|it| it != WeightFormat::F32));
-        match formats.clone().next() {
+        // Where a case has anything unusual, it is there for that.
+        match kinds.iter().find(|kind| !is_usual(kind)) {
             Some(own) => wanted.contains(own),
             None => kinds.iter().any(|own| wanted.contains(own)),
         }

@@ -68,7 +68,7 @@ fn has_units(format: WeightFormat) -> bool {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     pub format: WeightFormat,
-    /// In a row: whole blocks, and an even number for the tensor cores.
+    /// In a row: whole blocks, and an even number, so that each plane has whole words.
     pub slabs: usize,
 }
 

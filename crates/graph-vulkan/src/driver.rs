@@ -59,6 +59,10 @@ impl Driver for VulkanDriver {
         self.tuning.product(format, tokens)
     }
 
+    fn attention_queries(&self, head_dim: usize) -> [usize; 2] {
+        self.tuning.attention_queries(head_dim)
+    }
+
     fn allocate(&mut self, words: usize) -> Result<Tensor, BoxedError> {
         Ok(self.device.tensor(words)?)
     }

@@ -35,9 +35,10 @@ pub(crate) unsafe fn compile(
                 Form::Bytes => reducing(spirv!("gemv.byte_dot"), spirv!("gemv.subgroups.byte_dot")),
                 _ => reducing(spirv!("gemv"), spirv!("gemv.subgroups")),
             };
-            (spirv, vec![number(format), tokens, tuning.gemv_rows()])
+            let ahead = tuning.gemv_slabs_ahead(format, tokens);
+            (spirv, vec![number(format), tokens, tuning.gemv_rows(), ahead])
         }
-        Kernel::Gemm(format) => {
+        Kernel::Gemm(format, _) => {
             let spirv = match tuning.gemm_form(format) {
                 Form::Bytes => spirv!("gemm.byte_dot"),
                 Form::Halves => spirv!("gemm.half_floats"),

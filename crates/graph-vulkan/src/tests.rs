@@ -45,7 +45,7 @@ fn pass_all(formats: &[&str], device: &mut dyn Device) {
     });
     assert_eq!(
         passed.count(),
-        10 + 2 * if test_support::is_thin() { formats.len() } else { WeightFormat::ALL.len() }
+        12 + 2 * if test_support::is_thin() { formats.len() } else { WeightFormat::ALL.len() }
     );
 }
 
@@ -76,7 +76,7 @@ fn as_a_gpu_with_all_features() {
 fn as_a_gpu_with_plain_vulkan() {
     let change = |tuning: &mut Tuning| {
         as_a_gpu(tuning);
-        (tuning.features, tuning.limits.shared_bytes) = (Features::default(), 16 << 10);
+        (tuning.features, tuning.shared_bytes) = (Features::default(), 16 << 10);
     };
     with_device(Validation::Synchronization, change, |it| pass_all(&["Q8_0"], it));
 }

@@ -20,6 +20,8 @@ pub(crate) struct Tuning {
     /// Those that are used.
     pub features: Features,
     pub limits: Limits,
+    /// Of a group's shared memory: at least 16 KiB.
+    pub shared_bytes: usize,
     /// The most groups on the first axis.
     pub axis_len: usize,
     /// A driver on the CPU runs a subgroup as one vector. Barriers and shared memory cost it dearly.
@@ -32,16 +34,17 @@ impl Tuning {
         let mut limits =
             Limits::new(if is_software { SOFTWARE_BUSY_GROUPS } else { GPU_BUSY_GROUPS });
         limits.largest_buffer = limits.largest_buffer.min(adapter.limits().tensor_len / 4 * 4);
-        limits.shared_bytes = adapter.limits().shared_bytes as usize;
         if is_software {
             limits.most_iterations = SOFTWARE_ITERATIONS;
         }
-        Self { features, limits, axis_len: adapter.limits().workgroups[0] as usize, is_software }
+        let (shared_bytes, axis_len) =
+            (adapter.limits().shared_bytes as usize, adapter.limits().workgroups[0] as usize);
+        Self { features, limits, shared_bytes, axis_len, is_software }
     }
 
     pub fn threads(&self, kernel: Kernel) -> usize {
         match kernel {
-            Kernel::Gemm(_) => 128,
+            Kernel::Gemm(..) => 128,
             // Each quad of a head needs a thread.
             Kernel::Attention { head_dim, .. } if self.is_software => {
                 head_dim.div_ceil(4).next_power_of_two().max(16)
@@ -58,6 +61,20 @@ impl Tuning {
         self.features.subgroup_size.map(|size| self.threads(kernel).min(size as usize))
     }
 
+    /// In shared memory, a query has its head and up to two floats for each thread.
+    pub fn attention_queries(&self, head_dim: usize) -> [usize; 2] {
+        let [few, many] = [4, 16];
+        let threads = self.threads(Kernel::Attention { queries: many, head_dim });
+        let words = many * (head_dim.next_multiple_of(8) + 2 * threads + 2) + threads;
+        [few, if words * size_of::<u32>() <= self.shared_bytes { many } else { few }]
+    }
+
+    /// How many slabs a thread of a GEMV has on their way. Those of floats are several loads each.
+    pub fn gemv_slabs_ahead(&self, format: WeightFormat, tokens: usize) -> usize {
+        let is_quantized = Form::for_integer_dots(format) == Form::Bytes;
+        if is_quantized && tokens == 1 && !self.is_software { 2 } else { 1 }
+    }
+
     /// Of weights, in a group of a GEMV. In software each thread has a whole row.
     pub fn gemv_rows(&self) -> usize {
         if self.is_software { 8 } else { 4 }
@@ -65,7 +82,7 @@ impl Tuning {
 
     pub fn product(&self, format: WeightFormat, tokens: usize) -> Product {
         if tokens > MOST_GEMV_TOKENS && !self.is_software {
-            return Product::new(Kernel::Gemm(format), self.gemm_form(format), [64, 64]);
+            return Product::new(Kernel::Gemm(format, 64), self.gemm_form(format), [64, 64]);
         }
         let together = match tokens {
             1 => 1,

@@ -2,13 +2,16 @@
 
 #include "device.h"
 
+#include <algorithm>
 #include <cmath>
 #include <csetjmp>
+#include <cstdlib>
 #include <deque>
+#include <map>
 #include <ucontext.h>
 #include <vector>
 
-Index threadIdx, blockIdx, blockDim;
+Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace {
 
@@ -19,12 +22,27 @@ struct Copy {
     const float4* source;
 };
 
+// A lane's share of a warpgroup's: its two rows of the left factor.
+struct Product {
+    float (*sums)[4];
+    float rows[2][16];
+    const char* right;
+};
+
+// What a signal waits for.
+struct Filling {
+    long missing_bytes;
+    std::vector<Copy> copies;
+};
+
 struct Fiber {
     jmp_buf place;
     std::vector<char> stack;
     bool is_done;
     std::vector<Copy> open_copies;
     std::deque<std::vector<Copy>> copy_groups;
+    std::vector<Product> open_products;
+    std::deque<std::vector<Product>> product_groups;
 };
 
 struct Barrier {
@@ -43,6 +61,9 @@ Fiber fibers[MOST_THREADS];
 Warp warps[MOST_THREADS / WARP];
 Barrier block_barrier;
 unsigned running;
+int votes[2];
+alignas(1024) unsigned char shared_bytes[MOST_SHARED_BYTES + 1024];
+std::map<unsigned long long*, Filling> fillings;
 jmp_buf launcher;
 void (*kernel)(const void*);
 const void* kernel_argument;
@@ -113,9 +134,11 @@ float from_tf32(unsigned bits) {
 
 }  // namespace
 
-void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*),
-              const void* argument) {
-    kernel = thread, kernel_argument = argument, blockDim.x = threads;
+void run_grid(Grid grid, void (*thread)(const void*), const void* argument) {
+    const auto [blocks, threads, shared_len] = grid;
+    kernel = thread, kernel_argument = argument, blockDim.x = threads, gridDim.x = blocks;
+    // It starts as NaN, and what lies beyond it must stay so.
+    memset(shared_bytes, 0xff, shared_len + 1024);
     for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) {
         if (fibers[threadIdx.x].stack.empty()) create(fibers[threadIdx.x]);
     }
@@ -125,10 +148,23 @@ void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*),
         running = threads, threadIdx.x = 0;
         jump(launcher, fibers[0].place);
     }
+    if (std::count(shared_bytes + shared_len, shared_bytes + shared_len + 1024, 0xff) != 1024) abort();
+}
+
+float4* dynamic_shared() {
+    return (float4*)shared_bytes;
 }
 
 void __syncthreads() {
     meet(block_barrier, running, 0, blockDim.x);
+}
+
+int __syncthreads_or(int own) {
+    int& all = votes[block_barrier.generation % 2];
+    if (block_barrier.arrived == 0) all = 0;
+    all |= own;
+    __syncthreads();
+    return all;
 }
 
 void copy_async(float4* target, const float4* source, bool is_wanted) {
@@ -145,12 +181,6 @@ void land_copies(unsigned pending) {
          groups.pop_front()) {
         for (Copy copy : groups.front()) *copy.target = copy.source ? *copy.source : float4{};
     }
-}
-
-// To the nearest, with ties away from zero.
-unsigned to_tf32(float value) {
-    return std::isfinite(value) ? (__float_as_uint(value) + 0x1000) & ~0x1fffu
-                                : __float_as_uint(value);
 }
 
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
@@ -200,20 +230,84 @@ void load_matrices(unsigned (&fragments)[4], const void* row) {
     for (unsigned m = 0; m < 4; m++) fragments[m] = rows[8 * m + lane / 4][lane % 4];
 }
 
-void mma_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    Warp& warp = own_warp();
+// Leaves a lane's part of a 16×16 matrix where the warp will find it after its next meeting.
+static auto& share_left(const unsigned (&a)[4]) {
     const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
-    auto& left = warp.a[warp.barrier.generation % 2];
-    auto& right = warp.b[warp.barrier.generation % 2];
+    auto& left = own_warp().a[own_warp().barrier.generation % 2];
+    for (unsigned at = 0; at < 8; at++)
+        left[g + at / 2 % 2 * 8][2 * t + at % 2 + at / 4 * 8] = from_half(a[at / 2] >> at % 2 * 16);
+    return left;
+}
+
+void mma_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const unsigned g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
+    const auto& left = share_left(a);
+    auto& right = own_warp().b[own_warp().barrier.generation % 2];
     for (unsigned half = 0; half < 2; half++) {
         const unsigned k = 2 * t + half, shift = 16 * half;
-        left[g][k] = from_half(a[0] >> shift), left[g + 8][k] = from_half(a[1] >> shift);
-        left[g][k + 8] = from_half(a[2] >> shift), left[g + 8][k + 8] = from_half(a[3] >> shift);
         right[k][g] = from_half(b0 >> shift), right[k + 8][g] = from_half(b1 >> shift);
     }
     meet_in_warp();
     for (unsigned k = 0; k < 16; k++) {
         c[0] += left[g][k] * right[k][2 * t], c[1] += left[g][k] * right[k][2 * t + 1];
         c[2] += left[g + 8][k] * right[k][2 * t], c[3] += left[g + 8][k] * right[k][2 * t + 1];
+    }
+}
+
+// It counts the fillings that are done.
+void open_signal(unsigned long long* signal) {
+    *signal = 0, fillings.erase(signal);
+}
+
+void expect_bytes(unsigned long long* signal, unsigned bytes) {
+    fillings[signal].missing_bytes += bytes;
+}
+
+void copy_bulk(void* target, const void* source, unsigned bytes, unsigned long long* signal) {
+    if ((size_t(target) | size_t(source) | bytes) % 16 != 0) abort();
+    memset(target, 0xff, bytes);
+    Filling& filling = fillings[signal];
+    filling.missing_bytes -= bytes;
+    for (unsigned at = 0; at < bytes / 16; at++)
+        filling.copies.push_back({(float4*)target + at, (const float4*)source + at});
+}
+
+void wait_for_filling(unsigned long long* signal, unsigned number) {
+    while (*signal % 2 == number % 2) {
+        const auto filling = fillings.find(signal);
+        if (filling == fillings.end() || filling->second.missing_bytes != 0) {
+            yield_within(0, blockDim.x);
+            continue;
+        }
+        for (Copy copy : filling->second.copies) *copy.target = *copy.source;
+        fillings.erase(filling), ++*signal;
+    }
+}
+
+void start_product(float (*c)[4], const unsigned (&a)[4], const void* b) {
+    const auto& left = share_left(a);
+    meet_in_warp();
+    Product& product = fibers[threadIdx.x].open_products.emplace_back();
+    product.sums = c, product.right = (const char*)b;
+    for (unsigned row = 0; row < 2; row++)
+        std::copy_n(left[threadIdx.x % WARP / 4 + 8 * row], 16, product.rows[row]);
+}
+
+void commit_products() {
+    fibers[threadIdx.x].product_groups.emplace_back().swap(fibers[threadIdx.x].open_products);
+}
+
+void run_products(unsigned pending) {
+    for (auto& groups = fibers[threadIdx.x].product_groups; groups.size() > pending;
+         groups.pop_front()) {
+        for (const auto& [sums, rows, right] : groups.front()) {
+            for (unsigned at = 0; at < 32 * 16; at++) {
+                const unsigned n = at / 32, i = at / 16 % 2, k = at % 16;
+                // The swizzle goes by the bits of the address.
+                const size_t address = size_t(right) + (8 * n + threadIdx.x % 4 * 2 + i) * 128 + 2 * k;
+                const float factor = from_half(*(const unsigned short*)(address ^ (address >> 3 & 0x70)));
+                sums[n][i] += rows[0][k] * factor, sums[n][i + 2] += rows[1][k] * factor;
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #define __device__
 #define __global__
@@ -20,11 +21,14 @@ struct alignas(8) float2 {
 struct alignas(16) float4 {
     float x, y, z, w;
 };
+struct uint2 {
+    unsigned x, y;
+};
 struct Index {
     unsigned x;
 };
 
-extern Index threadIdx, blockIdx, blockDim;
+extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 inline float2 make_float2(float x, float y) {
     return {x, y};
@@ -42,6 +46,14 @@ template <typename T>
 T __ldg(const T* address) {
     return *address;
 }
+template <typename T>
+T __ldcg(const T* address) {
+    return *address;
+}
+inline void __threadfence() {}
+inline unsigned atomicInc(unsigned* counter, unsigned last) {
+    return std::exchange(*counter, *counter >= last ? 0 : *counter + 1);
+}
 
 inline float rsqrtf(float x) {
     return 1 / std::sqrt(x);
@@ -57,22 +69,32 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
 }
 
 void __syncthreads();
+int __syncthreads_or(int own);
 // All lanes must take part.
 float __shfl_xor_sync(unsigned mask, float own, unsigned lanes);
 
-// What `kernels/ampere.cuh` has for a GPU. A copy lands only when it is waited for, and until then
+// What `kernels/basics.cuh` has for a GPU. Here kernels never overlap.
+inline void let_next_kernel_begin() {}
+inline void wait_for_earlier_kernels() {}
+
+// Likewise for `kernels/ampere.cuh`. A copy lands only when it is waited for, and until then
 // its target holds NaN.
+float4* dynamic_shared();
 void copy_async(float4* target, const float4* source, bool is_wanted);
+inline void copy_async_cached(float4* target, const float4* source, bool is_wanted) {
+    copy_async(target, source, is_wanted);
+}
 void commit_copies();
 void land_copies(unsigned pending);
 template <int PENDING>
 void wait_for_copies() {
     land_copies(PENDING);
 }
-unsigned to_tf32(float value);
+void load_matrices(unsigned (&fragments)[4], const void* row);
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]);
 
 // Likewise for `kernels/transformer/instructions.cuh`.
+inline void prefetch(const void*) {}
 inline float fast_exp(float x) {
     return std::exp(x);
 }
@@ -91,8 +113,26 @@ inline int dot_bytes(unsigned a, unsigned b, int sum) {
 float from_half(unsigned bits);
 unsigned to_halves(float low, float high);
 unsigned fma_halves(unsigned a, unsigned b, unsigned c);
-void load_matrices(unsigned (&fragments)[4], const void* row);
 void mma_halves(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1);
 
+// Likewise for `kernels/transformer/hopper.cuh`. A product too only runs when it is waited for.
+void open_signal(unsigned long long* signal);
+void expect_bytes(unsigned long long* signal, unsigned bytes);
+void copy_bulk(void* target, const void* source, unsigned bytes, unsigned long long* signal);
+void wait_for_filling(unsigned long long* signal, unsigned number);
+inline void begin_products() {}
+void start_product(float (*c)[4], const unsigned (&a)[4], const void* b);
+inline void pin(const void*) {}
+void commit_products();
+void run_products(unsigned pending);
+template <int PENDING>
+void wait_for_products() {
+    run_products(PENDING);
+}
+
 // For the driver.
-void run_grid(unsigned blocks, unsigned threads, void (*thread)(const void*), const void* argument);
+struct Grid {
+    unsigned blocks, threads, shared_bytes;
+};
+constexpr unsigned MOST_SHARED_BYTES = 227 << 10;
+void run_grid(Grid grid, void (*thread)(const void*), const void* argument);

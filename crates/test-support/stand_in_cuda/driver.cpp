@@ -23,6 +23,7 @@
 #include <vector>
 
 #include "device.h"
+#include "problem.cuh"
 #include "transformer/dialect.cuh"
 
 namespace {
@@ -81,6 +82,17 @@ struct Function {
     Context* context;
     unsigned threads;
     size_t argument_bytes;
+    // Whether it waits for earlier kernels by itself.
+    bool may_overlap;
+    unsigned most_shared_bytes = 48 << 10;
+};
+
+// `CUlaunchConfig`. Any attribute is the one that lets kernels overlap.
+struct LaunchConfig {
+    unsigned grid[3], block[3], shared_bytes;
+    Stream* stream;
+    const int* attributes;
+    unsigned attribute_count;
 };
 
 // `CUDA_KERNEL_NODE_PARAMS_v1`.
@@ -93,6 +105,7 @@ struct KernelNode {
 struct GraphNode {
     std::function<void()> work;
     std::vector<size_t> after;
+    bool may_overlap;
 };
 
 struct Graph {
@@ -214,9 +227,9 @@ Result capture(const KernelNode& node, size_t pointers, std::function<void()>& w
         const void* pointer = ((const void**)&bound.argument)[at];
         if (pointer && !lies_in(pointer, 1, current)) return ILLEGAL_ADDRESS;
     }
-    work = [bound, blocks = node.grid[0], threads = node.block[0]] {
+    work = [bound, grid = Grid{node.grid[0], node.block[0], node.shared_bytes}] {
         const auto run = [](const void* own) { ((Bound*)own)->run(((Bound*)own)->argument); };
-        if (bound.run) run_grid(blocks, threads, run, &bound);
+        if (bound.run) run_grid(grid, run, &bound);
     };
     return SUCCESS;
 }
@@ -228,10 +241,10 @@ Result prepare(const KernelNode& node, std::function<void()>& work) {
     const bool is_one_dimensional = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
     const bool fits =
         grid[0] >= 1 && grid[0] < 1u << 31 && block[0] >= 1 && block[0] <= function->threads;
-    if (!is_one_dimensional || !fits || shared_bytes != 0 || extra) return INVALID_VALUE;
-    static_assert(sizeof(Problem) == 128 && sizeof(Launch) != sizeof(Problem));
+    if (!is_one_dimensional || !fits || shared_bytes > function->most_shared_bytes || extra) return INVALID_VALUE;
+    static_assert(sizeof(Launch) != sizeof(Problem));
     return function->argument_bytes == sizeof(Launch) ? capture<Launch>(node, 10, work)
-                                                      : capture<Problem>(node, 6, work);
+                                                      : capture<Problem>(node, 8, work);
 }
 
 }  // namespace
@@ -398,7 +411,11 @@ Result cuEventDestroy_v2(Event* event) {
 Result cuModuleLoadData(std::string** module, const char* ptx) {
     CALL_IN_CONTEXT;
     const char* target = strstr(ptx, ".target sm_");
-    if (!target || atoi(target + 11) > setting("STAND_IN_CAPABILITY", 80)) return INVALID_PTX;
+    if (!target) return INVALID_PTX;
+    const long needed = atoi(target + 11), capability = setting("STAND_IN_CAPABILITY", 80);
+    // A target that ends in `a` runs on no later GPU.
+    if (needed > capability || (target[13] == 'a' && needed != capability)) return INVALID_PTX;
+    if (needed < 90 && strstr(ptx, "\tgriddepcontrol")) return INVALID_PTX;
     *module = new std::string(ptx);
     return SUCCESS;
 }
@@ -420,23 +437,30 @@ Result cuModuleGetFunction(Function** function, std::string* ptx, const char* na
     if (getenv("STAND_IN_BREAK") && !strcmp(getenv("STAND_IN_BREAK"), name)) run = nullptr;
     const unsigned threads = atoi(&(*ptx)[ptx->find(".maxntid ", entry) + 9]);
     const size_t argument_bytes = atoi(&(*ptx)[ptx->find('[', entry) + 1]);
-    *function = &functions.emplace_back(Function{run, current, threads, argument_bytes});
+    const bool may_overlap = ptx->find("\tgriddepcontrol.wait", entry) != std::string::npos;
+    *function =
+        &functions.emplace_back(Function{run, current, threads, argument_bytes, may_overlap});
     return SUCCESS;
 }
 
-Result cuLaunchKernel(Function* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
-                      unsigned threads, unsigned threads_y, unsigned threads_z,
-                      unsigned shared_bytes, Stream* stream, void** arguments, void** extra) {
+// The limits on shared memory are those of a V100, an RTX 3090 and an H100.
+Result cuFuncSetAttribute(Function* function, int attribute, unsigned bytes) {
     CALL_IN_CONTEXT;
-    const KernelNode node = {function,
-                             {blocks, blocks_y, blocks_z},
-                             {threads, threads_y, threads_z},
-                             shared_bytes,
-                             arguments,
-                             extra};
+    const long capability = setting("STAND_IN_CAPABILITY", 80);
+    const unsigned most = capability < 80 ? 96 << 10 : capability == 90 ? MOST_SHARED_BYTES : 99 << 10;
+    function->most_shared_bytes = bytes;
+    return attribute == 8 && bytes <= most ? SUCCESS : INVALID_VALUE;
+}
+
+Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** arguments,
+                        void** extra) {
+    CALL_IN_CONTEXT;
+    const auto& [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
+    if (attribute_count > 0 && !(attributes[0] == 6 && function->may_overlap)) return INVALID_VALUE;
+    const KernelNode node = {function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes, arguments, extra};
     std::function<void()> work;
     const Result result = prepare(node, work);
-    log("launch", blocks);
+    log("launch", grid[0]);
     return result == SUCCESS ? enqueue(stream, work) : result;
 }
 
@@ -452,8 +476,17 @@ Result cuGraphAddKernelNode(size_t* added, Graph* graph, const size_t* after, si
     CALL_IN_CONTEXT;
     GraphNode& node = graph->nodes.emplace_back();
     for (size_t at = 0; at < count; at++) node.after.push_back(after[at] - 1);
-    *added = graph->nodes.size();
+    *added = graph->nodes.size(), node.may_overlap = kernel->function->may_overlap;
     return prepare(*kernel, node.work);
+}
+
+// Only for one edge that lets kernels overlap.
+Result cuGraphAddDependencies_v2(Graph* graph, const size_t* from, const size_t* to,
+                                 const char* edge, size_t count) {
+    CALL_IN_CONTEXT;
+    GraphNode& node = graph->nodes.at(*to - 1);
+    node.after.push_back(*from - 1);
+    return count == 1 && edge[0] == 1 && edge[2] == 1 && node.may_overlap ? SUCCESS : INVALID_VALUE;
 }
 
 Result cuGraphInstantiateWithFlags(Graph** compiled, Graph* graph, unsigned long long) {

@@ -55,7 +55,11 @@ pub fn cases(isa: Isa) -> Vec<Case> {
         }));
     }
     for (name, fused) in [("attention", false), ("fused attention", true)] {
-        cases.push(case(name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, fused)));
+        cases.push(case(name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, 38, fused)));
+    }
+    for head_dim in [100, 202] {
+        let name = format!("attention over heads of {head_dim}");
+        cases.push(case(&name, COUNTS, CACHE_TOLERANCE, &|b| attention(b, head_dim, true)));
     }
     cases.push(case("long attention", [140, 1, 0, 3], CACHE_TOLERANCE, &long_attention));
     cases.push(case("sliding attention", [140, 1, 0, 3], CACHE_TOLERANCE, &sliding_attention));
@@ -189,9 +193,11 @@ fn products(b: &mut Builder, format: WeightFormat) -> Outputs {
     outputs.extend([b.graph.swiglu(gates, values)?, product(b, x, 33)?, product(b, x, 5)?]);
 
     // More than a GPU's threads take of a row at once, and then more than one of its tiles.
-    let x = b.floats(1060);
-    outputs.push(product(b, x, 3)?);
+    let x = b.floats(4130);
+    outputs.push(product(b, x, 7)?);
     b.rows = b.rows([130, 2, 0, 9]);
+    let x = b.floats(520);
+    outputs.push(product(b, x, 3)?);
     let x = b.floats(9);
     let normed = b.norm(x, 9)?;
     outputs.push(product(b, normed, 131)?);
@@ -200,8 +206,7 @@ fn products(b: &mut Builder, format: WeightFormat) -> Outputs {
 
 /// Two sequences share a page. The second then takes a copy of the first's next, and goes its own
 /// way in that, while the first is still being written. Later runs decode.
-fn attention(b: &mut Builder, fused: bool) -> Outputs {
-    const HEAD_DIM: usize = 38;
+fn attention(b: &mut Builder, head_dim: usize, fused: bool) -> Outputs {
     let in_order = |sequence, positions: std::ops::Range<u32>| {
         Vec::from_iter(positions.map(|position| [sequence, position, Paging::NO_PAGE]))
     };
@@ -219,19 +224,19 @@ fn attention(b: &mut Builder, fused: bool) -> Outputs {
             (paging.page_tables, vec![3, 0, 3, 1]),
         ]);
     }
-    let frequencies = Vec::from_iter((0..HEAD_DIM / 2).map(|pair| 0.7_f64.powi(pair as i32)));
+    let frequencies = Vec::from_iter((0..head_dim / 2).map(|pair| 0.7_f64.powi(pair as i32)));
     let angles = b.graph.rope_angles(paging, &frequencies);
 
     let (x, mut heads) = (b.floats(23), Vec::new());
     for count in [6, 2, 2] {
-        let weights = b.parameter(count * HEAD_DIM, 23);
-        heads.push(if fused { b.graph.matmul(x, weights)? } else { b.floats(count * HEAD_DIM) });
+        let weights = b.parameter(count * head_dim, 23);
+        heads.push(if fused { b.graph.matmul(x, weights)? } else { b.floats(count * head_dim) });
     }
     for heads in &mut heads[..2] {
-        let normed = b.norm(*heads, HEAD_DIM)?;
+        let normed = b.norm(*heads, head_dim)?;
         *heads = b.graph.rope(normed, angles)?;
     }
-    let attended = b.graph.attention([heads[0], heads[1], heads[2]], HEAD_DIM, paging)?;
+    let attended = b.graph.attention([heads[0], heads[1], heads[2]], head_dim, paging)?;
     // A tensor that is kept is not fused away.
     Ok(if fused { vec![attended] } else { vec![attended, heads[0], heads[1]] })
 }
