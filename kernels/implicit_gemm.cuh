@@ -51,10 +51,12 @@ DEVICE void implicit_gemm(const Problem& p) {
             UNROLL for (int x = 0; x < OWN_PIXELS; x++) pixels[x] =
                 buffer.pixels[term * PIXELS + x * ACROSS + across];
             UNROLL for (int filter = 0; filter < OWN_QUADS * 4; filter++) {
-                const float4 weight = buffer.weights[term * FILTERS + down * OWN_QUADS * 4 + filter];
+                const float4 weight =
+                    buffer.weights[term * FILTERS + down * OWN_QUADS * 4 + filter];
                 UNROLL for (int at = 0; at < 4 * OWN_PIXELS; at++) {
                     const int lane = at / OWN_PIXELS, x = at % OWN_PIXELS;
-                    (&sums[x][filter / 4].x)[filter % 4] += (&weight.x)[lane] * (&pixels[x].x)[lane];
+                    (&sums[x][filter / 4].x)[filter % 4] +=
+                        (&weight.x)[lane] * (&pixels[x].x)[lane];
                 }
             }
         }

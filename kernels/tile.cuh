@@ -62,9 +62,7 @@ struct Tile {
     }
 
     // Among a step's.
-    static DEVICE u32 term_of(int load) {
-        return threadIdx.x / PIXELS + load * (THREADS / PIXELS);
-    }
+    static DEVICE u32 term_of(int load) { return threadIdx.x / PIXELS + load * (THREADS / PIXELS); }
 
     // A step past the last stands for the last.
     DEVICE const Term* terms_of(u32 step) const {
@@ -91,12 +89,14 @@ struct Tile {
             const float4 bias = quad < end_quad ? __ldg(&p.bias[quad]) : all_lanes(0.0f);
             UNROLL for (int x = 0; x < OWN_PIXELS; x++) {
                 const bool is_read = p.residual && own_places[x] != NOWHERE && quad < end_quad;
-                const float4 residual = is_read ? p.residual[own_places[x] + quad * out_plane()] : all_lanes(0.0f);
+                const float4 residual =
+                    is_read ? p.residual[own_places[x] + quad * out_plane()] : all_lanes(0.0f);
                 sums[x][y] = plus(plus(sums[x][y], bias), residual);
             }
             UNROLL for (int x = 0; x < OWN_PIXELS; x++) {
                 const float4 result = activated(p, quad, sums[x][y]);
-                if (own_places[x] != NOWHERE && quad < end_quad) p.output[own_places[x] + quad * out_plane()] = result;
+                if (own_places[x] != NOWHERE && quad < end_quad)
+                    p.output[own_places[x] + quad * out_plane()] = result;
             }
         }
     }

@@ -1,7 +1,7 @@
 // Causal grouped-query attention over the paged cache, fused, with an online softmax.
 //
-// A group goes through its queries' sequence in chunks of THREADS positions. For the scores a thread
-// has one position, and for the values one quad of the head in some of the positions.
+// A group goes through its queries' sequence in chunks of THREADS positions. For the scores a
+// thread has one position, and for the values one quad of the head in some of the positions.
 
 #include "attending.h"
 

@@ -24,7 +24,7 @@ struct Attention : Kernel {
     const uint split = blockIdx.x % splits, head = blockIdx.x / splits % heads;
     // Later queries see more, so they begin first.
     const uint first_query = (gridDim.x - 1 - blockIdx.x) / splits / heads * tile_len;
-    const uint count = min(tile_len, rows * sharers - first_query);
+    const uint count = min(tile_len, rows* sharers - first_query);
     const bool takes_turns = tile_len <= 16;
     const uint first_own = takes_turns ? 0 : 16 * warp;
 
@@ -46,11 +46,12 @@ struct Attention : Kernel {
     DEVICE void load_tile() {
         CONSTANT uint PAIRS = 4 * OCTETS;
         const uint dimension = thread % PAIRS * 2;
-        _Pragma("unroll 8") for (uint query = thread / PAIRS; query < count; query += THREADS / PAIRS) {
+        _Pragma("unroll 8") for (uint query = thread / PAIRS; query < count;
+                                 query += THREADS / PAIRS) {
             const uvec2 own = row_and_head(head, first_query + query);
             const float* pair = &queries[own.x * query_stride() + own.y * head_dim + dimension];
-            ((uint*)&lines[query * (OCTETS + 1)])[dimension / 2] =
-                to_halves(dimension < head_dim ? pair[0] : 0.f, dimension + 1 < head_dim ? pair[1] : 0.f);
+            ((uint*)&lines[query * (OCTETS + 1)])[dimension / 2] = to_halves(
+                dimension < head_dim ? pair[0] : 0.f, dimension + 1 < head_dim ? pair[1] : 0.f);
         }
         find_queries(first_query, count, thread);
         barrier();
@@ -59,7 +60,8 @@ struct Attention : Kernel {
     DEVICE void load_keys(uvec4 (&own)[OCTETS / 4][2], Span span, uint page, uint chunk) {
         UNROLL for (uint at = 0; at < OCTETS / 2; at++) {
             const uint slot = span.slot_near(chunk + at % 2 * 8 + g);
-            own[at / 2][at % 2] = keys[key_line(page, head, slot, min(at / 2 * 4 + t, octets() - 1))];
+            own[at / 2][at % 2] =
+                keys[key_line(page, head, slot, min(at / 2 * 4 + t, octets() - 1))];
         }
     }
 
@@ -91,7 +93,8 @@ struct Attention : Kernel {
         UNROLL for (uint at = 0; at < 4; at++) {
             float& own = scores[at / 2][2 * query + at % 2];
             // Far enough below any largest score to get the exact weight 0.
-            own = offset + at / 2 * 8 + 2 * t + at % 2 < len ? own * uintBitsToFloat(scale_bits) : 2.f * HIDDEN;
+            own = offset + at / 2 * 8 + 2 * t + at % 2 < len ? own * uintBitsToFloat(scale_bits)
+                                                             : 2.f * HIDDEN;
             largest = max(largest, own);
         }
         largest = max(largest, lane_xor(largest, 1));
@@ -99,7 +102,8 @@ struct Attention : Kernel {
         if (largest > state.largest[query]) {
             const float kept = exp(state.largest[query] - largest);
             state.largest[query] = largest, state.totals[query] *= kept;
-            UNROLL for (uint at = 0; at < 2 * OCTETS; at++) state.sums[at / 2][2 * query + at % 2] *= kept;
+            UNROLL for (uint at = 0; at < 2 * OCTETS; at++)
+                state.sums[at / 2][2 * query + at % 2] *= kept;
         }
         UNROLL for (uint at = 0; at < 4; at++) {
             float& own = scores[at / 2][2 * query + at % 2];
@@ -107,7 +111,8 @@ struct Attention : Kernel {
         }
     }
 
-    DEVICE void add_values(State& state, const float (&weights)[2][4], const uvec4 (&own)[OCTETS / 8][4]) {
+    DEVICE void add_values(State& state, const float (&weights)[2][4],
+                           const uvec4 (&own)[OCTETS / 8][4]) {
         uint factors[4];
         UNROLL for (uint at = 0; at < 4; at++) factors[at] =
             to_halves(weights[at / 2][at % 2 * 2], weights[at / 2][at % 2 * 2 + 1]);
@@ -142,16 +147,18 @@ struct Attention : Kernel {
             else load_keys(own_keys, span, page, chunk);
             float scores[2][4] = {};
             score(scores, own_keys);
-            if (LOADS_EARLY && chunk + stride < span.reach) load_keys(own_keys, span, next, chunk + stride);
-            UNROLL for (uint at = 0; at < 2; at++) weigh(state, scores, at, chunk - starts[at], lens[at]);
+            if (LOADS_EARLY && chunk + stride < span.reach)
+                load_keys(own_keys, span, next, chunk + stride);
+            UNROLL for (uint at = 0; at < 2; at++)
+                weigh(state, scores, at, chunk - starts[at], lens[at]);
             if (!LOADS_EARLY) load_values(own_values, span, page, chunk);
             page = next, next = page_of(span.sequence, chunk + 2 * stride);
             add_values(state, scores, own_values);
         }
     }
 
-    // The first or the second `half` of each warp's queries, with those of all warps added up if they
-    // took turns.
+    // The first or the second `half` of each warp's queries, with those of all warps added up if
+    // they took turns.
     DEVICE void store(const State& state, uint half) {
         vec4* const all = (vec4*)lines;
         float total = state.totals[half];
@@ -191,7 +198,8 @@ struct Attention : Kernel {
         NO_UNROLL for (uint begin = first_own, end = begin; begin < end_own; begin = end) {
             Span span = {owners[begin], start_of(begin), 0};
             for (; end < end_own && owners[end] == span.sequence; end++)
-                span.start = min(span.start, start_of(end)), span.reach = max(span.reach, reaches[end]);
+                span.start = min(span.start, start_of(end)),
+                span.reach = max(span.reach, reaches[end]);
             attend(state, span, begin, end);
         }
         store(state, 0);

@@ -132,19 +132,19 @@ struct Kernel {
 
 // With each one's name and number, but for F32.
 #define FOR_EACH_NARROW_FORMAT(DO) \
-    DO(f16, 1) \
-    DO(bf16, 2) \
-    DO(q8_0, 3) \
-    DO(q4_0, 4) \
-    DO(q4_1, 5) \
-    DO(q5_0, 6) \
-    DO(q5_1, 7) \
-    DO(q4_k, 8) \
-    DO(q5_k, 9) \
-    DO(q6_k, 10) \
-    DO(q2_k, 11) \
-    DO(levels_3, 12) \
-    DO(levels_4, 13) \
+    DO(f16, 1)                     \
+    DO(bf16, 2)                    \
+    DO(q8_0, 3)                    \
+    DO(q4_0, 4)                    \
+    DO(q4_1, 5)                    \
+    DO(q5_0, 6)                    \
+    DO(q5_1, 7)                    \
+    DO(q4_k, 8)                    \
+    DO(q5_k, 9)                    \
+    DO(q6_k, 10)                   \
+    DO(q2_k, 11)                   \
+    DO(levels_3, 12)               \
+    DO(levels_4, 13)               \
     DO(small_levels, 14)
 
 // At least BLOCKS of them are to fit a multiprocessor together.

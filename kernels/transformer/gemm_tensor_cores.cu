@@ -3,7 +3,7 @@
 
 #include "tiled_product.cuh"
 
-#define GEMM(name, FORMAT) \
+#define GEMM(name, FORMAT)                                                                \
     ENTRY(gemm_##name##_32, FORMAT < 4 ? 2 : 3, TiledProduct<FORMAT, 32, 4, 2, 3, false>) \
     ENTRY(gemm_##name##_64, 2, TiledProduct<FORMAT, 64, 4, 2, 3, false>)
 

@@ -23,7 +23,8 @@ DEVICE void finish_expert(uint token, uint first, uint row, vec2 sums) {
     if (has_bias != 0) sums += vec2(bias[first + row], bias[first + row + 1]);
     uint column = gate_kind != NO_GATE ? row / 2 : row, at = token * expert_rows + column;
     if (combines == 0)
-        at = token / chosen * result_stride + (column / 32 * chosen + token % chosen) * 32 + column % 32;
+        at = token / chosen * result_stride + (column / 32 * chosen + token % chosen) * 32 +
+             column % 32;
     if (gate_kind != NO_GATE) results[at] = apply_gate(sums);
     else results[at] = sums.x, results[at + 1] = sums.y;
 }
@@ -75,7 +76,8 @@ DEVICE void run(uint group, uint thread) {
                 UNROLL for (uint octet = 0; octet < 4; octet++) {
                     Octet weights = octet_of(slab, octet);
                     UNROLL for (uint at = 0; at < TOKENS; at++) {
-                        uint line = (own + min(at, tokens - 1 - first_token) * slabs) * 8 + 2 * octet;
+                        uint line =
+                            (own + min(at, tokens - 1 - first_token) * slabs) * 8 + 2 * octet;
                         sums[at] += dot(weights.low, uintBitsToFloat(prepared[line])) +
                                     dot(weights.high, uintBitsToFloat(prepared[line + 1]));
                     }

@@ -8,7 +8,8 @@ DEVICE u32 shared_address(const void* place) {
     return __cvta_generic_to_shared(place);
 }
 
-// A word of shared memory that counts the times that a buffer has been filled. A barrier must follow.
+// A word of shared memory that counts the times that a buffer has been filled. A barrier must
+// follow.
 DEVICE void open_signal(u64* signal) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.proxy.async.shared::cta;" ::"r"(
                      shared_address(signal))
@@ -17,10 +18,10 @@ DEVICE void open_signal(u64* signal) {
 
 // The next filling is done once copies have brought so many bytes.
 DEVICE void expect_bytes(u64* signal, u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                     shared_address(signal)),
-                 "r"(bytes)
-                 : "memory");
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(signal)),
+        "r"(bytes)
+        : "memory");
 }
 
 // Has the copy engine bring whole lines of 16 bytes to shared memory.
@@ -35,8 +36,8 @@ DEVICE void copy_bulk(void* target, const void* source, u32 bytes, u64* signal) 
 // Fillings count from 0.
 DEVICE void wait_for_filling(u64* signal, u32 number) {
     asm volatile(
-        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}" ::
-            "r"(shared_address(signal)),
+        "{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra "
+        "again;}" ::"r"(shared_address(signal)),
         "r"(number % 2)
         : "memory");
 }
@@ -62,8 +63,7 @@ DEVICE void start_product(float (*c)[4], const u32 (&a)[4], const void* b) {
         "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
         "}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
         : SIXTEEN(0), SIXTEEN(4), SIXTEEN(8), SIXTEEN(12)
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]),
-          "l"(LAYOUT | shared_address(b) / 16));
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(LAYOUT | shared_address(b) / 16));
 }
 
 // Keeps the compiler from moving a use of those sums across a wait.

@@ -23,11 +23,6 @@ DEVICE int dot_bytes(u32 a, u32 b, int sum) {
     return sum;
 }
 
-// Starts to bring a line of memory to the second cache.
-DEVICE void prefetch(const void* address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // From the low 16 bits.
 DEVICE float from_half(u32 bits) {
     float value;

@@ -2,8 +2,8 @@
 //
 // Weights are the left factor, and go from memory to the tensor cores through registers alone. A
 // *step* is four slabs. Lane 4g + t loads slab t of the rows g and g + 8 of each *band* of 16 rows,
-// and the step's product number j takes quad j of each. `prepare.h` has put the inputs in that order.
-// They wait in shared memory, STAGES steps at a time.
+// and the step's product number j takes quad j of each. `prepare.h` has put the inputs in that
+// order. They wait in shared memory, STAGES steps at a time.
 #pragma once
 
 #include "dialect.cuh"
@@ -24,7 +24,8 @@ struct TiledProduct : Kernel {
     const uint first_step = splits.first_of(steps), end_step = splits.end_of(steps);
     const uint first_token = splits.tile() % batches * TOKENS;
     const uint first_row = splits.tile() / batches * ROWS;
-    const uint thread = threadIdx.x, lane = thread % 32, own_row = thread / 32 * 16 * BANDS + lane / 4;
+    const uint thread = threadIdx.x, lane = thread % 32,
+               own_row = thread / 32 * 16 * BANDS + lane / 4;
     uvec4* const stages = (uvec4*)dynamic_shared();
 
     typedef float Sums[BANDS][TOKENS / 8][4];
@@ -48,10 +49,12 @@ struct TiledProduct : Kernel {
             if constexpr (HAS_WARPGROUPS) expect_bytes(signal, 2 * 16 * lines);
             UNROLL for (uint half = 0; half < 2; half++) {
                 float4* target = (float4*)line_of(step, 0, 8 * half);
-                const float4* source = (const float4*)&prepared[((2 * step + half) * tokens + first_token) * 8];
+                const float4* source =
+                    (const float4*)&prepared[((2 * step + half) * tokens + first_token) * 8];
                 if constexpr (HAS_WARPGROUPS) copy_bulk(target, source, 16 * lines, signal);
                 UNROLL for (uint first = 0; !HAS_WARPGROUPS && first < 8 * TOKENS; first += THREADS)
-                    copy_async(target + first + thread, source + first + thread, first + thread < lines);
+                    copy_async(target + first + thread, source + first + thread,
+                               first + thread < lines);
             }
         }
         if constexpr (!HAS_WARPGROUPS) commit_copies();
@@ -115,10 +118,12 @@ struct TiledProduct : Kernel {
             UNROLL for (uint first = 0; first < 8; first += PIECE) {
                 uint factors[PIECE][BANDS][4];
                 UNROLL for (uint at = 0; at < PIECE; at++) unpack(factors[at], own, first + at);
-                UNROLL for (uint at = 0; at < PIECE * BANDS; at++) pin(factors[at / BANDS][at % BANDS]);
+                UNROLL for (uint at = 0; at < PIECE * BANDS; at++)
+                    pin(factors[at / BANDS][at % BANDS]);
                 begin_products();
                 UNROLL for (uint at = 0; at < PIECE * BANDS * BLOCKS; at++) {
-                    uint quad = at / BLOCKS / BANDS, band = at / BLOCKS % BANDS, block = at % BLOCKS;
+                    uint quad = at / BLOCKS / BANDS, band = at / BLOCKS % BANDS,
+                         block = at % BLOCKS;
                     start_product(&sums[band][16 * block], factors[quad][band],
                                   line_of(step, 128 * block, 2 * (first + quad)));
                 }
@@ -131,7 +136,8 @@ struct TiledProduct : Kernel {
             }
         }
         wait_for_products<0>();
-        UNROLL for (uint at = 0; at < BANDS * BLOCKS; at++) pin(&sums[at / BLOCKS][at % BLOCKS * 16]);
+        UNROLL for (uint at = 0; at < BANDS * BLOCKS; at++)
+            pin(&sums[at / BLOCKS][at % BLOCKS * 16]);
     }
 
     // Through shared memory, so that a warp writes one run of a token's row.
@@ -157,7 +163,8 @@ struct TiledProduct : Kernel {
                 uint own = first + at * APART, token = min(first_token + own, tokens - 1);
                 float scale = uintBitsToFloat(prepared[tokens * steps * LINES + token].x);
                 values[at] = ((const vec4*)stages)[own * STRIDE + quad] * scale + biases;
-                if (has_residual != 0) values[at] += *(const vec4*)&residual[token * result_stride + column];
+                if (has_residual != 0)
+                    values[at] += *(const vec4*)&residual[token * result_stride + column];
             }
             UNROLL for (uint at = 0; at < TOGETHER; at++) {
                 const uint token = first_token + first + at * APART;
@@ -165,8 +172,11 @@ struct TiledProduct : Kernel {
                 const vec4 own = values[at];
                 float* row = &results[token * result_stride];
                 if (gate_kind != NO_GATE)
-                    *(vec2*)&row[column / 2] = {apply_gate({own.x, own.y}), apply_gate({own.z, own.w})};
-                else *(vec4*)&row[column] = {floored(own.x), floored(own.y), floored(own.z), floored(own.w)};
+                    *(vec2*)&row[column / 2] = {apply_gate({own.x, own.y}),
+                                                apply_gate({own.z, own.w})};
+                else
+                    *(vec4*)&row[column] = {floored(own.x), floored(own.y), floored(own.z),
+                                            floored(own.w)};
             }
         }
     }

@@ -73,8 +73,8 @@ DEVICE bool has_least() {
     return FORMAT == Q4_1 || FORMAT == Q5_1 || FORMAT == Q4_K || FORMAT == Q5_K;
 }
 
-// Where a slab's first line lies, and its words. Further lines lie PANEL_ROWS apart, and further high
-// bits a `plane`.
+// Where a slab's first line lies, and its words. Further lines lie PANEL_ROWS apart, and further
+// high bits a `plane`.
 struct Places {
     uint line, highs, plane, steps, shift, units;
 };
@@ -90,7 +90,8 @@ DEVICE Places places_of(uint row, uint slab) {
     Places own;
     own.line = column * slab_lines() * PANEL_ROWS + lane;
     own.highs = highs + at, own.plane = count;
-    own.steps = steps + (has_whole_word ? at : at / 2), own.shift = has_whole_word ? 0 : lane % 2 * 16;
+    own.steps = steps + (has_whole_word ? at : at / 2),
+    own.shift = has_whole_word ? 0 : lane % 2 * 16;
     own.units = steps + count / 2 + column / 8 * PANEL_ROWS + lane;
     return own;
 }
@@ -149,7 +150,8 @@ DEVICE uint codes_of(Slab slab, uint quad) {
     if (high_bits() == 1) codes = slab.highs[0] >> quad & 0x01010101u;
     if (high_bits() > 1) codes = slab.highs[quad / 4] >> quad % 4 * 2 & 0x03030303u;
     if (high_bits() > 2) codes |= (slab.highs[2] >> quad & 0x01010101u) << 2;
-    if (!has_no_nibbles()) codes = codes << 4 | (slab.lines[0][quad / 2] >> quad % 2 * 4 & 0x0f0f0f0fu);
+    if (!has_no_nibbles())
+        codes = codes << 4 | (slab.lines[0][quad / 2] >> quad % 2 * 4 & 0x0f0f0f0fu);
     if (FORMAT < LEVELS_3) return codes;
     return look_up(uvec4(levels_0, levels_1, levels_2, levels_3), codes);
 }

@@ -45,7 +45,7 @@ fn last_row<'a>(summary: &'a Summary, target: &str) -> Vec<&'a str> {
 fn the_kit_tells_what_is_wrong_and_goes_on() {
     let summary = run(&kit("STAND_IN_BREAK=f32_128x128"), &["--only", "tiles,jobs"]);
     let Summary { text, has_passed } = &summary;
-    assert!(!has_passed && text.contains("Failed: cuda f32: tile 128x128: 0 of"), "{text}");
+    assert!(!has_passed && text.contains("Failed: cuda f32: tile 128x128: 3 of 6"), "{text}");
     // A listing, two jobs, and the tiles.
     assert_eq!(
         [last_row(&summary, "cuda f32")[0], last_row(&summary, "cuda tf32")[0]],

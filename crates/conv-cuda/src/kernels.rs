@@ -176,10 +176,11 @@ impl Launcher {
         let fits = |tile: Tile| SplitRoom::fits(self.context.gpu(), splits, [blocks, tile.sums()]);
         let splits = if kernel.tile().is_some_and(fits) { splits } else { 1 };
         problem.splits = self.split_room.splits(splits)?;
-        let compiled = match self.compiled.iter().position(|(known, _)| *known == kernel) {
-            Some(at) => &self.compiled[at].1,
-            None => &self.compiled.push_mut((kernel, kernel.load(&self.context)?)).1,
-        };
+        let known = self.compiled.iter().position(|(known, _)| *known == kernel);
+        if known.is_none() {
+            self.compiled.push((kernel, kernel.load(&self.context)?));
+        }
+        let (_, compiled) = &self.compiled[known.unwrap_or(self.compiled.len() - 1)];
         // SAFETY: the caller vouches for the buffers, and the grid is the kernel's own.
         unsafe { self.stream.launch(compiled, counted(blocks * splits)?, problem) }
     }

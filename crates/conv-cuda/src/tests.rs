@@ -195,10 +195,10 @@ fn the_peak_is_the_data_sheets() {
 fn tiles_shrink_where_large_ones_would_leave_multiprocessors_idle() {
     let best = |batch, filters, multiprocessors| {
         let shape =
-            Shape::new([batch, 64, 14, 14], [filters, 64, 1, 1], Geometry::default()).unwrap();
+            Shape::new([batch, 512, 14, 14], [filters, 512, 1, 1], Geometry::default()).unwrap();
         let tile = Tile::best(&F32_TILES, &shape, multiprocessors);
         [tile.pixels, tile.filters]
     };
     assert_eq!([best(1024, 256, 108), best(1024, 64, 108)], [[128, 128], [128, 64]]);
-    assert_eq!([best(2, 256, 132), best(2, 256, 2)], [[32, 32], [128, 128]]);
+    assert_eq!([best(1, 256, 132), best(2, 256, 2)], [[32, 32], [128, 128]]);
 }

@@ -14,7 +14,7 @@ pub(crate) struct Tile {
     /// Of four channels each, in one step.
     pub terms: usize,
     pub threads: usize,
-    /// As [`Tiling`] has them, in microseconds on an H100.
+    /// As [`Tiling`] has them, in microseconds. They are estimates from an H100's peak rates.
     resident: usize,
     step_costs: [f32; 2],
     fixed_costs: [f32; 2],

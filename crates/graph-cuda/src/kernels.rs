@@ -19,7 +19,7 @@ struct Tile {
     tokens: usize,
     threads: usize,
     stages: usize,
-    /// As [`Tiling`] has them, in microseconds on an H100.
+    /// As [`Tiling`] has them, in microseconds. They are estimates from an H100's peak rates.
     resident: usize,
     step_costs: [f32; 2],
     fixed_costs: [f32; 2],

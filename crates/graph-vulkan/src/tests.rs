@@ -123,7 +123,8 @@ fn large_matrices_and_grids_are_split() {
     let sums = graph.matmul(embedded, table).unwrap();
     graph.keep(sums);
 
-    let small = |tuning: &mut Tuning| (tuning.limits.largest_buffer, tuning.axis_len) = (50_000, 7);
+    let small =
+        |tuning: &mut Tuning| (tuning.limits.largest_buffer, tuning.axis_len) = (180_000, 7);
     with_device(Validation::Synchronization, small, |device| {
         let (mut program, mut pool) = program(graph, device);
         program.values_mut(ids).copy_from_slice(&[2_u32, 2048]);

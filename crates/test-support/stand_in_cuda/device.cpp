@@ -148,7 +148,8 @@ void run_grid(Grid grid, void (*thread)(const void*), const void* argument) {
         running = threads, threadIdx.x = 0;
         jump(launcher, fibers[0].place);
     }
-    if (std::count(shared_bytes + shared_len, shared_bytes + shared_len + 1024, 0xff) != 1024) abort();
+    if (std::count(shared_bytes + shared_len, shared_bytes + shared_len + 1024, 0xff) != 1024)
+        abort();
 }
 
 float4* dynamic_shared() {
@@ -304,8 +305,10 @@ void run_products(unsigned pending) {
             for (unsigned at = 0; at < 32 * 16; at++) {
                 const unsigned n = at / 32, i = at / 16 % 2, k = at % 16;
                 // The swizzle goes by the bits of the address.
-                const size_t address = size_t(right) + (8 * n + threadIdx.x % 4 * 2 + i) * 128 + 2 * k;
-                const float factor = from_half(*(const unsigned short*)(address ^ (address >> 3 & 0x70)));
+                const size_t address =
+                    size_t(right) + (8 * n + threadIdx.x % 4 * 2 + i) * 128 + 2 * k;
+                const float factor =
+                    from_half(*(const unsigned short*)(address ^ (address >> 3 & 0x70)));
                 sums[n][i] += rows[0][k] * factor, sums[n][i + 2] += rows[1][k] * factor;
             }
         }

@@ -94,7 +94,6 @@ void load_matrices(unsigned (&fragments)[4], const void* row);
 void mma(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]);
 
 // Likewise for `kernels/transformer/instructions.cuh`.
-inline void prefetch(const void*) {}
 inline float fast_exp(float x) {
     return std::exp(x);
 }

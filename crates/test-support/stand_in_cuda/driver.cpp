@@ -241,7 +241,8 @@ Result prepare(const KernelNode& node, std::function<void()>& work) {
     const bool is_one_dimensional = grid[1] == 1 && grid[2] == 1 && block[1] == 1 && block[2] == 1;
     const bool fits =
         grid[0] >= 1 && grid[0] < 1u << 31 && block[0] >= 1 && block[0] <= function->threads;
-    if (!is_one_dimensional || !fits || shared_bytes > function->most_shared_bytes || extra) return INVALID_VALUE;
+    if (!is_one_dimensional || !fits || shared_bytes > function->most_shared_bytes || extra)
+        return INVALID_VALUE;
     static_assert(sizeof(Launch) != sizeof(Problem));
     return function->argument_bytes == sizeof(Launch) ? capture<Launch>(node, 10, work)
                                                       : capture<Problem>(node, 8, work);
@@ -447,7 +448,9 @@ Result cuModuleGetFunction(Function** function, std::string* ptx, const char* na
 Result cuFuncSetAttribute(Function* function, int attribute, unsigned bytes) {
     CALL_IN_CONTEXT;
     const long capability = setting("STAND_IN_CAPABILITY", 80);
-    const unsigned most = capability < 80 ? 96 << 10 : capability == 90 ? MOST_SHARED_BYTES : 99 << 10;
+    const unsigned most = capability < 80    ? 96 << 10
+                          : capability == 90 ? MOST_SHARED_BYTES
+                                             : 99 << 10;
     function->most_shared_bytes = bytes;
     return attribute == 8 && bytes <= most ? SUCCESS : INVALID_VALUE;
 }
@@ -457,7 +460,12 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** a
     CALL_IN_CONTEXT;
     const auto& [grid, block, shared_bytes, stream, attributes, attribute_count] = *config;
     if (attribute_count > 0 && !(attributes[0] == 6 && function->may_overlap)) return INVALID_VALUE;
-    const KernelNode node = {function, {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, shared_bytes, arguments, extra};
+    const KernelNode node = {function,
+                             {grid[0], grid[1], grid[2]},
+                             {block[0], block[1], block[2]},
+                             shared_bytes,
+                             arguments,
+                             extra};
     std::function<void()> work;
     const Result result = prepare(node, work);
     log("launch", grid[0]);
