@@ -1,4 +1,6 @@
-//! `cargo xtask compare`: Convoy's results beside those of transformers and of llama.cpp.
+//! `cargo xtask compare`: Convoy's results beside those of transformers, llama.cpp and ONNX Runtime.
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -6,10 +8,11 @@ use crate::bench::peers_folder;
 use crate::llama_cpp::{self, FORMATS, FURTHER_FORMATS, source};
 use crate::process::{Run, cargo};
 use crate::python::{python, pytorch};
-use crate::{build, target};
+use crate::{build, photos, target};
 
 pub fn all() -> Result<()> {
     families()?;
+    onnx()?;
     let formats = FORMATS
         .into_iter()
         .chain(["Q4_1", "Q5_0", "Q5_1", "Q5_K_M", "Q6_K"])
@@ -37,4 +40,25 @@ pub fn families() -> Result<()> {
         ["ggml-vocab-llama-spm.gguf", "templates"].map(|it| format!("models/{it}"));
     let arguments = [examples.join("chat_text"), source()?.join(model), source()?.join(templates)];
     pytorch()?.arg("xtask/peers/check_templates.py").args(arguments).run()
+}
+
+/// ONNX's node tests, an export of each family, and real models.
+pub fn onnx() -> Result<()> {
+    let convoy = build()?;
+    python()?.arg("xtask/peers/check_onnx_nodes.py").arg(&convoy).run()?;
+    let mut check = python()?;
+    check.arg("xtask/peers/check_onnx.py").arg(&convoy).args(exported("families")?);
+    check.arg("Xenova/all-MiniLM-L6-v2").run()?;
+    pytorch()?.arg("xtask/peers/check_vision.py").arg(convoy).arg(photos::samples()?).run()
+}
+
+/// The ONNX files of a `set` that `export_onnx.py` knows, by their names.
+pub fn exported(set: &str) -> Result<Vec<PathBuf>> {
+    let folder = peers_folder()?.join(format!("onnx-{set}"));
+    pytorch()?.arg("xtask/peers/export_onnx.py").arg(&folder).arg(set).run()?;
+    let paths = folder.read_dir()?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|it| it == "onnx"));
+    paths.sort();
+    Ok(paths)
 }

@@ -39,7 +39,8 @@ usage: cargo xtask COMMAND
   lint         check formatting, clippy, rustdoc, the crate graph, stale GPU code and scripts
   semver       check that the libraries keep every public item of the last release
   compare      check logits and chat templates against transformers', and token ids and perplexities
-               against llama.cpp's; with `families`, only the first two
+               against llama.cpp's; with `families`, only the first two; with `onnx`, only ONNX
+               models and image models, against ONNX's node tests, ONNX Runtime and transformers
   cluster      as root: run every job over TCP, between hosts made of network namespaces;
                with `one-answer`, only time a language model's layouts there
   mpich        run the tests that start ranks, built against MPICH
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
         ["semver"] => semver::check(),
         ["compare"] => compare::all(),
         ["compare", "families"] => compare::families(),
+        ["compare", "onnx"] => compare::onnx(),
         ["cluster"] => cluster::run(),
         ["cluster", "one-answer"] => cluster::time_one_answer(),
         ["gpu-code"] => shaders::compile().and_then(|()| kernels::compile(None)),

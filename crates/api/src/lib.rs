@@ -26,8 +26,9 @@ mod refusal;
 mod service;
 
 pub use answer::{Answer, Frame};
-pub use batch::{Batch, Journal, JournalError, Tally};
+pub use batch::{Batch, Tally};
 pub use formats::Endpoint;
+pub use journal::{Journal, JournalError};
 pub use refusal::Refusal;
 pub use service::{Job, Service, Settings};
 

@@ -7,6 +7,7 @@ mod console;
 mod conv;
 mod devices;
 mod downloads;
+mod infer;
 mod launch;
 mod llm;
 mod memory;
@@ -45,6 +46,7 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::W2v(W2v::Eval(args)) => w2v::eval(args, rank),
         Command::Conv(args) => conv::conv(args, rank),
         Command::Classify(args) => classify::classify(args, rank),
+        Command::Infer(args) => infer::infer(args, rank),
         Command::Devices(args) => devices::devices(args, rank),
         Command::Completions { shell } if rank.is_root() => {
             console::print(Cli::completions(*shell))
@@ -52,6 +54,7 @@ fn run(command: &Command, rank: &RankContext) -> Result<()> {
         Command::Completions { .. } => Ok(()),
         Command::Bench(Bench::Conv(args)) => bench::conv(args, rank),
         Command::Bench(Bench::Classify(args)) => bench::classify(args, rank),
+        Command::Bench(Bench::Infer(args)) => bench::infer(args, rank),
         Command::Bench(Bench::Llm(args)) => bench::llm(args, rank),
         Command::Bench(Bench::Comm) => bench::comm(rank),
         Command::Bench(Bench::Sched) => bench::sched(rank),

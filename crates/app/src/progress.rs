@@ -54,6 +54,18 @@ impl Meter {
     }
 }
 
+/// Of a job whose ranks have had so many of what `noun` names.
+pub fn summary(noun: &str, per_rank: &[usize], seconds: f64) -> String {
+    let total: usize = per_rank.iter().sum();
+    let mut text =
+        format!("{total} {noun}(s) in {seconds:.2} s, {:.1} a second", total as f64 / seconds);
+    if per_rank.len() > 1 {
+        let counts = Vec::from_iter(per_rank.iter().map(usize::to_string));
+        text += &format!("; {} on the ranks", counts.join(", "));
+    }
+    text
+}
+
 fn new_bar() -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} {msg}").expect("the template is valid");
     ProgressBar::new(BAR_STEPS as u64).with_style(style).with_finish(ProgressFinish::AndClear)

@@ -4,7 +4,9 @@ mod common;
 mod in_folder;
 
 use std::fs;
+use std::io::Write;
 use std::process::Stdio;
+use std::time::{Duration, Instant};
 
 use common::{assert_fails, json_lines, stderr};
 use conv::reference::relative_error;
@@ -177,4 +179,55 @@ fn thumbnails_and_repeated_folders_are_skipped_with_a_count() {
     for said in ["skipped as hidden: photos/.thumbnails and 1 more", "another path: latest"] {
         assert!(stderr(&output).contains(said), "{}", stderr(&output));
     }
+}
+
+#[test]
+fn the_cells_of_csv_stay_text() {
+    let folder = folder();
+    save_picture(&folder.path().join("=1+1,\"a\".png"), 0);
+    fs::write(folder.path().join("labels.txt"), "@sum\n".repeat(CLASSES)).unwrap();
+    fs::write(folder.path().join("list"), "\u{feff}=1+1,\"a\".png\r\n\r\nabsent.png").unwrap();
+    let arguments = "--files-from list --labels labels.txt --top 1 --output o.csv";
+    let output = run_in(folder.path(), PLAIN, &format!("{CLASSIFY} {arguments}"));
+    assert_eq!(output.status.code(), Some(1), "{}", stderr(&output));
+    let mut reader = csv::Reader::from_path(folder.path().join("o.csv")).unwrap();
+    assert_eq!(
+        reader.headers().unwrap(),
+        vec!["path", "label_1", "probability_1", "index_1", "error"]
+    );
+    let [first, second] = &Vec::from_iter(reader.records().map(Result::unwrap))[..] else {
+        panic!()
+    };
+    assert_eq!([&first[0], &first[1], &first[4]], ["'=1+1,\"a\".png", "'@sum", ""]);
+    assert!(&second[0] == "absent.png" && second[4].contains("No such file"), "{second:?}");
+}
+
+#[test]
+fn a_killed_job_is_resumed_to_the_same_rows() {
+    let folder = folder();
+    let list = String::from_iter((0..1100).map(|at| format!("photos/{:02}.png\n", at % COUNT)));
+    fs::write(folder.path().join("list"), &list).unwrap();
+    let arguments = format!("{CLASSIFY} --top 2 --features f.npy --output o.csv --files-from");
+    // Its list never ends, so results begin before that.
+    let mut command = command_in(folder.path(), PLAIN, &format!("{arguments} -"));
+    let mut job = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    job.stdin.as_ref().unwrap().write_all(list.as_bytes()).unwrap();
+    let (start, read) =
+        (Instant::now(), |name| fs::read(folder.path().join(name)).unwrap_or_default());
+    while read("o.csv.journal").split(|&byte| byte == b'\n').count() < 50 {
+        assert!(start.elapsed() < Duration::from_secs(120));
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    job.kill().and_then(|()| job.wait()).unwrap();
+
+    let other = run_in(folder.path(), PLAIN, &format!("{arguments} list --resume --mean 0.5"));
+    assert_fails(&other, 1, "preprocessing");
+    fs::write(folder.path().join("list"), &list[..100 * "photos/00.png\n".len()]).unwrap();
+    let [resumed, unbroken] = [(2, " --resume"), (PLAIN, "")].map(|(ranks, flags)| {
+        let output = run_in(folder.path(), ranks, &format!("{arguments} list{flags}"));
+        assert!(output.status.success(), "{}", stderr(&output));
+        [read("o.csv"), read("f.npy")]
+    });
+    assert!(resumed == unbroken);
+    assert_eq!(listing(folder.path()), ["f.npy", "list", "model", "o.csv", "photos"]);
 }

@@ -35,9 +35,18 @@ pub struct Floats(Region);
 impl Floats {
     /// Fails if the system has no room for `len` floats.
     pub fn zeroed(len: usize) -> io::Result<Self> {
+        Self::rounded_from(HUGE_PAGE / 8, len)
+    }
+
+    /// Likewise, but they never take a huge page that they do not fill.
+    pub fn zeroed_compactly(len: usize) -> io::Result<Self> {
+        Self::rounded_from(usize::MAX, len)
+    }
+
+    fn rounded_from(least_bytes: usize, len: usize) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<f32>()).ok_or(io::ErrorKind::OutOfMemory)?;
         // Linux aligns a mapping to huge pages only if it is a whole number of them.
-        let whole = bytes.checked_next_multiple_of(HUGE_PAGE).filter(|_| bytes >= HUGE_PAGE / 8);
+        let whole = bytes.checked_next_multiple_of(HUGE_PAGE).filter(|_| bytes >= least_bytes);
         let mapping = Region::map(whole.unwrap_or(bytes), Pages::Huge)?.mapping;
         Ok(Self(Region { mapping, range: 0..bytes }))
     }

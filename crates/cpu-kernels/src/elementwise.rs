@@ -76,7 +76,7 @@ pub fn swiglu(isa: Isa, rows: &mut [[f32; PANEL_ROWS]]) {
 
 /// `factor * sigmoid(x)`.
 #[inline(always)]
-fn times_sigmoid<S: Simd>(simd: S, factor: S::F32, x: S::F32) -> S::F32 {
+pub(crate) fn times_sigmoid<S: Simd>(simd: S, factor: S::F32, x: S::F32) -> S::F32 {
     simd.div(factor, simd.add(simd.splat(1.0), simd.exp(simd.mul(x, simd.splat(-1.0)))))
 }
 

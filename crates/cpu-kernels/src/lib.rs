@@ -24,6 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod activations;
 mod arena;
 mod attention;
 mod blocks;
@@ -39,6 +40,7 @@ mod simd;
 mod weights;
 mod word2vec;
 
+pub use activations::{Curve, layer_norm, softmax};
 pub use arena::{Arena, Floats};
 pub use attention::{HeadCache, PAGE_POSITIONS, Scoring};
 pub use blocks::{GROUP_ROWS, PANEL_ROWS, SlabCodes};
@@ -47,5 +49,5 @@ pub use elementwise::{Gate, rms_norm, rotate_halves, silu, soft_cap, swiglu};
 pub use format::WeightFormat;
 pub use isa::{Isa, IsaError};
 pub use rounding::{ROUNDED_TOGETHER, round_row, rounded_len};
-pub use weights::{PanelMut, Weights};
+pub use weights::{PanelMut, Weights, multiply_columns};
 pub use word2vec::{Predictor, Window, Windows, WordVectors};

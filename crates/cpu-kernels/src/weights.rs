@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::arena::Region;
-use crate::blocks::{BLOCK_COLUMNS, PANEL_ROWS, SlabCodes, WeightBlock};
+use crate::blocks::{BLOCK_COLUMNS, F32Column, FloatBlock, PANEL_ROWS, SlabCodes, WeightBlock};
 use crate::format::with_block_type;
 use crate::product::PanelProduct;
 use crate::simd::{Kernel, Simd};
@@ -120,6 +120,22 @@ impl Weights {
     fn panel(&self, panel: usize) -> &[u8] {
         &self.memory.bytes()[panel * self.panel_bytes..][..self.panel_bytes]
     }
+}
+
+/// Like [`Weights::multiply_panel`] in F32, for a `panel` that changes from run to run. It has the
+/// weights of one input after another, and zeros up to the length of a packed row.
+///
+/// # Panics
+///
+/// If the lengths do not fit each other.
+pub fn multiply_columns(
+    isa: Isa,
+    panel: &[[f32; PANEL_ROWS]],
+    packed_inputs: &[u32],
+    sums: &mut [[f32; PANEL_ROWS]],
+) {
+    let (panel, inputs) = (cast_slice(panel), cast_slice(packed_inputs));
+    isa.run(PanelProduct::<FloatBlock<F32Column>> { panel, inputs, sums });
 }
 
 /// Up to [`PANEL_ROWS`] rows of a matrix that is being filled.

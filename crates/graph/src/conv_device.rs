@@ -8,7 +8,7 @@ use conv::{AnyBackend, Erased, Pooling, TensorShape};
 use sched::Pool;
 
 use crate::op::Op;
-use crate::{Device, Error, Graph, Node, NodeId, Rows, passes};
+use crate::{Device, Error, Node, NodeId, Rows};
 
 /// A [`conv::Backend`] as a device. It has convolution with its epilogue, and the two poolings.
 pub struct ConvDevice {
@@ -42,16 +42,6 @@ impl ConvDevice {
     /// Takes `backend` over. [`conv::erase`] makes one.
     pub fn new(backend: AnyBackend) -> Self {
         Self { backend, steps: BTreeMap::new(), buffers: Vec::new() }
-    }
-
-    /// The memory that the tensors of `graph` would take, on such a device and on the host together.
-    pub fn tensor_bytes(mut graph: Graph) -> u64 {
-        let order = passes::plan(&mut graph, 1, |_, op| has(op), has_same_shape);
-        let tensors = order.iter().map(|&id| &graph.nodes[id]);
-        let buffers = BTreeMap::from_iter(
-            tensors.map(|node| ((node.device, node.buffer), node.shape.values())),
-        );
-        buffers.values().map(|&values| (values * size_of::<f32>()) as u64).sum()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A graph, and the nodes that only move tensors. The operations are in `layers/`.
 
 use comm::{Rank, Tag};
+use conv::CpuOptions;
 use cpu_kernels::Isa;
 
 use crate::host::Kernel;
@@ -15,12 +16,16 @@ use crate::{Element, Inputs, Node, NodeId, Operation, Rows, Tensor, Tile};
 #[derive(Clone, Debug)]
 pub struct Graph {
     isa: Isa,
+    /// For the convolutions that run on the CPU.
+    pub(crate) convolution: CpuOptions,
     /// Those that no root depends on are dead, and only keep their indices.
     pub(crate) nodes: Vec<Node>,
     /// The most rows that each [`Rows`] can stand for.
     pub(crate) capacities: Vec<usize>,
     /// Pairs of which the first may never exceed the second.
     pub(crate) subsets: Vec<(Rows, Rows)>,
+    /// The last is always so many times the first.
+    pub(crate) multiples: Vec<(Rows, usize, Rows)>,
     /// The device of each stage, if the caller has chosen them.
     pub(crate) stage_devices: Option<Vec<usize>>,
     stage: Option<usize>,
@@ -29,8 +34,17 @@ pub struct Graph {
 impl Graph {
     /// An empty graph, whose layers will run on `isa` where they run on the CPU.
     pub fn new(isa: Isa) -> Self {
-        let (nodes, capacities, subsets) = Default::default();
-        Self { isa, nodes, capacities, subsets, stage_devices: None, stage: None }
+        let (convolution, nodes, capacities, subsets, multiples) = Default::default();
+        Self {
+            isa,
+            convolution,
+            nodes,
+            capacities,
+            subsets,
+            multiples,
+            stage_devices: None,
+            stage: None,
+        }
     }
 
     /// The instruction set that the layers run on.

@@ -37,6 +37,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+pub mod array;
 pub mod conformance;
 mod conv_device;
 mod cpu;
@@ -53,6 +54,7 @@ pub mod op;
 mod parameter;
 mod passes;
 mod post;
+mod processor;
 mod program;
 mod team;
 mod tensor;
@@ -64,10 +66,11 @@ pub use error::{BoxedError, Error};
 pub use executor::Executor;
 pub use graph::Graph;
 pub use host::Operation;
-pub use layers::{Paging, Routes, States};
+pub use layers::{Paging, Routes, Source, States};
 pub use node::{Node, NodeId};
 pub use parameter::{Parameter, Storage};
 pub use passes::Shard;
+pub use processor::Processor;
 pub use program::Program;
 pub use team::Team;
 pub use tensor::{Element, Rows, Tensor};

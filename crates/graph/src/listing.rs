@@ -98,12 +98,16 @@ fn matrix(matrix: &Matrix) -> String {
     }
 }
 
-fn followed_by(weights: String, Epilogue { bias, residual, activation }: &Epilogue) -> Vec<String> {
+fn followed_by(
+    weights: String,
+    Epilogue { bias, residual, activation, function }: &Epilogue,
+) -> Vec<String> {
     let steps = [
         Some(weights),
         (!bias.is_empty()).then(|| format!("+ {}", names(bias))),
         residual.then(|| "+ residual".into()),
         (*activation != Activation::Identity).then(|| format!("{activation:?}").to_lowercase()),
+        function.map(|function| format!("{function:?}").to_lowercase()),
     ];
     steps.into_iter().flatten().collect()
 }

@@ -1,5 +1,6 @@
 //! A graph on the devices of one process.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::{DerefMut, Range};
 
@@ -27,8 +28,10 @@ pub struct Program<D = Box<dyn Device>> {
     /// Whether the devices have the counts.
     are_counts_set: bool,
     subsets: Vec<(Rows, Rows)>,
+    multiples: Vec<(Rows, usize, Rows)>,
     states: Vec<State>,
     listing: String,
+    left_to_host: Vec<&'static str>,
 }
 
 /// Messages and copies are made by the calling thread alone, so they divide the devices' work.
@@ -95,6 +98,7 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
         pool: &mut Pool,
     ) -> Result<Self, Error> {
         let mut host = Cpu::new(graph.isa());
+        host.convolution = graph.convolution;
         let has = |device: usize, op: &Op| devices[device - 1].supports(op);
         let order = passes::plan(graph, devices.len(), has, |first, node| match node.device {
             HOST => host.can_reuse(first, node),
@@ -114,7 +118,11 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
             _ if node.kept => State::Kept,
             _ => State::Reused,
         });
+        let ops = share(HOST).into_iter().map(|id| &nodes[id].op);
+        let lacking = ops.filter(|op| !op.is_transfer() && !devices.is_empty());
+        let left_to_host = BTreeSet::from_iter(lacking.map(Op::name)).into_iter().collect();
         Ok(Self {
+            left_to_host,
             host,
             devices,
             steps: steps(graph, &order),
@@ -123,6 +131,7 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
             counts_aside: Vec::new(),
             are_counts_set: false,
             subsets: graph.subsets.clone(),
+            multiples: graph.multiples.clone(),
             states: states.collect(),
             listing: Listing { graph, is_planned: true }.to_string(),
         })
@@ -133,6 +142,11 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
         &self.devices
     }
 
+    /// The names of the operations that run on the CPU, though there are devices.
+    pub fn left_to_host(&self) -> &[&'static str] {
+        &self.left_to_host
+    }
+
     /// Sets what `rows` stands for from now on.
     pub fn set_rows(&mut self, rows: Rows, count: usize) -> Result<(), Error> {
         let capacity = self.capacities[rows.0];
@@ -141,6 +155,9 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
             return Err(Error::Shape { operation: "set_rows", problem });
         }
         self.are_counts_set &= std::mem::replace(&mut self.counts[rows.0], count) == count;
+        for &(items, each, rows) in &self.multiples {
+            self.counts[rows.0] = self.counts[items.0] * each;
+        }
         self.host.set_rows(&self.counts)
     }
 

@@ -2,6 +2,8 @@
 
 use half::f16;
 
+use crate::Error;
+
 type Convert = fn(&[u8], bool, &mut [f32]);
 
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +13,8 @@ pub(crate) struct Element {
     pub bytes: usize,
     is_big_endian: bool,
     convert: Convert,
+    /// Whether an integer becomes the bits of an `i32`, in place of the nearest float.
+    pub keeps_integers: bool,
 }
 
 impl Element {
@@ -34,7 +38,13 @@ impl Element {
         };
         let is_big_endian = description.starts_with('>')
             || cfg!(target_endian = "big") && !description.starts_with('<');
-        Some(Self { name, bytes: code[1..].parse().ok()?, is_big_endian, convert })
+        Some(Self {
+            name,
+            bytes: code[1..].parse().ok()?,
+            is_big_endian,
+            convert,
+            keeps_integers: false,
+        })
     }
 
     /// Whether the bytes are this machine's `f32` as they are.
@@ -42,8 +52,30 @@ impl Element {
         self.name == "float32" && self.is_big_endian == cfg!(target_endian = "big")
     }
 
-    pub fn convert(self, bytes: &[u8], values: &mut [f32]) {
-        (self.convert)(bytes, self.is_big_endian, values);
+    pub fn is_float(self) -> bool {
+        self.name.starts_with("float")
+    }
+
+    /// Fails on an integer that is to be kept, and does not fit.
+    pub fn convert(self, bytes: &[u8], values: &mut [f32]) -> Result<(), Error> {
+        if !self.keeps_integers {
+            (self.convert)(bytes, self.is_big_endian, values);
+            return Ok(());
+        }
+        for (value, bytes) in values.iter_mut().zip(bytes.chunks(self.bytes)) {
+            let append = |number: i128, &byte: &u8| number << 8 | i128::from(byte);
+            let unsigned = match self.is_big_endian {
+                true => bytes.iter().fold(0, append),
+                false => bytes.iter().rev().fold(0, append),
+            };
+            let spare = 128 - 8 * self.bytes;
+            let number =
+                if self.name.starts_with("int") { unsigned << spare >> spare } else { unsigned };
+            let number =
+                i32::try_from(number).map_err(|_| Error::LargeInteger(number.to_string()))?;
+            *value = f32::from_bits(number.cast_unsigned());
+        }
+        Ok(())
     }
 }
 

@@ -17,6 +17,9 @@ pub enum Error {
     /// The file is of a later format than 3.
     #[error("version {0}.{1} of the .npy format is not known")]
     Version(u8, u8),
+    /// An integer was to be kept as it is.
+    #[error("it holds the integer {0}, which does not fit 32 bits")]
+    LargeInteger(String),
     /// The header is not as NumPy writes it.
     #[error("the header is damaged: {0}")]
     Header(&'static str),

@@ -111,7 +111,7 @@ mod tests {
             let line = |at: usize| at % rows * height + at / rows % height;
             let value = |at: usize| (line(at) * width + at / rows / height) as f32;
             let stored = Vec::from_iter((0..rows * height * width).map(value));
-            let mut header = crate::header::for_floats(&shape).unwrap();
+            let mut header = crate::header::written("f4", &shape).unwrap();
             let order = header.windows(5).position(|word| word == b"False").unwrap();
             header[order..order + 5].copy_from_slice(b"True ");
             let mut file = tempfile::NamedTempFile::new().unwrap();

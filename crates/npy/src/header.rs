@@ -105,11 +105,12 @@ fn guess(start: &[u8]) -> &'static str {
     }
 }
 
-/// For this machine's `f32`, in C order. `None` if the shape has thousands of dimensions.
-pub(crate) fn for_floats(shape: &[usize]) -> Option<Vec<u8>> {
+/// For elements with a `code` such as `f4`, in this machine's byte order and in C order. `None` if the
+/// shape has thousands of dimensions.
+pub(crate) fn written(code: &str, shape: &[usize]) -> Option<Vec<u8>> {
     let order = if cfg!(target_endian = "big") { '>' } else { '<' };
     let text = format!(
-        "{{'descr': '{order}f4', 'fortran_order': False, 'shape': {}, }}",
+        "{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {}, }}",
         shape_text(shape)
     );
     let before = MAGIC.len() + 4;

@@ -33,6 +33,14 @@ impl Reader {
         self.stream.header.element.name
     }
 
+    /// From now on each value is the bits of an `i32`, and an integer that does not fit is an error.
+    /// Returns false, and changes nothing, if the elements are floats.
+    pub fn keep_integers(&mut self) -> bool {
+        let element = &mut self.stream.header.element;
+        element.keeps_integers = !element.is_float();
+        element.keeps_integers
+    }
+
     /// Fills `values` with the next entries of the first axis, rounded to `f32`.
     ///
     /// An array in Fortran order of over 16 MB is first copied to the temporary folder.

@@ -40,7 +40,7 @@ impl Stream {
         for values in values.chunks_mut(PIECE) {
             let bytes = &mut bytes[..values.len() * element.bytes];
             self.read_bytes(bytes)?;
-            element.convert(bytes, values);
+            element.convert(bytes, values)?;
         }
         Ok(())
     }

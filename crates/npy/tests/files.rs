@@ -120,3 +120,24 @@ fn a_written_file_is_laid_out_as_numpys() {
     let text = format!("{:<117}\n", "{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }");
     assert_eq!(bytes.into_inner(), file(1, &text, &2.5_f32.to_le_bytes()));
 }
+
+#[test]
+fn integers_stay_integers() {
+    let bits = |integer: i32| f32::from_bits(integer.cast_unsigned());
+    for (name, integer) in [("bool", 1), ("int8", -128), ("uint16", 65_535), ("int64", -16_777_217)]
+    {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::of_integers(&mut file, &[0, 1], name).unwrap();
+        writer.write_at(0, &[bits(0), bits(integer)]).unwrap();
+        writer.set_shape(&[2, 1]).unwrap();
+        let mut reader = Reader::open(file.path()).unwrap();
+        assert!(reader.keep_integers() && reader.element() == name);
+        let words = reader.read_all().unwrap().into_iter().map(|it| it.to_bits().cast_signed());
+        assert_eq!(Vec::from_iter(words), [0, integer]);
+    }
+    let mut wide = tempfile::NamedTempFile::new().unwrap();
+    wide.write_all(&file(1, &header("<i8", "False", "(1,)"), &(1_i64 << 31).to_le_bytes()))
+        .unwrap();
+    let mut reader = Reader::open(wide.path()).unwrap();
+    assert!(reader.keep_integers() && reader.read_all().is_err());
+}

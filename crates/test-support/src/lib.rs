@@ -5,6 +5,7 @@ pub mod faults;
 pub mod gguf_file;
 pub mod lavapipe;
 pub mod made_up_model;
+pub mod made_up_onnx;
 pub mod made_up_resnet;
 pub mod made_up_text;
 pub mod mpirun;

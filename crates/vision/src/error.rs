@@ -42,6 +42,18 @@ pub enum Error {
         /// The system's error.
         error: io::Error,
     },
+    /// An ONNX file cannot be used.
+    #[error(transparent)]
+    Onnx(#[from] onnx::Error),
+    /// Images cannot be prepared as the model or the caller says.
+    #[error("{0}")]
+    Preparation(String),
+    /// The model's operations cannot be traced or run.
+    #[error(transparent)]
+    Arrays(arrays::Error),
+    /// The journal cannot be used.
+    #[error(transparent)]
+    Journal(#[from] journal::JournalError),
     /// The system refused a thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
@@ -61,6 +73,15 @@ impl From<graph::Error> for Error {
         match error {
             graph::Error::Conv(error) => Self::Conv(error),
             other => Self::Graph(other),
+        }
+    }
+}
+
+impl From<arrays::Error> for Error {
+    fn from(error: arrays::Error) -> Self {
+        match error {
+            arrays::Error::Graph(error) => error.into(),
+            other => Self::Arrays(other),
         }
     }
 }

@@ -1,8 +1,9 @@
-//! Classifies images with ResNets, on any [`conv::Backend`] and any number of ranks.
+//! Classifies images, on any [`conv::Backend`] and any number of ranks.
 //!
-//! A [`Model`] is read from safetensors, in the naming of transformers or of timm. A [`Network`]
-//! runs its graph on one device. [`Images`] lists the files under some paths. [`Classifier::lead`] hands
-//! them out in chunks, and passes on each one's [`Outcome`] in the order of the list.
+//! A [`Model`] is a ResNet, a ViT or a DINOv2 in safetensors, or any classifier in ONNX. A [`Network`]
+//! runs its graph on one device. [`Images`] lists the files under some paths, and a [`Listing`] does so
+//! while the job runs. A [`Classifier`] hands them out in chunks, and passes on each one's [`Outcome`] in
+//! the order of the list.
 //!
 //! ```no_run
 //! use convoy_vision::{Model, Network, conv, hub, sched};
@@ -28,11 +29,11 @@ mod prediction;
 
 pub use error::{Error, ImageError};
 pub use footprint::Footprint;
-pub use images::{Images, MOST_PIXELS};
+pub use images::{Images, Listing, MOST_PIXELS, PathList, Preparation, Skipped};
 pub use job::{Classifier, Options, Outcome};
 pub use model::Model;
 pub use network::{Network, Outputs};
 pub use prediction::{Class, Prediction, Scoring, top_classes};
 
 // Their types are part of this crate's interface.
-pub use {comm, conv, graph, hub, pretrained, sched};
+pub use {comm, conv, graph, hub, journal, pretrained, sched};

@@ -1,32 +1,28 @@
 //! A model's graph, on one device.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroUsize;
 
 use conv::Backend;
 use graph::cpu_kernels::Isa;
-use graph::{ConvDevice, Device, Graph, Program, Tensor};
+use graph::{ConvDevice, Device, Processor};
 use sched::Pool;
 
 use crate::{Error, Model};
 
-/// A model's layers, planned on a device. Its tensors stay there from the first layer to the last.
+/// A model's layers, planned on a device. Its tensors stay there for as long as it has their operations.
 pub struct Network {
-    program: Program,
-    /// For what the device lacks, which of a ResNet is nothing.
-    pool: Pool,
-    ends: Ends,
+    loaded: arrays::Network,
+    image_len: usize,
+    /// The images in one of its items. Only a model that fixes its batch has several.
+    group: usize,
     /// The most images in one run.
     batch: usize,
+    /// How many the last run had.
+    images: usize,
     /// The last images, if they took several runs.
     overflow: Vec<f32>,
-}
-
-#[derive(Clone, Copy)]
-struct Ends {
-    images: Tensor<f32>,
-    features: Tensor<f32>,
-    logits: Tensor<f32>,
 }
 
 /// What a [`Network`] gives for a batch, image after image.
@@ -35,7 +31,7 @@ struct Ends {
 pub struct Outputs {
     /// [`Model::classes`] for each image.
     pub logits: Vec<f32>,
-    /// [`Model::features`] for each image: the means of the last block's channels.
+    /// [`Model::features`] for each image.
     pub features: Vec<f32>,
 }
 
@@ -49,39 +45,54 @@ impl Network {
         Self::on_device(model, Box::new(ConvDevice::new(conv::erase(backend))), batch)
     }
 
-    /// Like [`Network::new`], on any device of a graph.
+    /// Like [`Network::new`], on any device of a graph. What that lacks runs on one thread.
     pub fn on_device(model: &Model, device: Box<dyn Device>, batch: usize) -> Result<Self, Error> {
-        let (batch, mut pool) =
-            (batch.max(1), Pool::new(NonZeroUsize::MIN).map_err(Error::Thread)?);
-        let (graph, ends) = graph_of(model, batch)?;
-        let mut program = Program::new(graph, vec![device], &mut pool)?;
-        program.set_rows(ends.images.rows(), 0)?;
-        Ok(Self { program, pool, ends, batch, overflow: Vec::new() })
+        let pool = Pool::new(NonZeroUsize::MIN).map_err(Error::Thread)?;
+        let cpu =
+            conv::Cpu::new(pool, Isa::available().last().expect("there is always the scalar one"));
+        Self::on_processor(model, Processor::new(cpu, Some(device)), batch)
     }
 
-    /// The memory that the tensors take on a device and beside it, for each image of a batch.
+    /// Likewise. For a CPU this is the best way, with all operations on its threads.
+    pub fn on_processor(model: &Model, processor: Processor, batch: usize) -> Result<Self, Error> {
+        let (image_len, group) = (model.input().values(), model.group());
+        let batch = batch.max(1).next_multiple_of(group);
+        let loaded = arrays::Network::new(&model.plan, processor, batch / group)?;
+        Ok(Self { loaded, image_len, group, batch, images: 0, overflow: Vec::new() })
+    }
+
+    /// The memory that the tensors take on the CPU, for each image of a batch.
     pub fn bytes_for_an_image(model: &Model) -> Result<u64, Error> {
-        Ok(ConvDevice::tensor_bytes(graph_of(model, 1)?.0))
+        Ok(model.plan.bytes_for_an_item()? / model.group() as u64)
     }
 
     /// The device's name, for people.
     pub fn device(&self) -> String {
-        self.program.devices()[0].name()
+        self.loaded.name().into()
+    }
+
+    /// The names of the operations that the device lacks, which run on the CPU.
+    pub fn left_to_host(&self) -> &[&'static str] {
+        self.loaded.left_to_host()
     }
 
     /// `images` are preprocessed, and follow each other.
     pub fn run(&mut self, images: &[f32]) -> Result<Outputs, Error> {
-        let (input, mut outputs) = (self.ends.images, Outputs::default());
+        let mut outputs = Outputs::default();
         if images.is_empty() {
             return Ok(outputs);
         }
-        let count = images.len().div_ceil(input.columns());
-        conv::TensorShape::from([count, input.columns(), 1, 1]).check_len(images.len())?;
+        let count = images.len().div_ceil(self.image_len);
+        conv::TensorShape::from([count, self.image_len, 1, 1]).check_len(images.len())?;
         self.overflow = if count > self.batch { images.to_vec() } else { Vec::new() };
-        for images in images.chunks(self.batch * input.columns()) {
-            self.program.set_rows(input.rows(), images.len() / input.columns())?;
-            self.program.values_mut(input).copy_from_slice(images);
-            self.run_into(&mut outputs)?;
+        for images in images.chunks(self.batch * self.image_len) {
+            self.images = images.len() / self.image_len;
+            let (items, mut filled) = (self.images.div_ceil(self.group), Cow::from(images));
+            if items * self.group > self.images {
+                filled.to_mut().resize(items * self.group * self.image_len, 0.0);
+            }
+            self.loaded.run(items, &[&filled])?;
+            self.add_to(&mut outputs);
         }
         Ok(outputs)
     }
@@ -94,24 +105,18 @@ impl Network {
             return self.run(&images);
         }
         let mut outputs = Outputs::default();
-        self.run_into(&mut outputs).map(|()| outputs)
+        self.loaded.run_again()?;
+        self.add_to(&mut outputs);
+        Ok(outputs)
     }
 
-    fn run_into(&mut self, outputs: &mut Outputs) -> Result<(), Error> {
-        self.program.run(&mut self.pool)?;
-        outputs.logits.extend_from_slice(self.program.values(self.ends.logits));
-        outputs.features.extend_from_slice(self.program.values(self.ends.features));
-        Ok(())
+    fn add_to(&self, outputs: &mut Outputs) {
+        for (number, own) in [&mut outputs.logits, &mut outputs.features].into_iter().enumerate() {
+            let all = self.loaded.output(number);
+            let each = all.len() / self.images.next_multiple_of(self.group).max(1);
+            own.extend_from_slice(&all[..self.images * each]);
+        }
     }
-}
-
-fn graph_of(model: &Model, batch: usize) -> Result<(Graph, Ends), Error> {
-    let mut graph = Graph::new(Isa::available().last().expect("there is always the scalar one"));
-    let (rows, input) = (graph.rows(batch), model.input());
-    let images = graph.input_images(rows, [input.channels, input.height, input.width]);
-    let [features, logits] =
-        model.layers.forward(&mut graph, images)?.map(|output| graph.keep(output));
-    Ok((graph, Ends { images, features, logits }))
 }
 
 impl fmt::Debug for Network {
@@ -123,6 +128,6 @@ impl fmt::Debug for Network {
 /// The listing of its graph.
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.program.fmt(f)
+        self.loaded.fmt(f)
     }
 }

@@ -14,7 +14,7 @@ pub struct Class {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// The likeliest classes, from the best down.
+    /// The likeliest classes, from the best down. A model with no head has none.
     pub top: Vec<Class>,
     /// The pooled features, or nothing if they were not asked for.
     pub features: Vec<f32>,

@@ -10,9 +10,11 @@
 //! assert!(walker.files_in("./src".as_ref()).is_empty() && walker.repeated().len() == 1);
 //! ```
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::fs::{self, FileType};
 use std::io;
+use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -35,27 +37,43 @@ impl Walker {
     ///
     /// Giving the very same path twice is no accident, so that lists its files again.
     pub fn files_in(&mut self, folder: &Path) -> Vec<(PathBuf, io::Result<FileType>)> {
+        let mut files = Vec::new();
+        _ = self.visit(folder, |path, kind| {
+            files.push((path, kind));
+            ControlFlow::Continue(())
+        });
+        files
+    }
+
+    /// Like [`Walker::files_in`], but `take` gets each file as soon as its own folder has been read,
+    /// until it breaks.
+    pub fn visit(
+        &mut self,
+        folder: &Path,
+        mut take: impl FnMut(PathBuf, io::Result<FileType>) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
         if !self.asked_for.insert(folder.to_owned()) {
-            return Self::default().files_in(folder);
+            return Self::default().visit(folder, take);
         }
-        // Links wait for all real folders, so that a file is listed by its real path.
-        let (mut waiting, mut files) = (BTreeSet::from([(false, folder.to_owned())]), Vec::new());
-        while let Some((_, folder)) = waiting.pop_first() {
-            let entries = self.entries(&folder).map_err(|error| files.push((folder, Err(error))));
-            for (path, kind) in entries.unwrap_or_default() {
-                let target = if kind.is_symlink() {
-                    path.metadata().map(|it| it.file_type())
-                } else {
-                    Ok(kind)
-                };
-                match target {
-                    Ok(target) if target.is_dir() => _ = waiting.insert((kind.is_symlink(), path)),
-                    target => files.push((path, target)),
-                }
+        // The real paths of the folder, and of the links that were followed out of it.
+        let mut roots = HashSet::from_iter(folder.canonicalize());
+        // The next is last.
+        let mut waiting = vec![(folder.to_owned(), None::<FileType>)];
+        while let Some((path, kind)) = waiting.pop() {
+            let is_link = kind.is_some_and(|kind| kind.is_symlink());
+            let own = kind.filter(|_| !is_link);
+            match own.map_or_else(|| path.metadata().map(|it| it.file_type()), Ok) {
+                Ok(target) if kind.is_some() && !target.is_dir() => take(path, Ok(target))?,
+                Ok(_) if is_link && !leads_out(&path, &mut roots) => self.repeated.push(path),
+                target => match target.and_then(|_| self.entries(&path)) {
+                    Ok(entries) => {
+                        waiting.extend(entries.into_iter().rev().map(|it| (it.0, Some(it.1))));
+                    }
+                    Err(error) => take(path, Err(error))?,
+                },
             }
         }
-        files.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        files
+        ControlFlow::Continue(())
     }
 
     /// The hidden files and folders that were left out.
@@ -76,15 +94,34 @@ impl Walker {
         }
         for entry in fs::read_dir(folder)? {
             let entry = entry?;
-            let name = entry.file_name();
-            if name.as_encoded_bytes().starts_with(b".") || OF_A_NAS.iter().any(|it| name == *it) {
+            if is_hidden(&entry.file_name()) {
                 self.hidden.push(entry.path());
             } else {
                 entries.push((entry.path(), entry.file_type()?));
             }
         }
+        // They differ only in their names, whose bytes compare far faster than paths do.
+        entries.sort_unstable_by(|a, b| a.0.as_os_str().cmp(b.0.as_os_str()));
         Ok(entries)
     }
+}
+
+fn is_hidden(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(b".") || OF_A_NAS.iter().any(|it| name == *it)
+}
+
+/// Whether a `link`'s folder is not reached from the `roots` anyway, by its real path. It is then
+/// added to them.
+fn leads_out(link: &Path, roots: &mut HashSet<PathBuf>) -> bool {
+    let Ok(target) = link.canonicalize() else { return true };
+    for folder in target.ancestors() {
+        if roots.contains(folder) {
+            return false;
+        } else if folder.file_name().is_some_and(is_hidden) {
+            break;
+        }
+    }
+    roots.insert(target)
 }
 
 #[cfg(test)]
@@ -121,5 +158,29 @@ mod tests {
         assert_eq!((walker.hidden().len(), walker.repeated().len()), (3, 2 + 29));
         assert!(walker.files_in(&path("latest")).is_empty());
         assert_eq!(walker.files_in(root.path()).len(), expected.len());
+    }
+
+    #[test]
+    fn a_link_is_the_way_into_a_hidden_folder() {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join(".store/v1")).unwrap();
+        fs::write(root.path().join(".store/v1/a"), "").unwrap();
+        symlink(".store/v1", root.path().join("data")).unwrap();
+        assert_eq!(Walker::default().files_in(root.path())[0].0, root.path().join("data/a"));
+    }
+
+    #[test]
+    fn a_file_is_given_before_later_folders_are_read() {
+        let root = tempfile::tempdir().unwrap();
+        let path = |name: &str| root.path().join(name);
+        ["a", "b"].iter().for_each(|name| fs::create_dir(path(name)).unwrap());
+        fs::write(path("a/first"), "").unwrap();
+        let mut seen = Vec::new();
+        _ = Walker::default().visit(root.path(), |file, _| {
+            fs::write(path("b/late"), "").unwrap();
+            seen.push(file);
+            ControlFlow::Continue(())
+        });
+        assert_eq!(seen, [path("a/first"), path("b/late")]);
     }
 }

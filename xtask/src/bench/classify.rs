@@ -1,4 +1,4 @@
-//! `convoy bench classify` beside ONNX Runtime, and JPEG files on two ranks beside one.
+//! Five image models beside ONNX Runtime, and JPEG files on two ranks beside one.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{THREADS, measured, take_turns};
 use crate::process::mpirun;
 use crate::python::python;
-use crate::{build, photos};
+use crate::{build, compare, photos};
 
 const MODEL: &str = "microsoft/resnet-50";
 const FILES: usize = 300;
@@ -20,19 +20,26 @@ pub fn run() -> Result<()> {
 }
 
 fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
-    let mut table = String::new();
+    let (models, mut table) = (compare::exported("timed")?, String::new());
     for batch in ["8", "1"] {
-        let mut ours = Command::new(convoy);
-        ours.args(["bench", "classify", "--json", "--backend", "cpu", "--model", MODEL]);
-        ours.args(["--threads", THREADS, "--batch", batch]);
-        let mut theirs = python()?;
-        theirs.args(["xtask/peers/onnxruntime_resnet.py", MODEL, THREADS, batch]);
-        let [ours, theirs] = take_turns(5, [ours, theirs])?;
-        let (rate, peer) = (ours.median("/images_per_s")?, theirs.median("/images_per_s")?);
-        table += &format!("batch {batch}{rate:>10.1}{peer:>14.1}{:>7.2}×\n", rate / peer);
+        let mut product = 1.0;
+        for model in &models {
+            let mut ours = Command::new(convoy);
+            ours.args(["bench", "infer", "--json", "--backend", "cpu", "--model"]).arg(model);
+            ours.args(["--threads", THREADS, "--batch", batch]);
+            let mut theirs = python()?;
+            theirs.arg("xtask/peers/onnxruntime_model.py").arg(model).args([THREADS, batch]);
+            let [ours, theirs] = take_turns(3, [ours, theirs])?;
+            let (rate, peer) = (ours.median("/items_per_s")?, theirs.median("/items_per_s")?);
+            let (name, ratio) = (model.file_stem().unwrap_or_default().display(), rate / peer);
+            table += &format!("{name:<24}{batch:>6}{rate:>10.1}{peer:>14.1}{ratio:>7.2}×\n");
+            product *= ratio;
+        }
+        let mean = f64::powf(product, (models.len() as f64).recip());
+        table += &format!("{:<24}{batch:>6}{mean:>31.2}×\n", "geometric mean");
     }
-    println!("{MODEL}, {THREADS} threads, images a second");
-    print!("{:>17}{:>14}\n{table}", "Convoy", "ONNX Runtime");
+    println!("{THREADS} threads, images a second");
+    print!("{:>30}{:>10}{:>14}\n{table}", "batch", "Convoy", "ONNX Runtime");
     Ok(())
 }
 

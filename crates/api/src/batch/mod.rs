@@ -1,15 +1,16 @@
 //! Answers a file of prompts, many at once, with a row for each line in the file's order.
 
-mod journal;
 mod line;
 
 use std::collections::{BTreeMap, VecDeque};
 
+use journal::{Journal, JournalError};
 use llm::{Engine, PromptLine, Prompts, RequestId, Session};
+use serde_json::{Value, json};
 
-pub use self::journal::{Journal, JournalError};
 use self::line::Line;
-use crate::Service;
+use crate::formats::merged;
+use crate::{Service, Settings};
 
 /// Without a journal, rows wait for earlier ones. Only so many for each slot may begin after the oldest.
 const LEAD: usize = 64;
@@ -45,6 +46,11 @@ impl Batch {
     pub fn new(prompts: Prompts, is_json: bool) -> Self {
         let (missing, journal, tally) = Default::default();
         Self { missing, prompts: prompts.fuse(), journal, is_json, tally }
+    }
+
+    /// For [`Journal::open`]: all of a `service` that rows depend on, and `further` settings.
+    pub fn settings(service: &Service, further: Value) -> Value {
+        merged(settings_of(service), further)
     }
 
     /// Keeps each row in the `journal` as soon as it is done, and leaves out the lines that this has
@@ -138,4 +144,17 @@ impl Batch {
     pub fn finish(self) -> Result<Tally, JournalError> {
         self.journal.map_or(Ok(()), Journal::delete).map(|()| self.tally)
     }
+}
+
+fn settings_of(service: &Service) -> Value {
+    let Settings { name: _, options, system, raw, stop, logprobs, schema } = service.settings();
+    // With the digits that the user gave.
+    let float = |value: f32| value.to_string().parse::<f64>().ok();
+    json!({
+        "ctx": service.context(), "max_tokens": options.max_tokens, "temperature": float(options.temperature),
+        "top_k": options.top_k, "top_p": float(options.top_p), "min_p": float(options.min_p),
+        "repeat_penalty": float(options.repeat_penalty), "presence_penalty": float(options.presence_penalty),
+        "frequency_penalty": float(options.frequency_penalty), "logit_bias": options.logit_bias, "seed": options.seed,
+        "system": system, "raw": raw, "stop": stop, "logprobs": logprobs, "json_schema": schema,
+    })
 }

@@ -3,6 +3,7 @@
 mod classify;
 mod comm;
 mod conv;
+mod infer;
 mod llm;
 mod sched;
 
@@ -13,6 +14,7 @@ use anyhow::Result;
 pub use self::classify::classify;
 pub use self::comm::comm;
 pub use self::conv::{conv, time_on_devices};
+pub use self::infer::infer;
 pub use self::llm::llm;
 pub use self::sched::sched;
 

@@ -1,13 +1,16 @@
-//! Prints each image's outcome: as rows of a table, or as a line of JSON.
+//! Prints each image's outcome: as rows of a table, or as a line of JSON or CSV.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::Serialize;
-use vision::{Model, Outcome, Prediction, Scoring};
+use vision::{Listing, Model, Outcome, Prediction, Scoring};
 
+use super::images::FIRST_IMAGES;
+use crate::cli::ClassifyArgs;
 use crate::console::printable;
+use crate::launch::RankContext;
 use crate::output::Results;
 
 /// A longer path pushes its own row to the right, and no others.
@@ -37,18 +40,44 @@ struct Class<'a> {
     value: Option<f32>,
 }
 
+#[derive(Clone, Copy)]
+enum Format {
+    Table { path_width: usize },
+    Json,
+    Csv { classes: usize },
+}
+
 pub struct Rows<'a> {
     model: &'a Model,
-    json: bool,
-    path_width: usize,
+    format: Format,
     has_heading: bool,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(model: &'a Model, paths: &[PathBuf], json: bool) -> Self {
-        let widths = paths.iter().map(|path| printable(&path.to_string_lossy()).chars().count());
-        let path_width = widths.max().unwrap_or(0).clamp("image".len(), WIDEST_PATH);
-        Self { model, json, path_width, has_heading: false }
+    pub fn new(
+        model: &'a Model,
+        args: &ClassifyArgs,
+        listing: &mut Listing,
+        rank: &RankContext,
+    ) -> Result<Self> {
+        let extension = args.output.as_deref().and_then(Path::extension);
+        let is_csv = extension.is_some_and(|extension| extension.eq_ignore_ascii_case("csv"));
+        let format = if rank.flags.json {
+            if is_csv {
+                rank.warn("with --json, --output gets JSON Lines, whatever its name");
+            }
+            Format::Json
+        } else if is_csv {
+            Format::Csv { classes: args.top.get().min(model.classes()) }
+        } else {
+            let first = listing.look_ahead(FIRST_IMAGES)?;
+            let widths =
+                first.iter().map(|(path, _)| printable(&path.to_string_lossy()).chars().count());
+            Format::Table {
+                path_width: widths.max().unwrap_or(0).clamp("image".len(), WIDEST_PATH),
+            }
+        };
+        Ok(Self { model, format, has_heading: false })
     }
 
     pub fn print(&mut self, results: &mut Results, path: &Path, outcome: &Outcome) -> Result<()> {
@@ -62,25 +91,58 @@ impl<'a> Rows<'a> {
             Err(error) => Verdict::Error(error.to_string()),
         };
         let line = Line { path: path.to_string_lossy(), result };
-        if self.json { results.print_json(&line) } else { results.print(self.table(&line)) }
+        let is_first = !std::mem::replace(&mut self.has_heading, true);
+        match self.format {
+            Format::Table { path_width } => results.print(self.table(&line, path_width, is_first)),
+            Format::Json => results.print_json(&line),
+            Format::Csv { classes } => results.print(self.csv(&line, classes, is_first)?),
+        }
     }
 
     fn is_regression(&self) -> bool {
         self.model.scoring() == Scoring::Raw
     }
 
-    fn table(&mut self, Line { path, result }: &Line) -> String {
-        let width = self.path_width;
+    fn score_heading(&self) -> &'static str {
+        if self.is_regression() { "value" } else { "probability" }
+    }
+
+    fn csv(&self, Line { path, result }: &Line, classes: usize, is_first: bool) -> Result<String> {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        if is_first {
+            let of_a_class =
+                |place| ["label", self.score_heading(), "index"].map(|it| format!("{it}_{place}"));
+            let headings = ["path".into()].into_iter().chain((1..=classes).flat_map(of_a_class));
+            writer.write_record(headings.chain(["error".into()]))?;
+        }
+        let (top, error) = match result {
+            Verdict::Top(top) => (&top[..], ""),
+            Verdict::Error(error) => (&[][..], &**error),
+        };
+        let mut cells = vec![as_text(path)];
+        for Class { index, label, probability, value } in top {
+            cells.extend([
+                as_text(label),
+                probability.or(*value).unwrap_or_default().to_string(),
+                index.to_string(),
+            ]);
+        }
+        cells.resize(1 + 3 * classes, String::new());
+        writer.write_record(cells.into_iter().chain([as_text(error)]))?;
+        Ok(String::from_utf8(writer.into_inner()?)?)
+    }
+
+    fn table(&self, Line { path, result }: &Line, width: usize, is_first: bool) -> String {
         let row = |path: &str, probability: &str, label: &str| {
             format!("{:width$}  {probability:>11}  {}\n", printable(path), printable(label))
         };
         let mut text = String::new();
-        if !std::mem::replace(&mut self.has_heading, true) {
-            text +=
-                &row("image", if self.is_regression() { "value" } else { "probability" }, "label");
+        if is_first {
+            text += &row("image", self.score_heading(), "label");
         }
         match result {
             Verdict::Error(error) => text += &row(path, "error", error),
+            Verdict::Top(top) if top.is_empty() => text += &format!("{}\n", printable(path)),
             Verdict::Top(top) => {
                 for (place, class) in top.iter().enumerate() {
                     let percent = class.probability.map(|share| format!("{:.1}%", 100.0 * share));
@@ -92,4 +154,12 @@ impl<'a> Rows<'a> {
         }
         text
     }
+}
+
+/// A spreadsheet would run a cell that begins as a formula does, unless an apostrophe comes first. A cell's
+/// own apostrophe gets one too, so that taking the first off always gives the text back.
+fn as_text(cell: &str) -> String {
+    let is_formula =
+        cell.trim_start().starts_with(['=', '+', '-', '@']) || cell.starts_with(['\t', '\r', '\'']);
+    if is_formula { format!("'{cell}") } else { cell.into() }
 }

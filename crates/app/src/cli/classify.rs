@@ -1,9 +1,11 @@
 //! The flags of `classify` and `bench classify`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::Args;
+use vision::Preparation;
 
 use super::DeviceFlags;
 use super::numbers::{positive, whole};
@@ -11,8 +13,11 @@ use super::numbers::{positive, whole};
 #[derive(Args)]
 pub struct ClassifyArgs {
     /// Images, and folders to search for them
-    #[arg(value_name = "PATH", required = true)]
+    #[arg(value_name = "PATH", required_unless_present = "files_from")]
     pub paths: Vec<PathBuf>,
+    /// Also the images whose paths this has, one on each line; - is standard input
+    #[arg(long, value_name = "FILE")]
+    pub files_from: Option<PathBuf>,
     #[command(flatten)]
     pub network: NetworkArgs,
     /// How many classes to print for each image
@@ -22,9 +27,12 @@ pub struct ClassifyArgs {
     /// The names of the classes: one on each line, or JSON [default: the model's own]
     #[arg(long, value_name = "FILE")]
     pub labels: Option<PathBuf>,
-    /// Write the results to a file, which appears whole or not at all
+    /// Write the results to a file, which appears whole or not at all; as CSV if it is named .csv
     #[arg(long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Go on from the journal that a killed job has left beside --output
+    #[arg(long, requires = "output")]
+    pub resume: bool,
     /// Also write each image's pooled features, as a row of float32
     #[arg(long, value_name = "FILE.npy")]
     pub features: Option<PathBuf>,
@@ -32,7 +40,7 @@ pub struct ClassifyArgs {
 
 #[derive(Args)]
 pub struct NetworkArgs {
-    /// A ResNet: a folder, a .safetensors file, or a Hugging Face name
+    /// A folder, a .safetensors or .onnx file, or a Hugging Face name
     #[arg(long, value_name = "M")]
     pub model: PathBuf,
     /// How many images a device runs at once
@@ -40,6 +48,45 @@ pub struct NetworkArgs {
     pub batch: NonZeroUsize,
     #[command(flatten)]
     pub device: DeviceFlags,
+    /// The size of the model's input [default: the model's own]
+    #[arg(long, value_name = "N|H,W", value_parser = numbers::<NonZeroU16, 2>, help_heading = PREPROCESSING)]
+    size: Option<[NonZeroU16; 2]>,
+    /// Resize an image's shorter side to this, and then crop its middle
+    #[arg(long, value_name = "N", help_heading = PREPROCESSING)]
+    resize: Option<u16>,
+    /// How to resize
+    #[arg(long, value_name = "NAME", help_heading = PREPROCESSING)]
+    #[arg(value_parser = ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"])]
+    interpolation: Option<String>,
+    /// What is subtracted from values between 0 and 1
+    #[arg(long, value_name = "X|R,G,B", value_parser = numbers::<f32, 3>, help_heading = PREPROCESSING)]
+    #[arg(allow_hyphen_values = true)]
+    mean: Option<[f32; 3]>,
+    /// What they are then divided by
+    #[arg(long, value_name = "X|R,G,B", value_parser = numbers::<f32, 3>, help_heading = PREPROCESSING)]
+    std: Option<[f32; 3]>,
+}
+
+const PREPROCESSING: &str = "Preprocessing, in place of the model's own";
+
+impl NetworkArgs {
+    pub fn preparation(&self) -> Preparation {
+        let mut own = Preparation::default();
+        (own.size, own.resize) = (self.size.map(|size| size.map(NonZeroU16::get)), self.resize);
+        (own.interpolation, own.mean, own.deviation) =
+            (self.interpolation.clone(), self.mean, self.std);
+        own
+    }
+}
+
+/// With commas between them. One stands for all.
+fn numbers<T: FromStr + Copy, const N: usize>(text: &str) -> Result<[T; N], String> {
+    let all: Result<Vec<T>, _> = text.split(',').map(|number| number.trim().parse()).collect();
+    match all.as_deref() {
+        Ok(&[one]) => Some([one; N]),
+        other => other.ok().and_then(|all| all.try_into().ok()),
+    }
+    .ok_or_else(|| format!("it must be one number in range, or {N} with commas between them"))
 }
 
 #[derive(Args)]

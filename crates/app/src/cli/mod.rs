@@ -3,6 +3,7 @@
 mod classify;
 mod conv;
 mod examples;
+mod infer;
 mod llm;
 mod numbers;
 mod w2v;
@@ -16,6 +17,7 @@ use clap_complete::Shell;
 
 pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
+pub use self::infer::{BenchInferArgs, InferArgs, NamedFile, OnnxArgs};
 pub use self::llm::{
     BenchLlmArgs, ChatArgs, GenerateArgs, GroupSize, ModelArgs, ModelSource, PerplexityArgs,
     Quantization, SamplingArgs, ServeArgs,
@@ -66,6 +68,10 @@ impl Cli {
         if let Command::W2v(W2v::Train(args)) = &mut cli.command {
             args.files.append(&mut args.aliases.train);
             cli.outputs.extend(crate::w2v::words_path(args));
+        }
+        if let Command::Infer(args) = &cli.command {
+            cli.inputs.extend(args.input.iter().map(|file| file.path.clone()));
+            cli.outputs.extend(args.output.iter().map(|file| file.path.clone()));
         }
         Ok(cli)
     }
@@ -122,8 +128,10 @@ pub enum Command {
     W2v(W2v),
     /// Convolve a batch of images, from and to .npy files
     Conv(ConvArgs),
-    /// Name what images show, with a ResNet
+    /// Name what images show
     Classify(ClassifyArgs),
+    /// Run an ONNX model, from and to .npy files
+    Infer(InferArgs),
     /// List each rank's host, cores, instruction set and devices
     Devices(DevicesArgs),
     /// Measure speed
@@ -158,6 +166,8 @@ pub enum Bench {
     Conv(BenchConvArgs),
     /// A ResNet's images a second, without decoding
     Classify(BenchClassifyArgs),
+    /// An ONNX model's items a second, on made-up inputs
+    Infer(BenchInferArgs),
     /// The latency and the bandwidth between ranks 0 and 1
     Comm,
     /// The thread pool's cost for each job, and its balance with one slow worker

@@ -1,15 +1,16 @@
 //! From the flags that choose devices to a rank's open ones.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use backends::graph::Accelerator;
 use backends::{Chooser, Error, Kind, Notice, Opened};
-use conv::{Algorithm, Cpu};
+use conv::{Algorithm, Cpu, CpuOptions};
 use cpu_kernels::Isa;
+use graph::{Accelerator, Processor};
 
 use crate::cli::DeviceFlags;
-use crate::launch::RankContext;
+use crate::launch::{RankContext, start_pool};
 
 pub const TILE_NEEDS_GPU: &str = "--tile is for --backend cuda and vulkan";
 
@@ -41,6 +42,37 @@ pub fn open(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<Opened>> {
 /// Collective.
 pub fn for_convolution(flags: &DeviceFlags, rank: &RankContext) -> Result<Vec<conv_dist::Device>> {
     Ok(open(flags, rank)?.into_iter().map(|opened| opened.into_backend().into()).collect())
+}
+
+/// Each with whether its tensors lie in the host's memory.
+pub type Processors = Vec<(Processor, bool)>;
+
+/// At least one. GPUs share the rank's threads, for what they lack. Collective.
+pub fn for_networks(flags: &DeviceFlags, rank: &RankContext) -> Result<Processors> {
+    let gpus = chooser(rank).open(flags.choice()).map_err(name_the_flag)?;
+    let (pool, isa, mut options) = (rank.pool()?, Isa::from_env()?, CpuOptions::default());
+    if gpus.is_empty() {
+        options.is_for_networks = true;
+        (options.algorithm, options.saves_memory) =
+            (flags.algorithm(), rank.comm.host_ranks().len() > 1);
+        return Ok(vec![(Processor::new(Cpu::new(pool, isa).with_options(options), None), true)]);
+    }
+    let threads = NonZeroUsize::new(pool.threads() / gpus.len()).unwrap_or(NonZeroUsize::MIN);
+    let processor = |gpu: Opened| {
+        let (cpu, uses_host_memory) = (Cpu::new(start_pool(threads)?, isa), gpu.uses_host_memory());
+        Ok((Processor::new(cpu, Some(gpu.into_device())), uses_host_memory))
+    };
+    gpus.into_iter().map(processor).collect()
+}
+
+/// Says once for each host which `operations` a `device` leaves to the CPU.
+pub fn note_lack(device: &str, operations: &[&str], rank: &RankContext) {
+    if !operations.is_empty() && rank.comm.host_ranks()[0] == rank.comm.rank() {
+        rank.note(format_args!(
+            "note: {device} lacks these operations, which run on the CPU: {}",
+            operations.join(", ")
+        ));
+    }
 }
 
 /// None, unless a `backend` is given. Collective, whichever each rank was given.

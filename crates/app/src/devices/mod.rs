@@ -13,8 +13,10 @@ use cpu_kernels::Isa;
 use serde::{Deserialize, Serialize};
 
 use self::check::{Check, timed_shape};
+pub use self::flags::{
+    Processors, for_convolution, for_language_models, for_networks, note_lack, open, tiles_named,
+};
 use self::flags::{TILE_NEEDS_GPU, chooser, cpu, name_the_flag};
-pub use self::flags::{for_convolution, for_language_models, open, tiles_named};
 use crate::cli::{DeviceFlags, DevicesArgs};
 use crate::console;
 use crate::launch::RankContext;

@@ -63,6 +63,6 @@ impl RankContext<'_> {
     }
 }
 
-fn start_pool(threads: NonZeroUsize) -> Result<Pool> {
+pub fn start_pool(threads: NonZeroUsize) -> Result<Pool> {
     Pool::new(threads).with_context(|| format!("cannot start {threads} threads"))
 }

@@ -16,7 +16,7 @@ use clap::CommandFactory;
 use clap::error::ErrorKind;
 use comm::{Comm, Failure, Launch, Rank, threads};
 
-pub use self::context::RankContext;
+pub use self::context::{RankContext, start_pool};
 pub use self::ending::on_signal;
 use self::ending::report;
 use crate::cli::Cli;

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use api::{Batch, Journal, JournalError, Service, Settings, Tally};
+use anyhow::{Context, Result, ensure};
+use api::{Batch, JournalError, Service, Settings, Tally};
 use clap::ValueEnum;
 use llm::{Checkpoint, Prompts};
 use serde_json::json;
@@ -13,7 +13,7 @@ use super::{Purpose, generate, load, open, plan, usual_sequences};
 use crate::cli::GenerateArgs;
 use crate::console;
 use crate::launch::{Incomplete, RankContext};
-use crate::output::{Output, Results};
+use crate::output::{JournalPlace, Output, Results};
 
 /// Only rank 0 has the `settings`.
 pub fn answer_all(
@@ -24,11 +24,8 @@ pub fn answer_all(
 ) -> Result<()> {
     let output =
         args.output.as_deref().filter(|_| rank.is_root()).map(Output::check).transpose()?;
-    let journal = output.as_ref().and_then(Output::journal);
-    ensure!(
-        !args.resume || !rank.is_root() || journal.is_some(),
-        "--resume: --output must be a plain file"
-    );
+    let journal =
+        if rank.is_root() { JournalPlace::beside(output.as_ref(), args.resume)? } else { None };
     let prompts = rank.is_root().then(|| Prompts::open(path)).transpose()?;
     let models = open(&args.model, Purpose::Generating, rank)?;
     let plan = plan(&models, &args.model, args.sequences.unwrap_or(usual_sequences(rank)), rank)?;
@@ -36,8 +33,8 @@ pub fn answer_all(
     if let Some((settings, prompts)) = settings.zip(prompts) {
         let service = generate::service(&models.target, &plan, settings, args, rank)?;
         let mut batch = Batch::new(prompts, rank.flags.json);
-        if let Some(path) = &journal {
-            batch = with_journal(batch, path, &service, &models.target, args, rank)?;
+        if let Some(place) = &journal {
+            batch = with_journal(batch, place, &service, &models.target, args, rank)?;
         }
         job = Some((service, batch));
     }
@@ -65,21 +62,12 @@ pub fn answer_all(
 
 fn with_journal(
     batch: Batch,
-    path: &Path,
+    place: &JournalPlace,
     service: &Service,
     checkpoint: &Checkpoint,
     args: &GenerateArgs,
     rank: &RankContext,
 ) -> Result<Batch> {
-    if !args.resume
-        && let Some(kept) = Journal::set_aside(path)?
-    {
-        rank.warn(format_args!(
-            "without --resume this job begins anew; an earlier one's answers were moved from {} to {}",
-            path.display(),
-            kept.display()
-        ));
-    }
     let quantize =
         args.model.quantize.and_then(|it| Some(it.to_possible_value()?.get_name().to_owned()));
     let further = json!({
@@ -87,14 +75,8 @@ fn with_journal(
         "literal_text": args.model.literal_text, "json": rank.flags.json,
     });
     let files = [checkpoint.files(), service.tokenizer().files().into()].concat();
-    let resumed = Journal::open(path, service, &files, further).map_err(|error| anyhow!(error));
-    let batch = resumed
-        .and_then(|journal| batch.with_journal(journal))
-        .context(if args.resume { "--resume" } else { "--output" })?;
-    if args.resume {
-        rank.note(format_args!("{} has {} answer(s) already", path.display(), batch.tally().lines));
-    }
-    Ok(batch)
+    let journal = place.open(&files, Batch::settings(service, further), "answer", rank)?;
+    batch.with_journal::<anyhow::Error>(journal).context(place.flag())
 }
 
 struct Progress<'a> {

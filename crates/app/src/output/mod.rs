@@ -2,6 +2,7 @@
 
 mod drafts;
 mod guard;
+mod journal;
 mod results;
 
 use std::fs::{self, File};
@@ -13,6 +14,7 @@ use draft::Draft;
 
 pub use self::drafts::remove_drafts;
 pub use self::guard::keep_apart;
+pub use self::journal::JournalPlace;
 pub use self::results::Results;
 
 /// A path that has been found writable.
@@ -45,6 +47,17 @@ impl<'a> Output<'a> {
         Ok(outcome)
     }
 
+    /// Likewise for several, none of which appears before the `job` has succeeded.
+    pub fn write_all_during<T>(
+        outputs: &[Self],
+        job: &mut dyn FnMut(&[&File]) -> Result<T>,
+    ) -> Result<T> {
+        let Some((first, others)) = outputs.split_first() else { return job(&[]) };
+        first.write_during(|own| {
+            Self::write_all_during(others, &mut |files| job(&[&[&*own], files].concat()))
+        })
+    }
+
     /// Whether it is the file `other`, or lies in that folder.
     pub fn is_within(&self, other: &Path) -> bool {
         !self.is_stream() && self.real.starts_with(real_path(other))
@@ -55,11 +68,6 @@ impl<'a> Output<'a> {
         let is_taken = others.into_iter().any(|other| !other.is_dir() && self.is_within(other));
         ensure!(!is_taken, "{}: two flags name this file", self.cannot_write());
         Ok(self)
-    }
-
-    /// Where a job keeps what it has finished. A pipe or a device has no such place.
-    pub fn journal(&self) -> Option<PathBuf> {
-        (!self.is_stream()).then(|| self.real.with_added_extension("journal"))
     }
 
     pub fn cannot_write(&self) -> String {

@@ -11,9 +11,6 @@ use crate::{Error, Layer, Shape};
 
 /// All threads' scratch together should stay below this many floats.
 const SCRATCH_BUDGET: f64 = 32e6;
-/// The cycles that a run must save for each further float of filters. Without this rent, a network
-/// would take hundreds of megabytes to gain one percent.
-const RENT: f64 = 0.15;
 /// Blocks of more outputs in a channel are not weighed, unless they are the smallest.
 const LARGEST_BLOCK: usize = 1 << 18;
 
@@ -72,7 +69,7 @@ impl Choice {
             blocking: *blocking,
             panels: design.filters(),
             scratch_len: design.scratch_len(blocking.size),
-            method: design.prepare(layer, blocking.size, machine.isa, pool)?,
+            method: design.prepare(layer, blocking.size, machine, pool)?,
         })
     }
 }
@@ -81,7 +78,7 @@ impl Choice {
 fn cycles(design: &dyn Design, blocking: &Blocking, batch: usize, machine: &Machine) -> f64 {
     const FOR_EACH_UNIT: f64 = 200.0;
     let (panels, threads) = (design.filters(), machine.threads as f64);
-    let mut total = RENT * design.filter_growth();
+    let mut total = machine.rent() * design.filter_growth();
     let (mut longest_stage, mut longest_unit) = (0.0_f64, 0.0_f64);
     for (size, count) in blocking.sizes(batch) {
         let estimate = design.estimate(machine, size);

@@ -6,6 +6,8 @@
 use cpu_kernels::Isa;
 use cpu_kernels::convolution::{LANES, strip_vectors};
 
+use super::CpuOptions;
+
 const FIRST_CACHE: f64 = 32e3;
 /// A core's share of the last cache is about this many bytes, on the whole.
 const LAST_CACHE: f64 = 8e6;
@@ -14,6 +16,10 @@ const LINE_FROM_LAST_CACHE: f64 = 4.0;
 const LINE_FROM_MEMORY: f64 = 11.0;
 /// Starting on a run of a tensor's values, which the hardware has not seen coming.
 const NEW_RUN: f64 = 25.0;
+/// The cycles that a run must save for each further float of filters. Without this rent, a network
+/// would take hundreds of megabytes to gain one percent.
+const RENT: f64 = 0.15;
+const HIGH_RENT: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Machine {
@@ -21,6 +27,7 @@ pub(super) struct Machine {
     pub threads: usize,
     /// The bytes of a core's second cache.
     cache: usize,
+    pub options: CpuOptions,
 }
 
 /// The cycles that one group of one block takes.
@@ -35,7 +42,16 @@ impl Machine {
     pub fn new(isa: Isa, threads: usize) -> Self {
         let listed = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok();
         let kibibytes = listed.and_then(|size| size.trim().strip_suffix('K')?.parse().ok());
-        Self { isa, threads, cache: kibibytes.unwrap_or(512_usize).clamp(256, 2048) << 10 }
+        Self {
+            isa,
+            threads,
+            cache: kibibytes.unwrap_or(512_usize).clamp(256, 2048) << 10,
+            options: CpuOptions::default(),
+        }
+    }
+
+    pub fn rent(&self) -> f64 {
+        if self.options.saves_memory { HIGH_RENT } else { RENT }
     }
 
     /// `count` operations on 16 lanes, at two instructions a cycle.

@@ -1,16 +1,16 @@
 //! The depthwise algorithm: lanes span 16 channels, so narrow images and strides cost nothing more.
 
+use cpu_kernels::Floats;
 use cpu_kernels::convolution::{
     LANES, Lanes, Offsets, Span, Upcoming, gather_pixels, scatter_pixels, weigh_pixels,
 };
-use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, runs};
 use super::method::{Design, Input, Method, Panels, Task};
 use super::output::{Destination, Sums};
-use super::{Algorithm, zeroed};
+use super::{Algorithm, room_for_filters};
 use crate::{Axis, Error, Layer, Shape};
 
 #[derive(Clone, Copy, Debug)]
@@ -79,11 +79,12 @@ impl Design for Depthwise {
         &self,
         layer: &Layer,
         block: BlockSize,
-        _: Isa,
+        machine: &Machine,
         _: &mut Pool,
     ) -> Result<Box<dyn Method>, Error> {
         let ([down, across], depth) = (self.0.axes(), self.0.depth());
-        let mut weights = zeroed(self.0.groups().next_multiple_of(LANES) * depth)?;
+        let len = self.0.groups().next_multiple_of(LANES) * depth;
+        let mut weights = room_for_filters(len, machine.options)?;
         for channel in 0..self.0.groups() {
             let taps: &mut [Lanes] = &mut weights.as_chunks_mut().0[channel / LANES * depth..];
             for (tap, &weight) in taps.iter_mut().zip(layer.filter(channel)) {

@@ -4,18 +4,18 @@
 //! Within those, each tap's pixels for all outputs lie in one row, at an offset of the tap's own.
 //! So the product reads the im2col matrix, and nobody builds it.
 
+use cpu_kernels::Floats;
 use cpu_kernels::convolution::{
     LANES, Offsets, Run, Span, TILE_ROWS, Upcoming, gather_planes, strip_vectors, tile_rows,
     weigh_planes,
 };
-use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, overlapped, runs};
 use super::method::{Design, Input, Method, Panels, Task};
 use super::output::{Destination, Sums};
-use super::{Algorithm, zeroed};
+use super::{Algorithm, room_for_filters};
 use crate::{Axis, Error, Layer, Shape};
 
 const LONGEST_PANEL: usize = 8 * TILE_ROWS;
@@ -207,10 +207,10 @@ impl Design for Direct {
         &self,
         layer: &Layer,
         block: BlockSize,
-        _: Isa,
+        machine: &Machine,
         _: &mut Pool,
     ) -> Result<Box<dyn Method>, Error> {
-        let mut weights = zeroed(layer.filters().len())?;
+        let mut weights = room_for_filters(layer.filters().len(), machine.options)?;
         for panel in self.filters().iter() {
             for rows in tile_rows(panel.len()) {
                 let first = panel.start + rows.start;

@@ -43,7 +43,7 @@ pub(super) trait Design: Debug {
         &self,
         layer: &Layer,
         block: BlockSize,
-        isa: Isa,
+        machine: &Machine,
         pool: &mut Pool,
     ) -> Result<Box<dyn Method>, Error>;
 }
@@ -198,9 +198,13 @@ impl Workers {
                 }
                 let task = Task { isa, block, group, scratch, offsets };
                 // SAFETY: each unit runs once, and no two have both a pixel and a filter in common.
+                // A unit is done with one destination before it makes another.
                 let destination =
-                    unsafe { output.part(blocking.extent, block, panels.panel(group, panel)) };
-                *all_finite &= method.compute(task, destination, upcoming);
+                    || unsafe { output.part(blocking.extent, block, panels.panel(group, panel)) };
+                *all_finite &= method.compute(task, destination(), upcoming);
+                if let Some(step) = output.last_step {
+                    destination().revise(step);
+                }
             }
         });
         Ok(self.0.iter_mut().all(|worker| worker.all_finite))

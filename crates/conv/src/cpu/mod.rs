@@ -67,6 +67,19 @@ impl fmt::Display for Algorithm {
     }
 }
 
+/// How the CPU plans a layer.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct CpuOptions {
+    /// The one for every layer. By default each gets the one with the lowest estimate.
+    pub algorithm: Option<Algorithm>,
+    /// Whether a transform, whose filters are several times as large, must gain more to be chosen,
+    /// and filters are not rounded up to huge pages. It is for a process that shares its host's memory with others.
+    pub saves_memory: bool,
+    /// Whether to do without Winograd's largest tiles, whose errors a deep network can carry past 1e-4.
+    pub is_for_networks: bool,
+}
+
 /// The backend that runs on a pool's threads. It keeps its working memory from run to run.
 #[derive(Debug)]
 pub struct Cpu {
@@ -107,13 +120,29 @@ impl Cpu {
 
     /// Plans every layer with this algorithm, and fails on those that it does not apply to.
     pub fn with_algorithm(mut self, algorithm: Algorithm) -> Self {
-        self.kernels.algorithm = Some(algorithm);
+        self.kernels.machine.options.algorithm = Some(algorithm);
         self
+    }
+
+    /// In place of any before.
+    pub fn with_options(mut self, options: CpuOptions) -> Self {
+        self.kernels.machine.options = options;
+        self
+    }
+
+    /// What it was made with.
+    pub fn into_parts(self) -> (Pool, Isa, CpuOptions) {
+        (self.pool, self.kernels.machine.isa, self.kernels.machine.options)
     }
 }
 
 fn zeroed(len: usize) -> Result<Floats, Error> {
     Floats::zeroed(len).map_err(|_| Error::OutOfMemory(len))
+}
+
+fn room_for_filters(len: usize, options: CpuOptions) -> Result<Floats, Error> {
+    let make = if options.saves_memory { Floats::zeroed_compactly } else { Floats::zeroed };
+    make(len).map_err(|_| Error::OutOfMemory(len))
 }
 
 impl Backend for Cpu {

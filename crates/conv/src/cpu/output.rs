@@ -18,6 +18,9 @@ pub(super) struct Sums<'a> {
     pub row_pitch: usize,
 }
 
+/// Changes some outputs in place.
+pub(super) type LastStep<'a> = &'a (dyn Fn(&mut [f32]) + Sync);
+
 pub(super) struct Output<'a> {
     values: Disjoint<'a, f32>,
     /// Of the values, for prefetching alone.
@@ -25,6 +28,7 @@ pub(super) struct Output<'a> {
     bias: &'a [f32],
     residual: Option<&'a [f32]>,
     floor: f32,
+    pub last_step: Option<LastStep<'a>>,
 }
 
 impl<'a> Output<'a> {
@@ -34,8 +38,8 @@ impl<'a> Output<'a> {
         residual: Option<&'a [f32]>,
         activation: Activation,
     ) -> Self {
-        let address = values.as_ptr().addr();
-        Self { values: Disjoint::new(values), address, bias, residual, floor: activation.floor() }
+        let (address, floor) = (values.as_ptr().addr(), activation.floor());
+        Self { values: Disjoint::new(values), address, bias, residual, floor, last_step: None }
     }
 
     /// # Safety
@@ -101,6 +105,22 @@ impl Destination<'_> {
             all_finite &= finish(isa, runs, self.output.floor);
         }
         all_finite
+    }
+
+    /// Gives what has been written to `step`, in runs that are as long as can be.
+    pub fn revise(self, step: LastStep) {
+        let ([rows, columns], filters) = (self.block.size().pixels, self.filters.len());
+        let (planes, runs, len) = match [rows == self.extent[0], columns == self.extent[1]] {
+            [true, true] => (1, 1, filters * rows * columns),
+            [false, true] => (filters, 1, rows * columns),
+            _ => (filters, rows, columns),
+        };
+        for image in 0..self.block.images.len() {
+            for (filter, row) in (0..planes).flat_map(|at| (0..runs).map(move |row| (at, row))) {
+                // SAFETY: a run takes in further rows or planes only if this part has all of each.
+                step(unsafe { self.run([image, filter, row], len) }.output);
+            }
+        }
     }
 
     /// If the outputs of each filter lie in one row: those runs, and their floor.

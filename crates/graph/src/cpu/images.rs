@@ -1,9 +1,11 @@
 //! Convolution and pooling, by the kernels of `conv`.
 
 use conv::{CpuKernels, CpuPlan, Pooling, TensorShape};
+use cpu_kernels::Isa;
 use sched::Pool;
 
 use super::memory::Memory;
+use crate::array::Unary;
 use crate::op::Op;
 use crate::{Error, Node, NodeId, Rows};
 
@@ -16,7 +18,7 @@ pub(super) struct ImageTask {
 }
 
 enum Work {
-    Convolve(Box<CpuPlan>),
+    Convolve(Box<CpuPlan>, Option<Unary>),
     MaxPool(Pooling),
     GlobalAveragePool,
 }
@@ -31,7 +33,8 @@ impl ImageTask {
         let Node { op, inputs, rows, .. } = &nodes[id];
         let work = match op {
             Op::Convolution(layer) => {
-                Work::Convolve(layer.with_layer(|layer| kernels.plan(pool, layer))?.into())
+                let plan = layer.with_layer(|layer| kernels.plan(pool, layer))?;
+                Work::Convolve(plan.into(), layer.epilogue.function)
             }
             Op::MaxPool(pooling) => Work::MaxPool(*pooling),
             _ => Work::GlobalAveragePool,
@@ -47,6 +50,7 @@ impl ImageTask {
 
     pub fn run(
         &self,
+        isa: Isa,
         memory: &mut Memory,
         kernels: &mut CpuKernels,
         pool: &mut Pool,
@@ -57,7 +61,11 @@ impl ImageTask {
             let input = tensors.next().expect("each of these operations has an input");
             match &self.work {
                 _ if shape.batch == 0 => Ok(()),
-                Work::Convolve(plan) => kernels.convolve(pool, plan, input, tensors.next(), output),
+                Work::Convolve(plan, function) => {
+                    let step = function.map(|it| move |values: &mut [f32]| it.apply(isa, values));
+                    let step = step.as_ref().map(|step| step as _);
+                    kernels.convolve_then(pool, plan, (input, tensors.next()), output, step)
+                }
                 Work::MaxPool(pooling) => kernels.max_pool(pool, pooling, shape, input, output),
                 Work::GlobalAveragePool => kernels.global_average_pool(pool, shape, input, output),
             }

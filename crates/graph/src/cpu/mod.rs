@@ -3,6 +3,7 @@
 //! Loading lowers each node to *tasks*. Most are kernels that fill tiles, and a row of those is one
 //! job of the pool, with a barrier after each.
 
+mod arrays;
 mod attention;
 mod elementwise;
 mod experts;
@@ -15,7 +16,7 @@ mod weights;
 use std::fmt;
 use std::ops::Range;
 
-use conv::CpuKernels;
+use conv::{CpuKernels, CpuOptions};
 use cpu_kernels::Isa;
 use sched::Pool;
 
@@ -30,6 +31,7 @@ use crate::{Device, Error, Node, NodeId};
 /// The device that every [`Program`](crate::Program) has, for all that no other takes.
 pub struct Cpu {
     isa: Isa,
+    pub(crate) convolution: CpuOptions,
     loaded: Option<Loaded>,
 }
 
@@ -54,7 +56,7 @@ enum Work {
 impl Cpu {
     /// With no graph yet.
     pub fn new(isa: Isa) -> Self {
-        Self { isa, loaded: None }
+        Self { isa, convolution: CpuOptions::default(), loaded: None }
     }
 
     pub(crate) fn words(&self, node: NodeId) -> &[u32] {
@@ -133,6 +135,13 @@ impl Device for Cpu {
                     work[id] = Work::Tiles(first_task..tile_tasks.len());
                     continue;
                 }
+                Op::Array(op) => {
+                    let (kernel, by_items) = arrays::kernel(isa, node, op)?;
+                    slots.push(Some(by_items));
+                    tile_tasks.push(TileTask::new(kernel, reads, slots.len() - 1));
+                    work[id] = Work::Tiles(first_task..tile_tasks.len());
+                    continue;
+                }
                 Op::Route(routing) => experts::route(node, routing)?,
                 Op::Round => gemm::round(isa, node),
                 Op::RmsNorm(norm) => elementwise::rms_norm(isa, node, norm)?,
@@ -154,7 +163,9 @@ impl Device for Cpu {
                 Op::Gather => elementwise::gather(node),
                 Op::LastRows => elementwise::last_rows(node, nodes[node.inputs[0]].rows),
                 Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool => {
-                    let kernels = image_kernels.get_or_insert_with(|| CpuKernels::new(pool, isa));
+                    let kernels = image_kernels.get_or_insert_with(|| {
+                        CpuKernels::new(pool, isa).with_options(self.convolution)
+                    });
                     work[id] = Work::Images(Box::new(ImageTask::new(nodes, id, kernels, pool)?));
                     continue;
                 }
@@ -183,6 +194,7 @@ impl Device for Cpu {
         pool: &mut Pool,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<(), Error> {
+        let isa = self.isa;
         let Loaded { memory, tile_tasks, work, image_kernels, .. } = self.loaded();
         let tiles = |node: NodeId| match &work[node] {
             Work::Tiles(tasks) => Some(tasks.clone()),
@@ -190,7 +202,7 @@ impl Device for Cpu {
         };
         for job in nodes.chunk_by(|&a, &b| tiles(a).and(tiles(b)).is_some()) {
             if let (Work::Images(task), Some(kernels)) = (&work[job[0]], &mut *image_kernels) {
-                task.run(memory, kernels, pool)?;
+                task.run(isa, memory, kernels, pool)?;
                 meanwhile();
             } else {
                 let tasks = job.iter().filter_map(|&node| tiles(node)).flatten();

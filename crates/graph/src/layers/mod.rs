@@ -1,11 +1,13 @@
 //! Adding operations to a graph. Each method checks that its tensors and weights fit.
 
+mod arrays;
 mod attention;
 mod dense;
 mod experts;
 mod images;
 mod recurrent;
 
+pub use arrays::Source;
 pub use attention::Paging;
 pub use experts::Routes;
 pub use recurrent::States;

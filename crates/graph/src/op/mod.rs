@@ -17,6 +17,7 @@ use sched::Pool;
 
 pub use self::experts::{Experts, Routing};
 pub use self::recurrent::{CausalConvolution, DeltaRule};
+use crate::array::{ArrayOp, Unary};
 use crate::cpu::Packer;
 use crate::host::Kernel;
 use crate::{Error, Parameter};
@@ -96,6 +97,9 @@ pub enum Op {
     MaxPool(Pooling),
     /// `images`: the mean of each channel.
     GlobalAveragePool,
+
+    /// Those of its operands that are no constants.
+    Array(ArrayOp),
 }
 
 impl Op {
@@ -133,6 +137,7 @@ impl Op {
             Self::Convolution(_) => "convolution",
             Self::MaxPool(_) => "max_pool",
             Self::GlobalAveragePool => "global_average_pool",
+            Self::Array(array) => array.function.name(),
         }
     }
 
@@ -244,6 +249,8 @@ pub struct Epilogue {
     pub residual: bool,
     /// What comes last.
     pub activation: Activation,
+    /// Or this does. Only the CPU has it, so it is set once a node has been placed there.
+    pub(crate) function: Option<Unary>,
 }
 
 impl Epilogue {

@@ -14,6 +14,8 @@ mod schedule;
 mod shards;
 mod stacking;
 
+use std::collections::BTreeMap;
+
 pub(crate) use self::schedule::order;
 pub use self::shards::Shard;
 use crate::op::Op;
@@ -29,6 +31,20 @@ impl Graph {
         attention::fuse(self);
         gathers::hoist(self);
     }
+
+    /// The memory that its tensors would take on the CPU alone.
+    pub fn tensor_bytes(mut self) -> u64 {
+        let order = plan(
+            &mut self,
+            0,
+            |_, _| false,
+            |first, node| first.shape.values() >= node.shape.values(),
+        );
+        // The first node of a buffer is its largest.
+        let tensors = order.iter().rev().map(|&id| &self.nodes[id]);
+        let buffers = BTreeMap::from_iter(tensors.map(|node| (node.buffer, node.shape.values())));
+        buffers.values().map(|&values| (values * size_of::<f32>()) as u64).sum()
+    }
 }
 
 /// All passes within one rank. Returns the order in which the nodes run.
@@ -41,6 +57,7 @@ pub(crate) fn plan(
     graph.fuse();
     caches::share(graph);
     devices::place(graph, devices, has);
+    epilogues::fuse_on_host(graph);
     let order = order(graph);
     buffers::assign(graph, &order, can_reuse);
     order

@@ -1,6 +1,7 @@
 //! Resizes, crops and normalises, as Pillow does for transformers and timm.
 
 use std::error::Error;
+use std::fmt;
 
 use conv::TensorShape;
 use fast_image_resize::images::{TypedImage, TypedImageRef};
@@ -46,6 +47,8 @@ pub(crate) enum Rounding {
 pub(crate) struct Filter(ResizeAlg);
 
 impl Filter {
+    pub const BILINEAR: Self = Self(Self::ALL[2].1);
+
     /// In the order of Pillow's numbers.
     const ALL: [(&str, ResizeAlg); 6] = [
         ("nearest", ResizeAlg::Nearest),
@@ -78,7 +81,11 @@ impl Preprocessing {
             Err(format!(
                 "the input's size is {height}×{width}, and the longest side allowed {LONGEST_SIDE}"
             ))
-        } else if self.deviation.iter().any(|&deviation| deviation <= 0.0) {
+        } else if height.min(width) == 0 {
+            Err(format!("the input's size is {height}×{width}"))
+        } else if !self.mean.iter().all(|mean| mean.is_finite()) {
+            Err(format!("the means ({:?}) must be finite", self.mean))
+        } else if !self.deviation.iter().all(|&deviation| deviation > 0.0) {
             Err(format!("the standard deviations ({:?}) must be positive", self.deviation))
         } else {
             Ok(self)
@@ -151,6 +158,33 @@ impl Preprocessing {
             let len = end - start;
             (start, if start + len > whole { len.next_down() } else { len })
         })
+    }
+}
+
+impl fmt::Display for Preprocessing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let Self { size: [height, width], mean, deviation, .. } = self;
+        let resized = match self.fit {
+            Fit::Cover([rows, columns]) if rows == columns => {
+                write!(f, "resized to a shorter side of {rows}").map(|()| None)
+            }
+            Fit::Cover([rows, columns]) => {
+                write!(f, "resized to cover {rows}×{columns}").map(|()| None)
+            }
+            Fit::Stretch(size @ [rows, columns]) => {
+                write!(f, "stretched to {rows}×{columns}").map(|()| Some(size))
+            }
+        }?;
+        let filter = Filter::ALL.iter().find(|filter| filter.1 == self.filter.0);
+        write!(f, " ({})", filter.map_or("", |filter| filter.0))?;
+        if resized != Some(self.size) {
+            write!(f, ", cropped to {height}×{width}")?;
+        }
+        write!(
+            f,
+            ", divided by {}, less {mean:?}, over {deviation:?}",
+            (100.0 / self.scale).round() / 100.0
+        )
     }
 }
 

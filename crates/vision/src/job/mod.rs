@@ -2,6 +2,7 @@
 
 mod leader;
 mod protocol;
+mod records;
 mod worker;
 
 use std::num::NonZeroUsize;
@@ -9,12 +10,13 @@ use std::path::Path;
 use std::thread;
 
 use comm::{Comm, Rank};
+use journal::Journal;
 use sched::Pool;
 
 use self::leader::Leader;
 use self::protocol::{CHUNK, RESULTS};
 use self::worker::Worker;
-use crate::{Error, ImageError, Images, Model, Network, Prediction};
+use crate::{Error, ImageError, Images, Listing, Model, Network, Prediction};
 
 /// What became of one image.
 pub type Outcome = Result<Prediction, ImageError>;
@@ -67,7 +69,7 @@ impl<'a> Classifier<'a> {
     ) -> Result<Self, Error> {
         assert!(!networks.is_empty(), "a rank needs a network");
         let Options { batch, top, features } = options;
-        let fingerprint = if comm.size() > 1 { model.fingerprint() } else { 0 };
+        let fingerprint = if comm.size() > 1 { model.fingerprint()? } else { 0 };
         let job = [fingerprint, batch.get() as u64, top.get() as u64, features.into()];
         if let Some(rank) = comm.first_to_differ(&job)? {
             return Err(Error::RanksDiffer(rank));
@@ -84,14 +86,45 @@ impl<'a> Classifier<'a> {
     pub fn lead<E: From<Error>>(
         &mut self,
         images: &Images,
-        report: impl FnMut(usize, Outcome) -> Result<(), E>,
+        mut report: impl FnMut(usize, Outcome) -> Result<(), E>,
     ) -> Result<Vec<usize>, E> {
-        self.check_paths(protocol::pack_paths(0, &images.roots))?;
+        self.lead_through(&mut Listing::of(images), None, |index, _, outcome| {
+            report(index, outcome)
+        })
+    }
+
+    /// Like [`Classifier::lead`], while the images are still being listed. `report` gets their paths
+    /// too.
+    ///
+    /// Each outcome is first added to the `journal`. Those that it has already are reported from
+    /// there, and it is an error if they were of other paths.
+    pub fn lead_through<E: From<Error>>(
+        &mut self,
+        listing: &mut Listing,
+        mut journal: Option<&mut Journal>,
+        mut report: impl FnMut(usize, &Path, Outcome) -> Result<(), E>,
+    ) -> Result<Vec<usize>, E> {
+        let mut shared = listing.roots.clone();
+        // Of a list of paths, one stands for all.
+        let ahead = listing.look_ahead(self.options.batch.get())?;
+        shared.extend(ahead.iter().find(|(path, _)| path.exists()).map(|(path, _)| path.into()));
+        self.check_paths(protocol::pack_paths(0, &shared))?;
+
+        let replay = |journal: &Journal| records::replay(journal, listing, &mut report);
+        let replayed = journal.as_deref().map_or(Ok(0), replay);
+        let first = *replayed.as_ref().unwrap_or(&0);
+        let keep_and_report = |index: usize, path: &Path, outcome: Outcome| {
+            if let Some(journal) = &mut journal {
+                records::keep(journal, first + index, path, &outcome)?;
+            }
+            report(first + index, path, outcome)
+        };
         let Self { comm, model, networks, decoders, options, capacities } = self;
         let tracer = comm.tracer();
         thread::scope(|scope| {
             let worker = Worker::start(scope, model, networks, decoders, *options, &tracer)?;
-            Leader::new(comm, worker, images, options.batch.get(), capacities).run(report)
+            let leader = Leader::new(comm, worker, listing, options.batch.get(), capacities);
+            leader.run(replayed.map(drop), keep_and_report)
         })
     }
 

@@ -14,7 +14,7 @@ use crate::{Class, ImageError, Prediction};
 
 /// Paths, each with its length before it.
 pub(super) const CHUNK: Tag<u8> = Tag::new(400);
-/// For each image: the number of classes, each class, and the features. Or zero, and the error.
+/// For each image: one more than the number of classes, each class, and the features. Or zero, and the error.
 pub(super) const RESULTS: Tag<u8> = Tag::new(401);
 
 pub(super) fn pack_paths(first: usize, paths: &[PathBuf]) -> Vec<u8> {
@@ -34,7 +34,7 @@ pub(super) fn pack_outcomes(first: usize, outcomes: &[Outcome]) -> Vec<u8> {
     for outcome in outcomes {
         match outcome {
             Ok(Prediction { top, features }) => {
-                message.number(top.len());
+                message.number(top.len() + 1);
                 for class in top {
                     message.number(class.index);
                     message.number(class.probability.to_bits() as usize);
@@ -52,12 +52,13 @@ pub(super) fn pack_outcomes(first: usize, outcomes: &[Outcome]) -> Vec<u8> {
 
 pub(super) fn unpack_outcomes(message: &[u8]) -> (usize, Vec<Outcome>) {
     Reader(message).list(|message| {
-        let top = Vec::from_iter((0..message.number()).map(|_| Class {
+        let mark = message.number();
+        let top = Vec::from_iter((1..mark).map(|_| Class {
             index: message.number(),
             probability: f32::from_bits(message.number() as u32),
         }));
         match message.bytes() {
-            error if top.is_empty() => Err(ImageError::new(String::from_utf8_lossy(error))),
+            error if mark == 0 => Err(ImageError::new(String::from_utf8_lossy(error))),
             features => Ok(Prediction { top, features: bytemuck::pod_collect_to_vec(features) }),
         }
     })

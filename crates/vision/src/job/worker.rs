@@ -119,15 +119,16 @@ fn classify(
         return Ok(loaded.into_iter().filter_map(Result::err).map(Err).collect());
     }
     let outputs = network.run(&pixels)?;
-    let each =
-        outputs.logits.chunks(model.classes()).zip(outputs.features.chunks(model.features()));
-    let outcomes = loaded.into_iter().zip(each).map(|(loaded, (logits, features))| {
+    let (classes, width) = (model.classes(), model.features());
+    let outcomes = loaded.into_iter().enumerate().map(|(at, loaded)| {
+        let (logits, features) =
+            (&outputs.logits[at * classes..][..classes], &outputs.features[at * width..][..width]);
         loaded?;
-        if !logits.iter().all(|logit| logit.is_finite()) {
+        if !logits.iter().chain(features).all(|value| value.is_finite()) {
             return Err(ImageError::new("the model's output is not finite"));
         }
         let features = if options.features { features.to_vec() } else { Vec::new() };
-        Ok(Prediction { top: model.scoring().top_classes(logits, options.top.get()), features })
+        Ok(Prediction { top: model.top_classes(logits, options.top.get()), features })
     });
     Ok(outcomes.collect())
 }

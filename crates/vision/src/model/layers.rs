@@ -1,12 +1,11 @@
 //! A ResNet's layers, from its tensors.
 
-use std::fmt;
-use std::sync::Arc;
-
 use conv::{Activation, Geometry, Pooling, Shape, TensorShape};
+use graph::Parameter;
 use pretrained::Tensors;
 
 use super::naming::{Names, Naming};
+use super::stored;
 use crate::Error;
 
 /// PyTorch's default, which neither library changes or stores.
@@ -30,18 +29,15 @@ pub(crate) struct Block {
     pub units: Vec<Unit>,
 }
 
+/// A convolution, and the batch norm after it.
+#[derive(Debug)]
 pub(crate) struct Unit {
-    pub name: String,
     pub shape: Shape,
-    pub filters: Arc<Vec<f32>>,
+    /// One row.
+    pub filters: Parameter,
+    pub factors: Vec<f32>,
     pub bias: Vec<f32>,
     pub activation: Activation,
-}
-
-impl fmt::Debug for Unit {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}, {:?}", self.shape, self.activation)
-    }
 }
 
 impl Layers {
@@ -77,11 +73,6 @@ impl Layers {
             return Err(Error::Unsupported { model: model.into(), what });
         }
         Ok(Self { stem, pooling, blocks, classifier: reader.classifier(shape.channels)? })
-    }
-
-    pub fn units(&self) -> impl Iterator<Item = &Unit> {
-        let blocks = self.blocks.iter().flat_map(|block| block.shortcut.iter().chain(&block.units));
-        self.stem.iter().chain(blocks).chain([&self.classifier])
     }
 }
 
@@ -164,8 +155,8 @@ impl Reader<'_> {
         let mut part = |name| self.tensor(&format!("{norm}.{name}"), &[count]);
         let (scale, mut bias) = (part("weight")?, part("bias")?);
         let (mean, variance) = (part("running_mean")?, part("running_var")?);
-        let mut filters = tensor.read_all()?;
-        for (index, filter) in filters.chunks_mut(shape.depth()).enumerate() {
+        let mut factors = Vec::new();
+        for index in 0..count {
             let factor =
                 f64::from(scale[index]) / (f64::from(variance[index]) + NORM_EPSILON).sqrt();
             if !factor.is_finite() {
@@ -173,10 +164,18 @@ impl Reader<'_> {
                     .error(format!("is followed by a negative variance in {norm}"))
                     .into());
             }
-            filter.iter_mut().for_each(|weight| *weight = (f64::from(*weight) * factor) as f32);
+            factors.push(factor as f32);
             bias[index] = (f64::from(bias[index]) - f64::from(mean[index]) * factor) as f32;
         }
-        Ok(Unit { name: convolution.clone(), shape, filters: filters.into(), bias, activation })
+        // Damage is to show now, though they are not kept.
+        tensor.read_all()?;
+        Ok(Unit {
+            shape,
+            filters: stored::parameter(convolution, tensor),
+            factors,
+            bias,
+            activation,
+        })
     }
 
     fn classifier(&mut self, features: usize) -> Result<Unit, Error> {
@@ -186,9 +185,9 @@ impl Reader<'_> {
         let shape =
             Shape::new([1, features, 1, 1], [bias.len(), features, 1, 1], Geometry::default());
         Ok(Unit {
-            name: name.into(),
             shape: shape.map_err(self.misfit(name))?,
-            filters: filters.into(),
+            filters: Parameter::vector(name, filters),
+            factors: vec![1.0; bias.len()],
             bias,
             activation: Activation::Identity,
         })
@@ -215,9 +214,9 @@ fn average_pooling(input: TensorShape, side: usize) -> Result<Unit, conv::Error>
     let (channels, taps) = (input.channels, side * side);
     let geometry = Geometry::default().with_stride([side; 2]).with_groups(channels);
     Ok(Unit {
-        name: "average".into(),
         shape: Shape::new(input, [channels, 1, side, side], geometry)?,
-        filters: vec![1.0 / taps as f32; channels * taps].into(),
+        filters: Parameter::vector("average", vec![1.0; channels * taps]),
+        factors: vec![1.0 / taps as f32; channels],
         bias: vec![0.0; channels],
         activation: Activation::Identity,
     })

@@ -1,66 +1,58 @@
-//! A ResNet as its files describe it.
+//! A classifier as its files describe it.
 
 mod config;
-mod forward;
+mod exported;
 mod labels;
 mod layers;
 mod naming;
+mod open;
+mod processors;
+mod resnet;
+mod stored;
+mod transformer;
 
 use std::borrow::Cow;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
+use arrays::Plan;
 use conv::TensorShape;
-use hub::{Hub, ModelFiles};
-use pretrained::Tensors;
+use hub::Hub;
 
-use self::config::Config;
-use self::layers::{Layers, Unit};
 use crate::images::{Decoder, Preprocessing};
-use crate::{Error, ImageError, Scoring};
+use crate::{Class, Error, ImageError, Preparation, Scoring};
 
-/// A ResNet in host memory, with its batch norms folded into its filters.
+/// A classifier, or a model that only gives features. Its weights stay in their files until a
+/// [`Network`](crate::Network) is made.
 ///
-/// Its depth, widths and groups are read from its tensors. So it may be a ResNet, a Wide ResNet or
-/// a ResNeXt, also with the deep stem and the pooled shortcuts of timm's `d` variants.
+/// From safetensors it may be a ViT, a DINOv2, a ResNet, a Wide ResNet or a ResNeXt, also with the deep
+/// stem and the pooled shortcuts of timm's `d` variants.
 #[derive(Debug)]
 pub struct Model {
-    pub(crate) layers: Layers,
-    pub(crate) preprocessing: Preprocessing,
+    /// Its outputs are the logits and the features, either of which may be empty.
+    pub(crate) plan: Plan,
+    preprocessing: Preprocessing,
     labels: Option<Vec<String>>,
     scoring: Scoring,
+    /// An ONNX model can end in a softmax that its graph does not show.
+    may_give_probabilities: bool,
     files: Vec<PathBuf>,
     decoder: Decoder,
 }
 
 impl Model {
-    /// Opens a folder, a `.safetensors` file in such a folder, or a model of the hub by its name.
+    /// Opens a folder, a `.safetensors` or `.onnx` file, or a model of the hub by its name.
     pub fn open(hub: &Hub, model: impl AsRef<Path>) -> Result<Self, Error> {
-        let model = model.as_ref();
-        let (files, tensors) = match model.parent().filter(|_| model.is_file()) {
-            Some(folder) => {
-                (ModelFiles::in_folder(Path::new(".").join(folder)), Some(Tensors::in_file(model)?))
-            }
-            None => (hub.model(model)?, None),
-        };
-        // Before the weights, so that an unsupported model is not downloaded.
-        let Config { naming, preprocessing, labels, scoring } = Config::read(&files)?;
-        let tensors = tensors.map_or_else(|| Tensors::of_model(&files), Ok)?;
-        let layers = Layers::read(&files.to_string(), tensors, naming, preprocessing.output())?;
-        // A softmax of one logit is always 1.
-        let is_binary = scoring == Scoring::Softmax && layers.classifier.bias.len() == 1;
-        let mut model = Self {
-            scoring: if is_binary { Scoring::Sigmoid } else { scoring },
-            files: files.found().into_iter().chain(model.is_file().then(|| model.into())).collect(),
-            layers,
-            preprocessing,
-            labels: None,
-            decoder: Decoder::default(),
-        };
-        if let Some(labels) = labels {
-            model.set_labels(labels, &files.require(config::FILE)?)?;
-        }
-        Ok(model)
+        Self::open_with(hub, model, &Preparation::default())
+    }
+
+    /// Likewise, with images prepared in another way than its files say.
+    pub fn open_with(
+        hub: &Hub,
+        model: impl AsRef<Path>,
+        preparation: &Preparation,
+    ) -> Result<Self, Error> {
+        open::open(hub, model.as_ref(), preparation)
     }
 
     /// Takes the labels from a file: one on each line, a JSON list, a JSON object from each index
@@ -89,9 +81,9 @@ impl Model {
         self.scoring
     }
 
-    /// The memory that its filters take as they are. A backend's plans take several times that.
+    /// The memory that its weights take as they are. A backend's plans take several times that.
     pub fn weight_bytes(&self) -> u64 {
-        self.layers.units().map(|unit| size_of_val(&unit.filters[..]) as u64).sum()
+        self.plan.weight_bytes()
     }
 
     /// Whether the classes have names.
@@ -105,14 +97,33 @@ impl Model {
         label.map_or_else(|| format!("class {index}").into(), Cow::from)
     }
 
-    /// The number of logits for each image.
+    /// The number of logits for each image. A model with no head has none.
     pub fn classes(&self) -> usize {
-        self.layers.classifier.shape.output().channels
+        self.plan.outputs()[0].values() / self.group()
     }
 
-    /// The number of pooled features for each image.
+    /// The number of features for each image: what its head takes. An ONNX model may show none.
     pub fn features(&self) -> usize {
-        self.layers.classifier.shape.input().channels
+        self.plan.outputs()[1].values() / self.group()
+    }
+
+    /// The images that it takes together.
+    pub(crate) fn group(&self) -> usize {
+        self.plan.inputs()[0].shape[0]
+    }
+
+    /// What is done to an image, in words.
+    pub fn describe_preprocessing(&self) -> String {
+        self.preprocessing.to_string()
+    }
+
+    /// Up to `count` classes for one image's `logits`, from the best down. Outputs of an ONNX model that
+    /// are probabilities already stay as they are.
+    pub fn top_classes(&self, logits: &[f32], count: usize) -> Vec<Class> {
+        let are_shares = logits.iter().all(|&logit| logit >= 0.0)
+            && (logits.iter().sum::<f32>() - 1.0).abs() < 1e-3;
+        let is_done = self.may_give_probabilities && logits.len() > 1 && are_shares;
+        if is_done { Scoring::Raw } else { self.scoring }.top_classes(logits, count)
     }
 
     /// One preprocessed image.
@@ -122,7 +133,7 @@ impl Model {
 
     /// The multiplications and additions for one image, counted as direct convolutions.
     pub fn operations(&self) -> f64 {
-        self.layers.units().map(|unit| unit.shape.operations()).sum()
+        self.plan.operations() / self.group() as f64
     }
 
     /// Decodes an image, turns it upright, and preprocesses it as the model's configuration says.
@@ -136,14 +147,10 @@ impl Model {
     }
 
     /// Tells models apart by all that bears on their results. The labels do not.
-    pub(crate) fn fingerprint(&self) -> u64 {
+    pub(crate) fn fingerprint(&self) -> Result<u64, Error> {
         let mut hasher = DefaultHasher::new();
-        (format!("{:?}", self.preprocessing), self.scoring).hash(&mut hasher);
-        for unit in self.layers.units() {
-            unit.shape.hash(&mut hasher);
-            hasher.write(bytemuck::cast_slice(&unit.filters));
-            hasher.write(bytemuck::cast_slice(&unit.bias));
-        }
-        hasher.finish()
+        (format!("{:?}", self.preprocessing), self.scoring, self.plan.fingerprint()?)
+            .hash(&mut hasher);
+        Ok(hasher.finish())
     }
 }

@@ -7,7 +7,6 @@
 mod packed;
 mod tiling;
 
-use cpu_kernels::Isa;
 use cpu_kernels::convolution::{LANES, PointProducts, TileTransform, strip_vectors};
 use sched::Pool;
 
@@ -60,7 +59,8 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
         let tilings = lens.iter().filter_map(|&len| Tiling::new(axis, len)).filter(keep);
         Vec::from_iter(tilings.chain([Tiling::plain(axis)]))
     };
-    let for_winograd = |axis| choices(axis, &[4, 6, 8], |tiling| tiling.taps <= MOST_WINOGRAD_TAPS);
+    let lens: &[_] = if machine.options.is_for_networks { &[4, 6] } else { &[4, 6, 8] };
+    let for_winograd = |axis| choices(axis, lens, |tiling| tiling.taps <= MOST_WINOGRAD_TAPS);
     // A tile should not be mostly overlap, nor mostly beyond the image.
     let for_fourier = |axis| {
         choices(axis, &[8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096], |tiling| {
@@ -248,9 +248,9 @@ impl Design for Transformed {
         &self,
         layer: &Layer,
         _: BlockSize,
-        isa: Isa,
+        machine: &Machine,
         pool: &mut Pool,
     ) -> Result<Box<dyn Method>, Error> {
-        Ok(Box::new(Packed::new(self.clone(), layer, isa, pool)?))
+        Ok(Box::new(Packed::new(self.clone(), layer, machine, pool)?))
     }
 }

@@ -11,9 +11,10 @@ use sched::Pool;
 
 use super::Transformed;
 use crate::cpu::blocks::Block;
+use crate::cpu::cost::Machine;
 use crate::cpu::method::{Design, Input, Method, Task};
 use crate::cpu::output::{Destination, Sums};
-use crate::cpu::zeroed;
+use crate::cpu::room_for_filters;
 use crate::{Error, Layer};
 
 #[derive(Debug)]
@@ -88,10 +89,10 @@ impl Packed {
     pub fn new(
         design: Transformed,
         layer: &Layer,
-        isa: Isa,
+        &Machine { isa, options, .. }: &Machine,
         pool: &mut Pool,
     ) -> Result<Self, Error> {
-        let mut weights = zeroed(design.weights() as usize)?;
+        let mut weights = room_for_filters(design.weights() as usize, options)?;
         let mut rest: &mut [Lanes] = weights.as_chunks_mut().0;
         let panels = design.filters().iter().map_while(|filters| {
             let len = filters.len().div_ceil(LANES) * design.vector_len();

@@ -1,7 +1,18 @@
-//! The finished rows of a batch, in a file that survives the job.
+//! The finished rows of a long job, in a file that survives it.
 //!
-//! It is JSON Lines: a [`Header`], and then a [`Record`] for each row, in the order in which they were
-//! finished. A record that a crash has cut or damaged does not count, and its line is answered again.
+//! The file is JSON Lines: a header with the job's settings, and then a record for each row, in the order
+//! in which they were finished. A record that a crash has cut or damaged does not count.
+//!
+//! ```
+//! use convoy_journal::Journal;
+//!
+//! let folder = tempfile::tempdir()?;
+//! let open = |seed: u32| Journal::open(&folder.path().join("j"), &[], serde_json::json!({ "seed": seed }));
+//! open(7)?.add(1, 0, false, "the first row")?;
+//! assert_eq!(open(7)?.rows().next().unwrap()?, "the first row");
+//! assert!(open(8).unwrap_err().to_string().ends_with("seed was 7, and is 8"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -13,9 +24,6 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-
-use crate::formats::merged;
-use crate::{Service, Settings};
 
 const VERSION: u32 = 1;
 /// What a loss of power can cost. A kill costs no finished row.
@@ -35,16 +43,19 @@ struct Header {
 #[derive(Serialize, Deserialize)]
 struct Record {
     line: usize,
-    /// The CRC-32 of the line, and of the row.
+    /// The CRC-32 of the input, and of the row.
     input: u32,
     check: u32,
     failed: bool,
     row: String,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
+/// What a journal knows of a row without reading it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    /// The checksum of what the row was made from.
     pub input: u32,
+    /// Whether the row tells of an error.
     pub has_failed: bool,
     offset: u64,
     len: usize,
@@ -55,7 +66,8 @@ pub(super) struct Entry {
 #[error("{0}")]
 pub struct JournalError(String);
 
-/// See [`Batch::with_journal`](crate::Batch::with_journal). Its file appears with the first row.
+/// Its file appears with the first row, and is locked from then on.
+#[derive(Debug)]
 pub struct Journal {
     path: PathBuf,
     settings: Map<String, Value>,
@@ -67,23 +79,22 @@ pub struct Journal {
 }
 
 impl Journal {
-    /// Goes on with the one at `path`, if there is one. That must be of the same `service`, the same
-    /// `files` of the model wherever they lie, and the same `further` settings, which are a JSON object.
-    pub fn open(
-        path: &Path,
-        service: &Service,
-        files: &[PathBuf],
-        further: Value,
-    ) -> Result<Self, JournalError> {
+    /// Goes on with the one at `path`, if there is one. That must be of the same `files` of the model,
+    /// wherever they lie, and the same `settings`.
+    ///
+    /// # Panics
+    ///
+    /// If those are no JSON object.
+    pub fn open(path: &Path, files: &[PathBuf], mut settings: Value) -> Result<Self, JournalError> {
         let marks =
             files.iter().map(|file| fingerprint(file).map_err(|error| failure(file, error)));
         let mut marks = marks.collect::<Result<Vec<_>, _>>()?;
         marks.sort_unstable();
         marks.dedup();
-        let all = merged(merged(json!({ "model": marks }), settings_of(service)), further);
+        settings["model"] = json!(marks);
         // As the file will give them back, which for a float may not be the same.
         let settings =
-            serde_json::from_str(&all.to_string()).map_err(|error| failure(path, error))?;
+            serde_json::from_str(&settings.to_string()).map_err(|error| failure(path, error))?;
         let mut journal = Self {
             path: path.into(),
             settings,
@@ -110,15 +121,18 @@ impl Journal {
         Ok(free)
     }
 
-    pub(super) fn entries(&self) -> impl Iterator<Item = (usize, Entry)> {
+    /// Each with its line, in the order of those.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, Entry)> {
         self.entries.iter().map(|(&line, &entry)| (line, entry))
     }
 
-    pub(super) fn mismatch(&self, what: impl Display) -> JournalError {
+    /// The error for a journal of a job with other such things.
+    pub fn mismatch(&self, what: impl Display) -> JournalError {
         failure(&self.path, format_args!("it is of a job with other {what}"))
     }
 
-    pub(super) fn add(
+    /// It takes the place of any earlier row of this `line`.
+    pub fn add(
         &mut self,
         line: usize,
         input: u32,
@@ -133,7 +147,7 @@ impl Journal {
     }
 
     /// By their lines.
-    pub(super) fn rows(&self) -> impl Iterator<Item = Result<String, JournalError>> {
+    pub fn rows(&self) -> impl Iterator<Item = Result<String, JournalError>> {
         let read = |file: &File, entry: &Entry| {
             let mut bytes = vec![0; entry.len];
             file.read_exact_at(&mut bytes, entry.offset)?;
@@ -146,7 +160,8 @@ impl Journal {
         rows.map(|row| row.map_err(|error| failure(&self.path, error)))
     }
 
-    pub(super) fn delete(self) -> Result<(), JournalError> {
+    /// For when the rows are safe elsewhere.
+    pub fn delete(self) -> Result<(), JournalError> {
         self.file
             .iter()
             .try_for_each(|_| fs::remove_file(&self.path))
@@ -172,9 +187,7 @@ impl Journal {
             .map(|name| (name, values(name)))
             .find(|(_, [then, now])| then != now)
         {
-            Some((name, _)) if name == "model" => {
-                Err(self.mismatch("files of the model or its template"))
-            }
+            Some((name, _)) if name == "model" => Err(self.mismatch("files of the model")),
             Some((name, [then, now])) => {
                 Err(self
                     .mismatch(format_args!("settings: {name} was {then:.80}, and is {now:.80}")))
@@ -262,19 +275,6 @@ fn lock(file: &File) -> io::Result<()> {
         Err(TryLockError::WouldBlock) => Err(io::Error::other("another job is writing it")),
         _ => Ok(()),
     }
-}
-
-fn settings_of(service: &Service) -> Value {
-    let Settings { name: _, options, system, raw, stop, logprobs, schema } = service.settings();
-    // With the digits that the user gave.
-    let float = |value: f32| value.to_string().parse::<f64>().ok();
-    json!({
-        "ctx": service.context(), "max_tokens": options.max_tokens, "temperature": float(options.temperature),
-        "top_k": options.top_k, "top_p": float(options.top_p), "min_p": float(options.min_p),
-        "repeat_penalty": float(options.repeat_penalty), "presence_penalty": float(options.presence_penalty),
-        "frequency_penalty": float(options.frequency_penalty), "logit_bias": options.logit_bias, "seed": options.seed,
-        "system": system, "raw": raw, "stop": stop, "logprobs": logprobs, "json_schema": schema,
-    })
 }
 
 fn fingerprint(path: &Path) -> io::Result<(u64, u32)> {
