@@ -35,7 +35,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("api", &["llm", "journal"]),
     ("serve", &["api", "llm", "web"]),
     ("arrays", &["graph", "conv", "comm", "sched"]),
-    ("onnx", &["arrays", "graph", "conv"]),
+    ("onnx", &["arrays", "graph", "conv", "hub"]),
     (
         "vision",
         &[

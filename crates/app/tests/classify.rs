@@ -207,7 +207,9 @@ fn a_killed_job_is_resumed_to_the_same_rows() {
     let folder = folder();
     let list = String::from_iter((0..1100).map(|at| format!("photos/{:02}.png\n", at % COUNT)));
     fs::write(folder.path().join("list"), &list).unwrap();
-    let arguments = format!("{CLASSIFY} --top 2 --features f.npy --output o.csv --files-from");
+    // Otherwise the ranks would choose the algorithms, and so the last digits.
+    let flags = "--algorithm direct --top 2 --features f.npy --output o.csv";
+    let arguments = format!("{CLASSIFY} {flags} --files-from");
     // Its list never ends, so results begin before that.
     let mut command = command_in(folder.path(), PLAIN, &format!("{arguments} -"));
     let mut job = command.stdin(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
