@@ -111,6 +111,10 @@ struct Kernel {
     FUNCTION float exp(float x) { return fast_exp(x); }
     FUNCTION vec4 exp(vec4 a) { return {exp(a.x), exp(a.y), exp(a.z), exp(a.w)}; }
     FUNCTION float log(float x) { return logf(x); }
+    FUNCTION float abs(float x) { return fabsf(x); }
+    FUNCTION float floor(float x) { return floorf(x); }
+    FUNCTION float fma(float a, float b, float c) { return fmaf(a, b, c); }
+    FUNCTION float sqrt(float x) { return sqrtf(x); }
     FUNCTION float inversesqrt(float x) { return rsqrtf(x); }
     FUNCTION float roundEven(float x) { return rintf(x); }
 

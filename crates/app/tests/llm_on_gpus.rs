@@ -169,7 +169,7 @@ fn the_real_model_continues_as_it_is_known_to() {
 #[test]
 fn devices_checks_the_kernels_of_transformers() {
     let check = |variables| {
-        let line = format!("{variables} convoy devices --check --transformers --part 4/56 --json");
+        let line = format!("{variables} convoy devices --check --transformers --part 4/99 --json");
         run(".".as_ref(), &[line])
     };
     let report = json_lines(&check("")).remove(0);

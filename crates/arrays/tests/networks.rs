@@ -130,10 +130,10 @@ proptest! {
         let shape = [2, channels, 12, side];
         let (_, network) = run(&shape, |trace, x| {
             let sums = layer(trace, x)?;
-            trace.unary(Unary::Cos, &sums)
+            trace.unary(Unary::Curve(Curve::Tanh), &sums)
         });
         assert_is_only(&network, if kind == 3 { "matmul" } else { "convolution" });
-        assert_gives(&network, run(&shape, layer).1.output(0).iter().map(|&sum| f64::from(sum).cos()));
+        assert_gives(&network, run(&shape, layer).1.output(0).iter().map(|&sum| f64::from(sum).tanh()));
     }
 
     #[test]

@@ -30,12 +30,12 @@ impl Opened {
     }
 
     /// For a graph.
-    pub fn into_device(self) -> Box<dyn Device> {
-        match self {
+    pub fn into_device(self) -> Result<Box<dyn Device>, Error> {
+        Ok(match self {
             Self::Cpu(_) => Box::new(ConvDevice::new(self.into_backend())),
-            Self::Cuda(backend) => Box::new(graph_cuda::device(*backend)),
+            Self::Cuda(backend) => Box::new(graph_cuda::device(*backend)?),
             Self::Vulkan(backend) => Box::new(graph_vulkan::device(*backend)),
-        }
+        })
     }
 
     /// Whether its tensors lie in the host's memory.

@@ -1,6 +1,8 @@
 //! The backend trait, on one GPU.
 #![expect(unsafe_code)]
 
+use std::sync::Arc;
+
 use conv::{Backend, Layer, Pooling, TensorShape};
 
 use crate::kernels::{Kernel, LANES, Launcher, Problem};
@@ -8,7 +10,7 @@ use crate::plan::{CudaPlan, choose};
 use crate::tiles::{F32_TILES, TF32_TILES};
 use crate::transfer::Direction;
 use crate::{Error, Gpu, Precision, self_check};
-use cuda::{Buffer, Context};
+use cuda::{Buffer, Context, Stream};
 
 /// In floats of input and output together.
 const LONGEST_CHUNK: usize = 16 << 20;
@@ -44,7 +46,20 @@ pub struct CudaBackend {
 #[derive(Debug)]
 pub struct CudaTensor {
     shape: TensorShape,
-    quads: Buffer,
+    quads: Arc<Buffer>,
+}
+
+impl CudaTensor {
+    /// At the start of a buffer that other kernels use too: as image, quad, row and column, where a
+    /// quad has four channels. The lanes past the last channel must be zero.
+    ///
+    /// # Panics
+    ///
+    /// If the buffer is too small.
+    pub fn within(quads: &Arc<Buffer>, shape: TensorShape) -> Self {
+        assert!(floats(shape) <= quads.capacity());
+        Self { shape, quads: Arc::clone(quads) }
+    }
 }
 
 /// With the channels filled up to whole quads.
@@ -68,6 +83,11 @@ impl CudaBackend {
             forced: None,
             launcher: Launcher::new(context)?,
         })
+    }
+
+    /// Where its kernels run, for others that go between them.
+    pub fn queue(&self) -> (&Arc<Context>, &Arc<Stream>) {
+        (&self.launcher.context, &self.launcher.stream)
     }
 
     /// For tuning: the names of the matrix products' tiles, as pixels by filters.
@@ -141,7 +161,7 @@ impl Backend for CudaBackend {
 
     fn allocate(&mut self, shape: TensorShape) -> Result<CudaTensor, conv::Error> {
         shape.check("tensor")?;
-        Ok(CudaTensor { shape, quads: Buffer::new(&self.launcher.context, floats(shape))? })
+        Ok(CudaTensor { shape, quads: Buffer::new(&self.launcher.context, floats(shape))?.into() })
     }
 
     fn upload(&mut self, values: &[f32], tensor: &mut CudaTensor) -> Result<(), conv::Error> {
@@ -191,7 +211,7 @@ impl Backend for CudaBackend {
         output: &mut CudaTensor,
     ) -> Result<(), conv::Error> {
         plan.shape.check_tensors(input.shape, residual.map(|tensor| tensor.shape), output.shape)?;
-        let buffers = (&input.quads, residual.map(|tensor| &tensor.quads), &output.quads);
+        let buffers = (&*input.quads, residual.map(|tensor| &*tensor.quads), &*output.quads);
         // SAFETY: the tensors' shapes are the plan's.
         Ok(unsafe { plan.launch(&mut self.launcher, buffers, input.shape.batch) }?)
     }

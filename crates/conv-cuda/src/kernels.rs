@@ -139,14 +139,14 @@ impl Problem {
 #[derive(Debug)]
 pub(crate) struct Launcher {
     pub context: Arc<Context>,
-    pub stream: Stream,
+    pub stream: Arc<Stream>,
     compiled: Vec<(Kernel, cuda::Kernel)>,
     split_room: SplitRoom,
 }
 
 impl Launcher {
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
-        let (stream, split_room) = (Stream::new(&context)?, SplitRoom::new(&context));
+        let (stream, split_room) = (Stream::new(&context)?.into(), SplitRoom::new(&context));
         Ok(Self { context, stream, compiled: Vec::new(), split_room })
     }
 

@@ -17,7 +17,8 @@ pub fn erase(backend: impl Backend + 'static) -> AnyBackend {
 }
 
 impl Erased {
-    fn new(value: impl Any + Send) -> Self {
+    /// Of a tensor that was made for the backend behind an [`AnyBackend`].
+    pub fn new(value: impl Any + Send) -> Self {
         Self(Box::new(value))
     }
 

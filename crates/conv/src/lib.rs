@@ -29,7 +29,7 @@ pub mod reference;
 mod shape;
 
 pub use backend::Backend;
-pub use cpu::{Algorithm, Cpu, CpuKernels, CpuOptions, CpuPlan, CpuTensor};
+pub use cpu::{Algorithm, Cpu, CpuKernels, CpuOptions, CpuPlan, CpuTensor, Layout, Operands};
 pub use erased::{AnyBackend, Erased, erase};
 pub use error::Error;
 pub use layer::{Activation, Layer};

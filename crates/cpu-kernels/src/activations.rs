@@ -1,14 +1,13 @@
 //! The activations and norms of image models and text encoders. All work in place, and keep a NaN.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
+use std::f32::consts::FRAC_1_SQRT_2;
 
-use crate::elementwise::times_sigmoid;
+use crate::elementwise::{each_times_sigmoid, gelu_argument};
 use crate::isa::Isa;
-use crate::simd::{Kernel, LANES, Simd};
+use crate::simd::{Floats, Kernel, LANES, Simd};
 
-/// A smooth function of one value. Each is within 1e-6 of the true one, or of its size if that is
-/// over 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// An activation function. Each is within 1e-6 of the true one, or of its size if that is over 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Curve {
     /// `1 / (1 + e⁻ˣ)`.
@@ -23,13 +22,69 @@ pub enum Curve {
     Gelu,
     /// That, in its approximation by tanh.
     GeluByTanh,
+    /// The least and the most that the result can be.
+    Clip([f32; 2]),
+    /// `x` times the first plus the second, brought to between 0 and 1.
+    HardSigmoid([f32; 2]),
+    /// `x` times that.
+    HardSwish([f32; 2]),
+    /// With the slope below zero.
+    LeakyRelu(f32),
 }
 
 impl Curve {
+    /// Negative values become zero.
+    pub const RELU: Self = Self::Clip([0.0, f32::INFINITY]);
+
     /// To each of the `values`.
     pub fn apply(self, isa: Isa, values: &mut [f32]) {
         isa.run(Bend(self, values));
     }
+
+    #[inline(always)]
+    pub(crate) fn apply_on<S: Simd>(self, simd: S, values: &mut [f32]) {
+        simd.enter(Bend(self, values));
+    }
+
+    #[inline(always)]
+    pub(crate) fn of<S: Simd, const N: usize>(self, simd: S, x: [S::F32; N]) -> [S::F32; N] {
+        /// Beyond it the curves are flat, and infinity times zero would be NaN.
+        const FAR: f32 = 20.0;
+        let [zero, one] = [simd.splat(0.0), simd.splat(1.0)];
+        match self {
+            Self::Sigmoid => each_times_sigmoid(simd, one, x),
+            Self::Silu => each_times_sigmoid(simd, x, x),
+            Self::Tanh => simd.sub(each_times_sigmoid(simd, simd.splat(2.0), simd.add(x, x)), one),
+            Self::Erf => {
+                let x = clip(simd, x, [-FAR, FAR]);
+                let size = simd.max(simd.sub(zero, x), x);
+                let sign = simd.div(x, simd.max(simd.splat(f32::MIN_POSITIVE), size));
+                simd.mul(sign, simd.sub(one, complementary_erf(simd, size)))
+            }
+            Self::Gelu => {
+                let size = simd.min(simd.splat(FAR), simd.max(simd.sub(zero, x), x));
+                let tail = complementary_erf(simd, simd.mul(size, simd.splat(FRAC_1_SQRT_2)));
+                simd.mul_add(simd.mul(size, simd.splat(-0.5)), tail, simd.max(zero, x))
+            }
+            Self::GeluByTanh => each_times_sigmoid(simd, x, gelu_argument(simd, x)),
+            Self::Clip(bounds) => clip(simd, x, bounds),
+            Self::HardSigmoid(line) => hard_sigmoid(simd, x, line),
+            Self::HardSwish(line) => simd.mul(x, hard_sigmoid(simd, x, line)),
+            Self::LeakyRelu(slope) => {
+                simd.mul_add(simd.splat(slope), simd.min(zero, x), simd.max(zero, x))
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn clip<S: Simd, V: Floats<S>>(simd: S, x: V, [least, most]: [f32; 2]) -> V {
+    simd.min(simd.splat(most), simd.max(simd.splat(least), x))
+}
+
+#[inline(always)]
+fn hard_sigmoid<S: Simd, V: Floats<S>>(simd: S, x: V, [slope, offset]: [f32; 2]) -> V {
+    clip(simd, simd.mul_add(x, simd.splat(slope), simd.splat(offset)), [0.0, 1.0])
 }
 
 /// Replaces each vector of `values`. The last is filled up with `filler`.
@@ -45,14 +100,14 @@ fn map<S: Simd>(simd: S, values: &mut [f32], filler: f32, mut each: impl FnMut(S
 
 /// `1 - erf(x)` from zero up, by formula 7.1.26 of Abramowitz and Stegun.
 #[inline(always)]
-fn complementary_erf<S: Simd>(simd: S, x: S::F32) -> S::F32 {
+fn complementary_erf<S: Simd, const N: usize>(simd: S, x: [S::F32; N]) -> [S::F32; N] {
     let one = simd.splat(1.0);
     let t = simd.div(one, simd.mul_add(x, simd.splat(0.327_591_1), one));
     let mut series = simd.splat(1.061_405_4);
     for coefficient in [-1.453_152, 1.421_413_8, -0.284_496_72, 0.254_829_6] {
         series = simd.mul_add(series, t, simd.splat(coefficient));
     }
-    simd.mul(simd.mul(series, t), simd.exp(simd.mul(x, simd.sub(simd.splat(0.0), x))))
+    simd.mul(simd.mul(series, t), simd.exp_of_each(simd.mul(x, simd.sub(simd.splat(0.0), x))))
 }
 
 struct Bend<'a>(Curve, &'a mut [f32]);
@@ -60,38 +115,30 @@ struct Bend<'a>(Curve, &'a mut [f32]);
 impl Kernel for Bend<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        /// Beyond it the curves are flat, and infinity times zero would be NaN.
-        const FAR: f32 = 20.0;
-        let [zero, one, far] = [simd.splat(0.0), simd.splat(1.0), simd.splat(FAR)];
-        map(
-            simd,
-            self.1,
-            0.0,
-            #[inline(always)]
-            |x| match self.0 {
-                Curve::Sigmoid => times_sigmoid(simd, one, x),
-                Curve::Silu => times_sigmoid(simd, x, x),
-                Curve::Tanh => simd.sub(times_sigmoid(simd, simd.splat(2.0), simd.add(x, x)), one),
-                Curve::Erf => {
-                    let x = simd.min(far, simd.max(simd.splat(-FAR), x));
-                    let size = simd.max(simd.sub(zero, x), x);
-                    let sign = simd.div(x, simd.max(simd.splat(f32::MIN_POSITIVE), size));
-                    simd.mul(sign, simd.sub(one, complementary_erf(simd, size)))
-                }
-                Curve::Gelu => {
-                    let size = simd.min(far, simd.max(simd.sub(zero, x), x));
-                    let tail = complementary_erf(simd, simd.mul(size, simd.splat(FRAC_1_SQRT_2)));
-                    simd.mul_add(simd.mul(size, simd.splat(-0.5)), tail, simd.max(zero, x))
-                }
-                Curve::GeluByTanh => {
-                    // 1 + tanh(x) is 2 sigmoid(2x), so this is twice √(2/π).
-                    const SLOPE: f32 = FRAC_2_SQRT_PI * SQRT_2;
-                    let cubic = simd.splat(0.044715 * SLOPE);
-                    let factor = simd.mul_add(simd.mul(x, x), cubic, simd.splat(SLOPE));
-                    times_sigmoid(simd, x, simd.mul(x, factor))
-                }
-            },
-        );
+        match S::PARTS {
+            1 => self.in_groups_of::<S, 4>(simd),
+            _ => self.in_groups_of::<S, 2>(simd),
+        }
+    }
+}
+
+impl Bend<'_> {
+    #[inline(always)]
+    fn in_groups_of<S: Simd, const N: usize>(self, simd: S) {
+        let whole = self.1.len() / (N * LANES) * N * LANES;
+        let (whole, rest) = self.1.split_at_mut(whole);
+        for group in whole.as_chunks_mut::<LANES>().0.as_chunks_mut::<N>().0 {
+            let mut x = [simd.splat(0.0); N];
+            for at in 0..N {
+                x[at] = simd.load(&group[at]);
+            }
+            for (values, y) in group.iter_mut().zip(self.0.of(simd, x)) {
+                *values = simd.to_array(y);
+            }
+        }
+        for values in rest.chunks_mut(LANES) {
+            simd.store_first(self.0.of(simd, [simd.load_first(values)])[0], values);
+        }
     }
 }
 

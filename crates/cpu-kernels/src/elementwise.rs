@@ -2,7 +2,7 @@
 
 use crate::blocks::{PANEL_ROWS, for_each_block};
 use crate::isa::Isa;
-use crate::simd::{Kernel, LANES, Simd};
+use crate::simd::{Floats, Kernel, LANES, Simd};
 
 /// Divides `input` by its root mean square, and multiplies it by `gains`.
 ///
@@ -76,8 +76,25 @@ pub fn swiglu(isa: Isa, rows: &mut [[f32; PANEL_ROWS]]) {
 
 /// `factor * sigmoid(x)`.
 #[inline(always)]
-pub(crate) fn times_sigmoid<S: Simd>(simd: S, factor: S::F32, x: S::F32) -> S::F32 {
-    simd.div(factor, simd.add(simd.splat(1.0), simd.exp(simd.mul(x, simd.splat(-1.0)))))
+fn times_sigmoid<S: Simd>(simd: S, factor: S::F32, x: S::F32) -> S::F32 {
+    each_times_sigmoid(simd, [factor], [x])[0]
+}
+
+#[inline(always)]
+pub(crate) fn each_times_sigmoid<S: Simd, const N: usize>(
+    simd: S,
+    factors: [S::F32; N],
+    x: [S::F32; N],
+) -> [S::F32; N] {
+    simd.div(factors, simd.add(simd.splat(1.0), simd.exp_of_each(simd.mul(x, simd.splat(-1.0)))))
+}
+
+/// GELU's approximation by tanh is `x` times the sigmoid of this.
+#[inline(always)]
+pub(crate) fn gelu_argument<S: Simd, V: Floats<S>>(simd: S, x: V) -> V {
+    // 1 + tanh(x) is 2 sigmoid(2x), so this is twice √(2/π).
+    const SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
+    simd.mul(x, simd.mul_add(simd.mul(x, x), simd.splat(0.044715 * SLOPE), simd.splat(SLOPE)))
 }
 
 struct Gated<'a>(Gate, &'a mut [[f32; PANEL_ROWS]]);
@@ -85,23 +102,13 @@ struct Gated<'a>(Gate, &'a mut [[f32; PANEL_ROWS]]);
 impl Kernel for Gated<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        // 1 + tanh(x) is 2 sigmoid(2x), so this is twice √(2/π).
-        const GELU_SLOPE: f32 = std::f32::consts::FRAC_2_SQRT_PI * std::f32::consts::SQRT_2;
         for row in self.1 {
             let halves = row.as_chunks_mut::<LANES>().0;
             let (gates, values) = (simd.load(&halves[0]), simd.load(&halves[1]));
             let (factor, x, values) = match self.0 {
                 Gate::Silu => (gates, gates, values),
                 Gate::Sigmoid => (simd.splat(1.0), gates, values),
-                Gate::Gelu => {
-                    let (square, cubic) =
-                        (simd.mul(gates, gates), simd.splat(0.044715 * GELU_SLOPE));
-                    (
-                        gates,
-                        simd.mul(gates, simd.mul_add(square, cubic, simd.splat(GELU_SLOPE))),
-                        values,
-                    )
-                }
+                Gate::Gelu => (gates, gelu_argument(simd, gates), values),
                 Gate::Clamped { steepness, limit } => {
                     let gates = simd.min(simd.splat(limit), gates);
                     let values = simd.min(simd.splat(limit), simd.max(simd.splat(-limit), values));

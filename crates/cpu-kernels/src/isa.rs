@@ -7,7 +7,7 @@ use std::str::FromStr;
 use crate::simd::Neon;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512};
-use crate::simd::{Kernel, Portable};
+use crate::simd::{Kernel, Portable, Simd};
 
 const VARIABLE: &str = "CONVOY_ISA";
 
@@ -101,8 +101,21 @@ impl Isa {
         }
     }
 
+    /// Runs plain loops, compiled for this instruction set. The closure and all that it calls must be
+    /// `#[inline(always)]`.
+    pub fn vectorised(self, loops: impl FnOnce()) {
+        struct Loops<F>(F);
+
+        impl<F: FnOnce()> Kernel for Loops<F> {
+            #[inline(always)]
+            fn run<S: Simd>(self, _: S) {
+                self.0();
+            }
+        }
+        self.run(Loops(loops));
+    }
+
     pub(crate) fn run(self, kernel: impl Kernel) {
-        use crate::simd::Simd as _;
         match self.0 {
             Level::Scalar => Portable.enter(kernel),
             #[cfg(target_arch = "x86_64")]

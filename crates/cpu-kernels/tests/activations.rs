@@ -19,7 +19,11 @@ fn erf(x: f64) -> f64 {
 
 type Definition = fn(f64) -> f64;
 
-const CURVES: [(Curve, Definition); 6] = [
+const CURVES: [(Curve, Definition); 10] = [
+    (Curve::Clip([-1.0, 6.0]), |x| x.clamp(-1.0, 6.0)),
+    (Curve::HardSigmoid([0.25, 0.5]), |x| (x / 4.0 + 0.5).clamp(0.0, 1.0)),
+    (Curve::HardSwish([0.25, 0.5]), |x| x * (x / 4.0 + 0.5).clamp(0.0, 1.0)),
+    (Curve::LeakyRelu(0.125), |x| if x < 0.0 { x / 8.0 } else { x }),
     (Curve::Sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
     (Curve::Silu, |x| x / (1.0 + (-x).exp())),
     (Curve::Tanh, f64::tanh),

@@ -112,6 +112,9 @@ pub struct Event(Owned<Handle>);
 #[derive(Debug)]
 pub struct Stream(Owned<Handle>);
 
+// SAFETY: the driver lets any threads queue work on one stream.
+unsafe impl Sync for Stream {}
+
 /// Floats on the GPU.
 #[derive(Debug)]
 pub struct Buffer {

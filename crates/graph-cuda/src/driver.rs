@@ -20,7 +20,7 @@ const GROUPS_ON_A_MULTIPROCESSOR: usize = 2;
 
 pub(crate) struct CudaDriver {
     context: Arc<Context>,
-    stream: Stream,
+    stream: Arc<Stream>,
     /// By their names. Each is only compiled once it is wanted.
     compiled: HashMap<String, cuda::Kernel>,
     split_room: SplitRoom,
@@ -30,8 +30,8 @@ pub(crate) struct CudaDriver {
 }
 
 impl CudaDriver {
-    pub fn new(context: &Arc<Context>) -> Result<Self, cuda::Error> {
-        let (stream, staging) = (Stream::new(context)?, Pinned::new(context, STAGING)?);
+    pub fn new(context: &Arc<Context>, stream: Arc<Stream>) -> Result<Self, cuda::Error> {
+        let staging = Pinned::new(context, STAGING)?;
         Ok(Self {
             context: Arc::clone(context),
             stream,
@@ -48,7 +48,7 @@ impl CudaDriver {
 }
 
 impl Driver for CudaDriver {
-    type Buffer = Buffer;
+    type Buffer = Arc<Buffer>;
     type Recording = Graph;
 
     fn name(&self) -> String {
@@ -71,11 +71,11 @@ impl Driver for CudaDriver {
         kernels::attention_queries(self.context.gpu())
     }
 
-    fn allocate(&mut self, words: usize) -> Result<Buffer, BoxedError> {
-        Ok(Buffer::new(&self.context, words)?)
+    fn allocate(&mut self, words: usize) -> Result<Arc<Buffer>, BoxedError> {
+        Ok(Buffer::new(&self.context, words)?.into())
     }
 
-    fn upload(&mut self, words: &[u32], buffer: &Buffer) -> Result<(), BoxedError> {
+    fn upload(&mut self, words: &[u32], buffer: &Arc<Buffer>) -> Result<(), BoxedError> {
         for (first, words) in (0..).step_by(STAGING).zip(words.chunks(STAGING)) {
             if self.staged + words.len() > STAGING {
                 self.wait()?;
@@ -89,7 +89,7 @@ impl Driver for CudaDriver {
         Ok(())
     }
 
-    fn download(&mut self, buffer: &Buffer, words: &mut [u32]) -> Result<(), BoxedError> {
+    fn download(&mut self, buffer: &Arc<Buffer>, words: &mut [u32]) -> Result<(), BoxedError> {
         for (first, words) in (0..).step_by(STAGING).zip(words.chunks_mut(STAGING)) {
             // The stream finishes any uploads first. After a failure, the next one waits.
             self.staged = STAGING;
@@ -104,7 +104,7 @@ impl Driver for CudaDriver {
     unsafe fn record(
         &mut self,
         launches: &[Launch],
-        buffers: &[Buffer],
+        buffers: &[Arc<Buffer>],
     ) -> Result<Graph, BoxedError> {
         let (mut nodes, gpu) = (Vec::new(), self.context.gpu());
         for launch @ &Launch { kernel, groups, numbers, .. } in launches {

@@ -5,6 +5,7 @@ use graph::cpu_kernels::WeightFormat;
 use graph_gpu::{Form, Kernel, Launch, Product};
 
 const SMALL: &str = include_str!("../ptx/small.ptx");
+const ARRAYS: &str = include_str!("../ptx/arrays.ptx");
 const GEMV: &str = include_str!("../ptx/gemv.ptx");
 const GEMM: &str = include_str!("../ptx/gemm_tensor_cores.ptx");
 const GEMM_IN_WARPGROUPS: &str = include_str!("../ptx/gemm_warpgroups.ptx");
@@ -88,6 +89,9 @@ pub(crate) fn locate(kernel: Kernel, gpu: &Gpu) -> (&'static str, String) {
         Kernel::Route => (SMALL, "route".into()),
         Kernel::CausalConvolution => (SMALL, "causal_convolution".into()),
         Kernel::DeltaRule => (SMALL, "delta_rule".into()),
+        Kernel::ArrayElements => (ARRAYS, "array_elements".into()),
+        Kernel::ArrayRows => (ARRAYS, "array_rows".into()),
+        Kernel::ArrayProduct => (ARRAYS, "array_product".into()),
         Kernel::Gemv(format, tokens) => (GEMV, format!("gemv_{}_{tokens}", name_of(format))),
         Kernel::Gemm(format, tokens) => {
             let ptx = if tokens == TILES[2].tokens { GEMM_IN_WARPGROUPS } else { GEMM };
@@ -109,7 +113,7 @@ fn name_of(format: WeightFormat) -> String {
 pub(crate) fn threads(kernel: Kernel) -> usize {
     match kernel {
         Kernel::Prepare => 256,
-        Kernel::StoreKv => 64,
+        Kernel::StoreKv | Kernel::ArrayProduct => 64,
         // It has few threads in all, which should reach every multiprocessor.
         Kernel::DeltaRule => 32,
         _ => Tile::of(kernel).map_or(128, |tile| tile.threads),

@@ -1,5 +1,5 @@
 //! An NVIDIA GPU as a [`Device`] of a graph. A [`CudaGpu`] has the operations of transformers, and
-//! [`device`] those of ResNets: convolution with its epilogue, and the two poolings.
+//! [`device`] those of image models and text encoders: layers, and the functions of arrays.
 //!
 //! ```
 //! use convoy_graph_cuda::graph::{Accelerator, Device, op::Op};
@@ -18,10 +18,10 @@ mod kernels;
 
 use std::sync::Arc;
 
-use conv_cuda::{CudaBackend, Gpu, Precision};
-use cuda::Context;
-use graph::{Accelerator, ConvDevice, Device, DeviceMemory, Error, conv};
-use graph_gpu::GpuDevice;
+use conv_cuda::{CudaBackend, CudaTensor, Gpu, Precision};
+use cuda::{Context, Stream};
+use graph::{Accelerator, Device, DeviceMemory, Error, conv};
+use graph_gpu::{GpuDevice, NetworkDevice};
 
 use self::driver::CudaDriver;
 
@@ -29,8 +29,11 @@ use self::driver::CudaDriver;
 pub use {conv_cuda, graph};
 
 /// The GPU that `backend` has opened, which convolves as that has been set up to.
-pub fn device(backend: CudaBackend) -> impl Device + 'static {
-    ConvDevice::new(conv::erase(backend))
+pub fn device(backend: CudaBackend) -> Result<impl Device + 'static, conv_cuda::Error> {
+    let (context, stream) = backend.queue();
+    let driver = CudaDriver::new(context, Arc::clone(stream))?;
+    let as_tensor = |buffer: &_, shape| conv::Erased::new(CudaTensor::within(buffer, shape));
+    Ok(NetworkDevice::new(conv::erase(backend), driver, as_tensor))
 }
 
 /// An open GPU, for transformers. On their first use, its kernels check themselves.
@@ -58,7 +61,7 @@ impl Accelerator for CudaGpu {
     }
 
     fn device(&self) -> Result<Box<dyn Device>, Error> {
-        let driver = CudaDriver::new(&self.0).map_err(|error| Error::Device(error.into()))?;
-        Ok(Box::new(GpuDevice::new(driver)))
+        let driver = Stream::new(&self.0).and_then(|it| CudaDriver::new(&self.0, it.into()));
+        Ok(Box::new(GpuDevice::new(driver.map_err(|error| Error::Device(error.into()))?)))
     }
 }

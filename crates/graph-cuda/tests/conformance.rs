@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use conv_cuda::{CudaBackend, Gpu, Precision};
 use convoy_graph_cuda::CudaGpu;
-use graph::conformance::{Case, F16_SLACK, cases};
+use graph::conformance::{Case, F16_SLACK, cases, network_cases};
 use graph::cpu_kernels::{Isa, WeightFormat};
 use graph::sched::Pool;
 use graph::{Accelerator, Device, Graph, Parameter, Program};
@@ -46,8 +46,13 @@ fn images_are_right_in_both_precisions() {
     let Some(gpu) = any_gpu() else { return };
     let rounding = gpu.has_tf32().then_some((Precision::Tf32, Precision::Tf32.tolerance()));
     for (precision, slack) in [(Precision::F32, 0.0)].into_iter().chain(rounding) {
-        let mut device = convoy_graph_cuda::device(CudaBackend::new(&gpu, precision).unwrap());
-        assert_eq!(count_passed(&mut device, slack), 7);
+        let mut device =
+            convoy_graph_cuda::device(CudaBackend::new(&gpu, precision).unwrap()).unwrap();
+        assert_eq!(count_passed(&mut device, slack), 9);
+        for case in network_cases(Isa::from_env().unwrap()) {
+            let outcome = case.check(&mut device, slack);
+            assert!(matches!(outcome, Ok(Some(_))), "{case}: {outcome:?}");
+        }
     }
 }
 
@@ -110,6 +115,17 @@ fn a_broken_kernel_of_each_kind_fails_the_self_check() {
     let error = case_named(name).check(&mut *device, F16_SLACK).unwrap_err().to_string();
     assert!(error.starts_with("GPU 0 (Stand-in GPU): the kernels for "), "{error}");
     assert!(error.contains("failed their self-check"), "{error}");
+}
+
+#[test]
+fn a_broken_kernel_for_arrays_fails_the_self_check() {
+    if stand_in_with("STAND_IN_BREAK", &["array_elements", "array_rows", "array_product"]).is_some()
+    {
+        let backend = CudaBackend::new(&Gpu::all().unwrap()[0], Precision::F32).unwrap();
+        let case = network_cases(Isa::from_env().unwrap()).pop().unwrap();
+        let error = case.check(&mut convoy_graph_cuda::device(backend).unwrap(), 0.0).unwrap_err();
+        assert!(error.to_string().contains("failed their self-check"), "{error}");
+    }
 }
 
 /// Adds a bias of so many `columns`, a hundred times.

@@ -9,6 +9,7 @@ use graph::op::{Attention, Gate, Op, StoreKv};
 use graph::{Device, Error, Node, NodeId};
 use sched::Pool;
 
+use crate::buffers::Buffers;
 use crate::error::failed_to;
 use crate::loaded::{Loaded, Loader, stride, tensor_words};
 use crate::lowering::{Lowering, gate_numbers};
@@ -130,8 +131,8 @@ impl<D: Driver> Device for GpuDevice<D> {
             self.check_kernels(nodes, own, isa)?;
         }
         (self.recordings, self.buffers, self.loaded) = Default::default();
-        let loader = Loader { driver: &mut self.driver, buffers: &mut self.buffers, isa, pool };
-        self.loaded = loader.load(nodes, own)?;
+        let buffers = Buffers { driver: &mut self.driver, all: &mut self.buffers };
+        self.loaded = Loader { buffers, isa, pool }.load(nodes, own)?;
         Ok(())
     }
 

@@ -105,6 +105,12 @@ pub enum Kernel {
     CausalConvolution,
     /// The gated delta rule.
     DeltaRule,
+    /// The functions of arrays in which a thread makes one value.
+    ArrayElements,
+    /// Those along an array's last axis.
+    ArrayRows,
+    /// A product of two arrays, in groups of 64 threads.
+    ArrayProduct,
 }
 
 impl Kernel {
@@ -169,4 +175,11 @@ pub struct Launch {
     pub buffers: Vec<usize>,
     /// As the kernel's source names them.
     pub numbers: [u32; 22],
+}
+
+impl Launch {
+    pub(crate) fn new(kernel: Kernel, groups: usize, buffers: Vec<usize>, given: &[usize]) -> Self {
+        let numbers = std::array::from_fn(|at| given.get(at).map_or(0, |&number| number as u32));
+        Self { kernel, groups, buffers, numbers }
+    }
 }

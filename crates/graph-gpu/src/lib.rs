@@ -4,6 +4,7 @@
 //! the driver's buffers. It records the [`Launch`]es of a step once, and replays them for as long as
 //! the numbers of rows stay the same. The kernels are those of `kernels/transformer/` in Convoy's
 //! repository, which `convoy-graph-cuda` and `convoy-graph-vulkan` each compile for their driver.
+//! A [`NetworkDevice`] adds the functions of arrays to a backend for convolution, on the same driver.
 //!
 //! ```
 //! use convoy_graph_gpu::graph::cpu_kernels::WeightFormat;
@@ -12,7 +13,9 @@
 //! assert_eq!(convoy_graph_gpu::matrix_bytes(WeightFormat::Q4_0, [4, 64]), 4 * 2 * 18);
 //! ```
 
+mod arrays;
 mod attention;
+mod buffers;
 mod device;
 mod driver;
 mod error;
@@ -24,6 +27,7 @@ mod recurrent;
 mod self_check;
 mod weights;
 
+pub use arrays::NetworkDevice;
 pub use device::GpuDevice;
 pub use driver::{Driver, Form, Kernel, Launch, Limits, Product};
 pub use error::Error;

@@ -10,9 +10,9 @@ use graph::op::{Attention, Experts, KvCache, Matrix, Op, StoreKv};
 use graph::{Node, NodeId, Parameter};
 use sched::Pool;
 
-use crate::error::failed_to;
+use crate::buffers::Buffers;
 use crate::weights::{Layout, level_numbers};
-use crate::{Driver, Error, attention, experts, products, recurrent};
+use crate::{Driver, attention, experts, products, recurrent};
 
 /// The words from one row of a tensor to the next. Each row starts a line of 16 bytes.
 pub(crate) fn stride(node: &Node) -> usize {
@@ -49,8 +49,7 @@ pub(crate) struct GpuMatrix {
 }
 
 pub(crate) struct Loader<'a, D: Driver> {
-    pub driver: &'a mut D,
-    pub buffers: &'a mut Vec<D::Buffer>,
+    pub buffers: Buffers<'a, D>,
     pub isa: Isa,
     pub pool: &'a mut Pool,
 }
@@ -63,8 +62,8 @@ impl<D: Driver> Loader<'_, D> {
         let mut loaded = Loaded::default();
         let (mut prepared, mut partials) = (0, 0);
         for node in own.iter().map(|&id| &nodes[id]) {
-            if node.buffer == self.buffers.len() {
-                self.allocate("a tensor", tensor_words(node))?;
+            if node.buffer == self.buffers.all.len() {
+                self.buffers.allocate("a tensor", tensor_words(node))?;
             }
             match &node.op {
                 Op::MatMul(matmul) => {
@@ -76,21 +75,25 @@ impl<D: Driver> Loader<'_, D> {
                 }
                 Op::Attention(Attention { cache, .. }) => {
                     let tables = &nodes[node.inputs[2]];
-                    partials =
-                        partials.max(attention::partial_words(self.driver, node, cache, tables));
+                    partials = partials.max(attention::partial_words(
+                        self.buffers.driver,
+                        node,
+                        cache,
+                        tables,
+                    ));
                 }
                 _ => {}
             }
         }
-        loaded.prepared = self.allocate("a product's input", prepared)?;
-        loaded.partials = self.allocate("attention's partial sums", partials)?;
+        loaded.prepared = self.buffers.allocate("a product's input", prepared)?;
+        loaded.partials = self.buffers.allocate("attention's partial sums", partials)?;
         for &id in own {
             if let Op::StoreKv(StoreKv { cache, .. }) = &nodes[id].op {
                 loaded.caches.insert(cache.id, self.cache(cache)?);
             }
             if let Some([cells, depth]) = recurrent::state_shape(&nodes[id].op) {
                 let words = cells.saturating_mul(depth * nodes[id].columns());
-                loaded.states.insert(id, self.allocate("a layer's states", words)?);
+                loaded.states.insert(id, self.buffers.allocate("a layer's states", words)?);
             }
         }
 
@@ -98,7 +101,7 @@ impl<D: Driver> Loader<'_, D> {
         for &id in own {
             let node = &nodes[id];
             if let Some(words) = constants(nodes, node)? {
-                let buffer = self.upload("a vector of weights", &words)?;
+                let buffer = self.buffers.upload("a vector of weights", &words)?;
                 loaded.constants.insert(id, buffer);
             }
             loaded.nodes.insert(id, node.clone());
@@ -125,7 +128,10 @@ impl<D: Driver> Loader<'_, D> {
 
     fn cache(&mut self, cache: &KvCache) -> Result<[usize; 2]> {
         let words = attention::cache_words(cache);
-        Ok([self.allocate("a KV cache's keys", words)?, self.allocate("its values", words)?])
+        Ok([
+            self.buffers.allocate("a KV cache's keys", words)?,
+            self.buffers.allocate("its values", words)?,
+        ])
     }
 
     fn matrix(&mut self, matrix: &Matrix, gated_outputs: Option<usize>) -> Result<GpuMatrix> {
@@ -133,11 +139,11 @@ impl<D: Driver> Loader<'_, D> {
         let layout = Layout::new(weights.format(), weights.columns());
         let source = |row| Some((&*weights, source_row(row, gated_outputs.is_some())));
         let all = gated_outputs.map_or(weights.rows(), |outputs| 2 * outputs);
-        let most = layout.rows_within(self.driver.limits().largest_buffer);
+        let most = layout.rows_within(self.buffers.driver.limits().largest_buffer);
         let parts = (0..all).step_by(most).map(|first| {
             let rows = first..all.min(first + most);
             let words = layout.pack(rows.clone(), source, self.pool);
-            Ok((rows, self.upload("four rows of weights", &words)?))
+            Ok((rows, self.buffers.upload("four rows of weights", &words)?))
         });
         Ok(GpuMatrix {
             layout,
@@ -149,7 +155,8 @@ impl<D: Driver> Loader<'_, D> {
     /// Each part has whole experts.
     fn experts(&mut self, op: &Experts) -> Result<GpuMatrix> {
         let (layout, own_rows) = (Layout::new(op.format(), op.inputs()), experts::weight_rows(op));
-        let most = (layout.rows_within(self.driver.limits().largest_buffer) / own_rows).max(1);
+        let most =
+            (layout.rows_within(self.buffers.driver.limits().largest_buffer) / own_rows).max(1);
         let (mut matrix, is_gated) =
             (GpuMatrix { layout, levels: [0; 5], parts: Vec::new() }, op.gate.is_some());
         for first in (0..op.count).step_by(most) {
@@ -165,27 +172,9 @@ impl<D: Driver> Loader<'_, D> {
             };
             let words = layout.pack(rows.clone(), source, self.pool);
             matrix.levels = level_numbers(&all[0]);
-            matrix.parts.push((rows, self.upload("an expert", &words)?));
+            matrix.parts.push((rows, self.buffers.upload("an expert", &words)?));
         }
         Ok(matrix)
-    }
-
-    fn upload(&mut self, what: &'static str, words: &[u32]) -> Result<usize> {
-        let buffer = self.allocate(what, words.len())?;
-        let outcome = self.driver.upload(words, &self.buffers[buffer]);
-        outcome.map(|()| buffer).map_err(|cause| failed_to("take weights", self.driver, cause))
-    }
-
-    fn allocate(&mut self, what: &'static str, words: usize) -> Result<usize> {
-        let most = self.driver.limits().largest_buffer;
-        if words > most {
-            let [bytes, most] = [words, most].map(|words| words.saturating_mul(size_of::<u32>()));
-            return Err(Error::TooLarge { gpu: self.driver.name(), what, bytes, most }.into());
-        }
-        // Whole lines, as kernels may read them.
-        let buffer = self.driver.allocate(words.max(1).next_multiple_of(4));
-        self.buffers.push(buffer.map_err(|cause| failed_to("find memory", self.driver, cause))?);
-        Ok(self.buffers.len() - 1)
     }
 }
 

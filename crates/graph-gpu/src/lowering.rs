@@ -76,9 +76,8 @@ impl<'a, D: Driver> Lowering<'a, D> {
     }
 
     pub fn launch(&mut self, kernel: Kernel, groups: usize, buffers: &[usize], given: &[usize]) {
-        let numbers = std::array::from_fn(|at| given.get(at).map_or(0, |&number| number as u32));
         if groups > 0 {
-            self.launches.push(Launch { kernel, groups, buffers: buffers.to_vec(), numbers });
+            self.launches.push(Launch::new(kernel, groups, buffers.to_vec(), given));
         }
     }
 

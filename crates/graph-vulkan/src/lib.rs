@@ -1,5 +1,5 @@
 //! A Vulkan device as a [`Device`] of a graph. A [`VulkanGpu`] has the operations of transformers,
-//! and [`device`] those of ResNets: convolution with its epilogue, and the two poolings.
+//! and [`device`] those of image models and text encoders: layers, and the functions of arrays.
 //!
 //! ```
 //! use convoy_graph_vulkan::graph::{Accelerator, Device, op::Op};
@@ -20,9 +20,9 @@ mod tuning;
 
 use std::panic::RefUnwindSafe;
 
-use conv_vulkan::VulkanBackend;
-use graph::{Accelerator, ConvDevice, Device, DeviceMemory, Error, conv};
-use graph_gpu::GpuDevice;
+use conv_vulkan::{VulkanBackend, VulkanTensor};
+use graph::{Accelerator, Device, DeviceMemory, Error, conv};
+use graph_gpu::{GpuDevice, NetworkDevice};
 use vulkan::DeviceKind;
 
 use self::driver::VulkanDriver;
@@ -33,7 +33,14 @@ pub use {conv_vulkan, graph};
 
 /// The GPU that `backend` has opened, which convolves as that has been set up to.
 pub fn device(backend: VulkanBackend) -> impl Device + 'static {
-    ConvDevice::new(conv::erase(backend))
+    let tuning = Tuning::new(backend.adapter());
+    tuned_device(backend, tuning)
+}
+
+fn tuned_device(backend: VulkanBackend, tuning: Tuning) -> NetworkDevice<VulkanDriver> {
+    let driver = VulkanDriver::new(backend.device().clone(), tuning);
+    let as_tensor = |buffer: &_, shape| conv::Erased::new(VulkanTensor::within(buffer, shape));
+    NetworkDevice::new(conv::erase(backend), driver, as_tensor)
 }
 
 /// An open device, for transformers. It uses subgroups, dot products of bytes and f16 where it has

@@ -55,6 +55,9 @@ pub(crate) unsafe fn compile(
         Kernel::Route => (spirv!("route"), vec![]),
         Kernel::CausalConvolution => (spirv!("causal_convolution"), vec![]),
         Kernel::DeltaRule => (spirv!("delta_rule"), vec![]),
+        Kernel::ArrayElements => (spirv!("array_elements"), vec![]),
+        Kernel::ArrayRows => (spirv!("array_rows"), vec![]),
+        Kernel::ArrayProduct => (spirv!("array_product"), vec![]),
         other => unreachable!("{other:?} is of a later graph-gpu"),
     };
     let constants = constants.into_iter().chain((2..).zip(own));

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use graph::conformance::{F16_SLACK, Failure, cases};
+use graph::conformance::{F16_SLACK, Failure, cases, network_cases};
 use graph::cpu_kernels::{Isa, PAGE_POSITIONS, WeightFormat};
 use graph::sched::Pool;
 use graph::{Device, Graph, Paging, Parameter, Program};
@@ -84,6 +84,20 @@ fn as_a_gpu_with_plain_vulkan() {
 #[test]
 fn no_shader_leaves_its_bounds() {
     with_device(Validation::Bounds, as_a_gpu, |device| pass_all(&["Q5_0"], device));
+}
+
+#[test]
+fn no_shader_for_arrays_leaves_its_bounds() {
+    let (vulkan, messages) = Vulkan::load_validated(Validation::Bounds).unwrap();
+    let adapter = vulkan.adapters().unwrap().swap_remove(0);
+    let mut tuning = Tuning::new(&adapter);
+    as_a_gpu(&mut tuning);
+    let backend = conv_vulkan::VulkanBackend::new(adapter.open_with_cache(None).unwrap());
+    let mut device = crate::tuned_device(backend, tuning);
+    let case = network_cases(Isa::from_env().unwrap()).pop().unwrap();
+    assert!(case.check(&mut device, 0.0).unwrap().is_some());
+    drop((device, adapter, vulkan));
+    assert_eq!(messages.take(), [""; 0]);
 }
 
 fn check(name: &str, device: &mut dyn Device) -> Result<Option<f64>, Failure> {

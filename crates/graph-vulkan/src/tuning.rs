@@ -45,6 +45,7 @@ impl Tuning {
     pub fn threads(&self, kernel: Kernel) -> usize {
         match kernel {
             Kernel::Gemm(..) => 128,
+            Kernel::ArrayProduct => 64,
             // Each quad of a head needs a thread.
             Kernel::Attention { head_dim, .. } if self.is_software => {
                 head_dim.div_ceil(4).next_power_of_two().max(16)

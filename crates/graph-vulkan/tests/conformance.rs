@@ -2,7 +2,7 @@
 
 use conv_vulkan::VulkanBackend;
 use conv_vulkan::compute::{Validation, Vulkan};
-use graph::conformance::cases;
+use graph::conformance::{cases, network_cases};
 use graph::cpu_kernels::Isa;
 
 #[test]
@@ -12,10 +12,11 @@ fn all_that_it_claims_is_right() {
     let mut device = convoy_graph_vulkan::device(VulkanBackend::new(
         vulkan.adapters().unwrap()[0].open_with_cache(None).unwrap(),
     ));
-    let passed = cases(Isa::from_env().unwrap()).into_iter().filter_map(|case| {
+    let isa = Isa::from_env().unwrap();
+    let passed = cases(isa).into_iter().chain(network_cases(isa)).filter_map(|case| {
         case.check(&mut device, 0.0).unwrap_or_else(|failure| panic!("{case}: {failure}"))
     });
-    assert_eq!(passed.count(), 7);
+    assert_eq!(passed.count(), 9 + 7);
     drop((device, vulkan));
     assert_eq!(messages.take(), [""; 0]);
 }

@@ -10,7 +10,8 @@ use sched::Pool;
 use crate::op::Op;
 use crate::{Device, Error, Node, NodeId, Rows};
 
-/// A [`conv::Backend`] as a device. It has convolution with its epilogue, and the two poolings.
+/// A [`conv::Backend`] as a device. It has convolution with its epilogue, the two poolings, and
+/// products with weights in `f32`, which it takes as convolutions.
 pub struct ConvDevice {
     backend: AnyBackend,
     steps: BTreeMap<NodeId, Step>,
@@ -25,7 +26,8 @@ struct Step {
 }
 
 enum Work {
-    Copy,
+    /// The host fills it, or whoever has [lent](ConvDevice::lend) its buffer.
+    None,
     Convolve(Erased),
     MaxPool(Pooling),
     GlobalAveragePool,
@@ -36,6 +38,7 @@ struct Buffer {
     rows: Rows,
     shape: TensorShape,
     tensor: Option<Erased>,
+    lender: Option<Box<dyn Fn(TensorShape) -> Erased + Send>>,
 }
 
 impl ConvDevice {
@@ -43,14 +46,12 @@ impl ConvDevice {
     pub fn new(backend: AnyBackend) -> Self {
         Self { backend, steps: BTreeMap::new(), buffers: Vec::new() }
     }
-}
 
-fn has(op: &Op) -> bool {
-    matches!(op, Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool)
-}
-
-fn has_same_shape(a: &Node, b: &Node) -> bool {
-    (a.rows, a.shape) == (b.rows, b.shape)
+    /// For a device that is built on this one, and computes the [functions of arrays](Op::Array) that it
+    /// has loaded here: the tensors in this [buffer](Node::buffer) come from `lender`, until the next load.
+    pub fn lend(&mut self, buffer: usize, lender: impl Fn(TensorShape) -> Erased + Send + 'static) {
+        self.buffers[buffer].lender = Some(Box::new(lender));
+    }
 }
 
 impl Device for ConvDevice {
@@ -59,11 +60,14 @@ impl Device for ConvDevice {
     }
 
     fn supports(&self, op: &Op) -> bool {
-        has(op)
+        match op {
+            Op::MatMul(matmul) => matmul.filters().is_some(),
+            _ => matches!(op, Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool),
+        }
     }
 
     fn can_reuse(&self, first: &Node, node: &Node) -> bool {
-        has_same_shape(first, node)
+        (first.rows, first.shape) == (node.rows, node.shape)
     }
 
     fn load(&mut self, nodes: &[Node], own: &[NodeId], _: &mut Pool) -> Result<(), Error> {
@@ -71,7 +75,11 @@ impl Device for ConvDevice {
         for &id in own {
             let Node { ref op, ref inputs, rows, shape, buffer: output, .. } = nodes[id];
             let work = match op {
-                Op::Copy => Work::Copy,
+                Op::Copy | Op::Array(_) => Work::None,
+                Op::MatMul(matmul) => {
+                    let layer = matmul.as_convolution(nodes[inputs[0]].shape)?;
+                    Work::Convolve(layer.with_layer(|layer| self.backend.plan(layer))?)
+                }
                 Op::Convolution(layer) => {
                     Work::Convolve(layer.with_layer(|layer| self.backend.plan(layer))?)
                 }
@@ -84,7 +92,7 @@ impl Device for ConvDevice {
             let inputs = inputs.iter().map(|&input| nodes[input].buffer).collect();
             self.steps.insert(id, Step { work, inputs, output });
             if output == self.buffers.len() {
-                self.buffers.push(Buffer { rows, shape, tensor: None });
+                self.buffers.push(Buffer { rows, shape, tensor: None, lender: None });
             }
         }
         Ok(())
@@ -92,14 +100,17 @@ impl Device for ConvDevice {
 
     fn set_rows(&mut self, counts: &[usize]) -> Result<(), Error> {
         // All go before any comes, so that the old and the new need not fit together.
-        for Buffer { rows, shape, tensor } in &mut self.buffers {
+        for Buffer { rows, shape, tensor, .. } in &mut self.buffers {
             if std::mem::replace(&mut shape.batch, counts[rows.index()]) != shape.batch {
                 *tensor = None;
             }
         }
-        for Buffer { shape, tensor, .. } in &mut self.buffers {
+        for Buffer { shape, tensor, lender, .. } in &mut self.buffers {
             if tensor.is_none() && shape.batch > 0 {
-                *tensor = Some(self.backend.allocate(*shape)?);
+                *tensor = Some(match lender {
+                    Some(lend) => lend(*shape),
+                    None => self.backend.allocate(*shape)?,
+                });
             }
         }
         Ok(())
@@ -121,7 +132,7 @@ impl Device for ConvDevice {
             let mut inputs = inputs.iter().filter_map(|&input| self.buffers[input].tensor.as_ref());
             let input = inputs.next().expect("it has the rows of the output");
             let outcome = match work {
-                Work::Copy => Ok(()),
+                Work::None => Ok(()),
                 Work::Convolve(plan) => {
                     self.backend.convolve(plan, input, inputs.next(), &mut result)
                 }

@@ -1,7 +1,7 @@
 //! A graph, and the nodes that only move tensors. The operations are in `layers/`.
 
 use comm::{Rank, Tag};
-use conv::CpuOptions;
+use conv::{CpuOptions, Layout};
 use cpu_kernels::Isa;
 
 use crate::host::Kernel;
@@ -18,6 +18,9 @@ pub struct Graph {
     isa: Isa,
     /// For the convolutions that run on the CPU.
     pub(crate) convolution: CpuOptions,
+    /// Whether it is a [`Processor`](crate::Processor)'s. The CPU then takes products in `f32` as convolutions,
+    /// which need no packed input, and are faster for many rows.
+    pub(crate) is_network: bool,
     /// Those that no root depends on are dead, and only keep their indices.
     pub(crate) nodes: Vec<Node>,
     /// The most rows that each [`Rows`] can stand for.
@@ -38,6 +41,7 @@ impl Graph {
         Self {
             isa,
             convolution,
+            is_network: false,
             nodes,
             capacities,
             subsets,
@@ -139,6 +143,7 @@ impl Graph {
             kept: false,
             is_root: false,
             device: HOST,
+            layout: Layout::ChannelsFirst,
         };
         let columns = node.columns();
         Tensor::new(self.append(node), rows, columns)

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use conv::Activation;
+use conv::{Activation, Layout};
 
 use crate::node::HOST;
 use crate::op::{Epilogue, Matrix, Op, StoreKv};
@@ -45,12 +45,16 @@ impl fmt::Display for Listing<'_> {
     }
 }
 
-fn tensor(Node { element, rows, shape, .. }: &Node) -> String {
+fn tensor(Node { element, rows, shape, layout, .. }: &Node) -> String {
     let pixels = match (shape.height, shape.width) {
         (1, 1) => String::new(),
         (height, width) => format!(", {height}, {width}"),
     };
-    format!("{}[r{}, {}{pixels}]", element.escape_ascii(), rows.0, shape.channels)
+    let axes = match layout {
+        Layout::ChannelsFirst => format!(", {}{pixels}", shape.channels),
+        Layout::ChannelsLast => format!("{pixels}, {}", shape.channels),
+    };
+    format!("{}[r{}{axes}]", element.escape_ascii(), rows.0)
 }
 
 fn settings(op: &Op) -> Vec<String> {
@@ -77,7 +81,8 @@ fn settings(op: &Op) -> Vec<String> {
         Op::Scale(number) | Op::SoftCap(number) => vec![number.to_string()],
         Op::MatMul(matmul) => followed_by(matrix(&matmul.weights), &matmul.epilogue),
         Op::Convolution(convolution) => {
-            followed_by(convolution.filters.name().into(), &convolution.epilogue)
+            let gated = if convolution.is_gated { ", gated" } else { "" };
+            followed_by(format!("{}{gated}", convolution.filters.name()), &convolution.epilogue)
         }
         Op::RmsNorm(norm) => vec![norm.gains.name().into()],
         Op::Bias(bias) => vec![bias.name().into()],
@@ -100,14 +105,14 @@ fn matrix(matrix: &Matrix) -> String {
 
 fn followed_by(
     weights: String,
-    Epilogue { bias, residual, activation, function }: &Epilogue,
+    Epilogue { bias, residual, activation, curve }: &Epilogue,
 ) -> Vec<String> {
     let steps = [
         Some(weights),
         (!bias.is_empty()).then(|| format!("+ {}", names(bias))),
         residual.then(|| "+ residual".into()),
         (*activation != Activation::Identity).then(|| format!("{activation:?}").to_lowercase()),
-        function.map(|function| format!("{function:?}").to_lowercase()),
+        curve.map(|curve| format!("{curve:?}").to_lowercase()),
     ];
     steps.into_iter().flatten().collect()
 }

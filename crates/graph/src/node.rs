@@ -1,6 +1,6 @@
 //! One operation, and the tensor that it makes.
 
-use conv::TensorShape;
+use conv::{Layout, TensorShape};
 
 use crate::Rows;
 use crate::op::Op;
@@ -35,6 +35,8 @@ pub struct Node {
     pub(crate) is_root: bool,
     pub(crate) stage: Option<usize>,
     pub(crate) device: usize,
+    /// Only the host is given images that have their channels last.
+    pub(crate) layout: Layout,
 }
 
 impl Node {

@@ -33,7 +33,8 @@ impl Processor {
     /// An empty graph with its settings.
     pub fn graph(&self) -> Graph {
         let mut graph = Graph::new(self.isa);
-        graph.convolution = self.options;
+        (graph.convolution, graph.is_network) = (self.options, true);
+        graph.convolution.is_precise = true;
         graph
     }
 

@@ -32,4 +32,10 @@ impl<'a, T> Disjoint<'a, T> {
         // SAFETY: the range was just checked, and the caller vouches that it is not shared.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(range.start), range.len()) }
     }
+
+    /// The start of `range`, for a part that has gaps. Panics likewise.
+    pub fn address_of(&self, range: Range<usize>) -> *mut T {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.start.wrapping_add(range.start)
+    }
 }

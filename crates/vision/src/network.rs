@@ -61,7 +61,7 @@ impl Network {
         Ok(Self { loaded, image_len, group, batch, images: 0, overflow: Vec::new() })
     }
 
-    /// The memory that the tensors take on the CPU, for each image of a batch.
+    /// The memory that the tensors take at most on any device, for each image of a batch.
     pub fn bytes_for_an_image(model: &Model) -> Result<u64, Error> {
         Ok(model.plan.bytes_for_an_item()? / model.group() as u64)
     }

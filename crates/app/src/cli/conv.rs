@@ -89,7 +89,7 @@ pub struct DevicesArgs {
     /// Check each of these tiles of a GPU's matrix product, or `all`, with no timing
     #[arg(long, value_name = "TILE,...", value_delimiter = ',', requires_all = ["check", "backend"])]
     pub tile: Vec<String>,
-    /// Check the kernels of language models in place of convolution's, with no timing
+    /// Check the kernels of language models and of ONNX's functions in place of convolution's, with no timing
     #[arg(long, requires = "check", conflicts_with_all = ["tile", "algorithm", "precision"])]
     pub transformers: bool,
     /// Check only every Nth shape, from the Ith on

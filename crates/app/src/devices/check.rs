@@ -54,20 +54,24 @@ impl Check {
         check
     }
 
-    /// The graph's suite, without the operations of images. `slack` is added to each tolerance.
+    /// The graph's suites, each on its own device: that of language models, without the operations of
+    /// images, and that of networks. `slack` is added to each tolerance.
     pub fn of_transformers(
-        device: Result<Box<dyn Device>>,
+        devices: Result<[Box<dyn Device>; 2]>,
         slack: f64,
         Part { number, of }: Part,
     ) -> Self {
         let mut check = Self::default();
-        let outcome = device.and_then(|mut device| {
-            let all = graph::conformance::cases(Isa::from_env()?);
+        let outcome = devices.and_then(|mut devices| {
+            let isa = Isa::from_env()?;
+            let mut suites =
+                [graph::conformance::cases(isa), graph::conformance::network_cases(isa)];
             let is_of_images = |op: &Op| matches!(op, Op::Convolution(_) | Op::MaxPool(_));
-            let own = all.iter().filter(|case| !case.operations().iter().any(is_of_images));
-            for case in own.skip(number - 1).step_by(of) {
+            suites[0].retain(|case| !case.operations().iter().any(is_of_images));
+            let all = (0..2).flat_map(|at| suites[at].iter().map(move |case| (at, case)));
+            for (at, case) in all.skip(number - 1).step_by(of) {
                 check.cases += 1;
-                match case.check(&mut *device, slack) {
+                match case.check(&mut *devices[at], slack) {
                     Ok(Some(error)) => check.pass(error),
                     Ok(None) => check.failures.push(format!("{case}: it lacks the operations")),
                     Err(failure) => check.failures.push(format!("{case}: {failure}")),

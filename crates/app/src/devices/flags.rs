@@ -50,17 +50,19 @@ pub type Processors = Vec<(Processor, bool)>;
 /// At least one. GPUs share the rank's threads, for what they lack. Collective.
 pub fn for_networks(flags: &DeviceFlags, rank: &RankContext) -> Result<Processors> {
     let gpus = chooser(rank).open(flags.choice()).map_err(name_the_flag)?;
-    let (pool, isa, mut options) = (rank.pool()?, Isa::from_env()?, CpuOptions::default());
+    let (threads, isa, mut options) = (rank.threads()?, Isa::from_env()?, CpuOptions::default());
     if gpus.is_empty() {
-        options.is_for_networks = true;
         (options.algorithm, options.saves_memory) =
             (flags.algorithm(), rank.comm.host_ranks().len() > 1);
-        return Ok(vec![(Processor::new(Cpu::new(pool, isa).with_options(options), None), true)]);
+        return Ok(vec![(
+            Processor::new(Cpu::new(start_pool(threads)?, isa).with_options(options), None),
+            true,
+        )]);
     }
-    let threads = NonZeroUsize::new(pool.threads() / gpus.len()).unwrap_or(NonZeroUsize::MIN);
+    let threads = NonZeroUsize::new(threads.get() / gpus.len()).unwrap_or(NonZeroUsize::MIN);
     let processor = |gpu: Opened| {
         let (cpu, uses_host_memory) = (Cpu::new(start_pool(threads)?, isa), gpu.uses_host_memory());
-        Ok((Processor::new(cpu, Some(gpu.into_device())), uses_host_memory))
+        Ok((Processor::new(cpu, Some(gpu.into_device()?)), uses_host_memory))
     };
     gpus.into_iter().map(processor).collect()
 }

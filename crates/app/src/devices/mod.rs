@@ -136,9 +136,9 @@ fn chosen(
 }
 
 fn of_cpu(cpu: conv::Cpu, args: &DevicesArgs) -> DeviceReport {
-    let device = || Ok(Box::new(graph::Cpu::new(Isa::from_env()?)) as _);
+    let devices = || Ok([Isa::from_env()?; 2].map(|isa| Box::new(graph::Cpu::new(isa)) as _));
     let check = |cpu: conv::Cpu| match args.transformers {
-        true => Check::of_transformers(device(), 0.0, args.part),
+        true => Check::of_transformers(devices(), 0.0, args.part),
         false => Check::of(Ok(Opened::Cpu(cpu.into())), TOLERANCE, args),
     };
     DeviceReport {
@@ -160,9 +160,10 @@ fn of_gpu(
 ) -> DeviceReport {
     // `auto` may have come to Vulkan, which has only f32.
     let precision = if let Gpu::Cuda(_) = gpu { precision } else { Precision::F32 };
-    let device = || Ok(gpu.open_accelerator()?.device()?);
+    let devices =
+        |opened: Result<Opened, _>| Ok([gpu.open_accelerator()?.device()?, opened?.into_device()?]);
     let mut check = args.check.then(|| match args.transformers {
-        true => Check::of_transformers(device(), graph::conformance::F16_SLACK, args.part),
+        true => Check::of_transformers(devices(open()), graph::conformance::F16_SLACK, args.part),
         false => Check::of(open(), precision.tolerance(), args),
     });
     if let (Some(check), Gpu::Cuda(gpu)) = (&mut check, gpu) {

@@ -41,6 +41,11 @@ impl RankContext<'_> {
 
     /// This rank's threads. Collective.
     pub fn pool(&self) -> Result<Pool> {
+        start_pool(self.threads()?)
+    }
+
+    /// Their number. Collective.
+    pub fn threads(&self) -> Result<NonZeroUsize> {
         let share = self.comm.core_share()?;
         let threads = self.flags.threads.unwrap_or(share.threads);
         let wants_more = self.flags.threads.is_none() || threads > share.threads;
@@ -54,7 +59,7 @@ impl RankContext<'_> {
                 if is_hydra { "mpiexec -bind-to none" } else { "mpirun --bind-to none" },
             ));
         }
-        start_pool(threads)
+        Ok(threads)
     }
 
     /// As many threads again, for work that overlaps with theirs. Collective.

@@ -102,7 +102,7 @@ impl Trace {
         {
             let activation = match function {
                 Unary::Curve(Curve::Sigmoid) => Unary::Curve(Curve::Silu),
-                Unary::HardSigmoid(line) => Unary::HardSwish(line),
+                Unary::Curve(Curve::HardSigmoid(line)) => Unary::Curve(Curve::HardSwish(line)),
                 _ => return None,
             };
             return Some((activation, node.inputs[0].clone(), 1.0));

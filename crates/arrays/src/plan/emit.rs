@@ -10,7 +10,7 @@ use super::Plan;
 use crate::error::Result;
 use crate::layers::Layer;
 use crate::trace::{Kind, Node};
-use crate::{Binary, Trace, Unary, Value};
+use crate::{Binary, Curve, Trace, Unary, Value};
 
 /// Channels, height and width.
 type Row = [usize; 3];
@@ -52,7 +52,7 @@ impl Trace {
                 .filter(|both| !both.iter().any(|it| self.is_constant(it)));
             let residual =
                 sum.and_then(|both| both.into_iter().position(is_layer)).map(Epilogue::Residual);
-            let rectified = node.as_unary(Unary::Clip([0.0, f32::INFINITY]));
+            let rectified = node.as_unary(Unary::Curve(Curve::RELU));
             all.push(
                 residual.or(rectified
                     .filter(|x| is_layer(x) || has_residual(x))
@@ -103,7 +103,13 @@ impl Plan {
         let mut emitter = Emitter { trace, graph, items, tensors: vec![None; trace.nodes.len()] };
         for id in live {
             let row = wanted[id].or(emitter.row_of_source(&trace.nodes[id]));
-            let row = row.unwrap_or([trace.nodes[id].len(), 1, 1]);
+            let row = row.unwrap_or(match trace.nodes[id].shape[..] {
+                // The graph may give images another layout.
+                [_, ref channels @ .., height, width] if !channels.is_empty() => {
+                    [channels.iter().product(), height, width]
+                }
+                _ => [trace.nodes[id].len(), 1, 1],
+            });
             emitter.tensors[id] = emitter.node(&trace.nodes[id], epilogues[id], row)?;
         }
         let inputs =

@@ -79,7 +79,7 @@ impl Plan {
         self.live().map(|node| (len(node) * size_of::<f32>()) as u64).sum()
     }
 
-    /// The memory that the CPU's tensors take for each item of a batch.
+    /// The memory that its tensors take at most, for each item of a batch.
     pub fn bytes_for_an_item(&self) -> Result<u64> {
         let mut graph =
             Graph::new(Isa::available().next().expect("there is always the scalar one"));

@@ -69,6 +69,11 @@ impl VulkanBackend {
         self.device.adapter()
     }
 
+    /// That, as it was opened.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// For tuning: the names of the tiles that plans choose among, and of a few more that are worth
     /// timing.
     pub fn tiles(&self) -> Vec<String> {

@@ -70,8 +70,13 @@ pub(super) fn image_words(shape: TensorShape) -> usize {
 }
 
 impl VulkanTensor {
-    /// At the start of a `buffer` that has room for it.
-    pub(super) fn within(buffer: &Tensor, shape: TensorShape) -> Self {
+    /// At the start of a `buffer`, which other shaders may use too: as image, quad, row and column, where
+    /// a quad has four channels.
+    ///
+    /// # Panics
+    ///
+    /// If the buffer is too small.
+    pub fn within(buffer: &Tensor, shape: TensorShape) -> Self {
         assert!(shape.batch * image_words(shape) <= buffer.words());
         Self {
             shape,

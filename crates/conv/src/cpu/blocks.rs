@@ -4,6 +4,9 @@ use std::ops::Range;
 
 use cpu_kernels::convolution::Upcoming;
 
+use super::Layout;
+use crate::TensorShape;
+
 /// Some pixels of some images, in every channel.
 #[derive(Clone, Debug)]
 pub(super) struct Block {
@@ -17,22 +20,33 @@ impl Block {
         BlockSize { images: self.images.len(), pixels: self.pixels.each_ref().map(Range::len) }
     }
 
-    /// Adds the block's values in some `channels` of a tensor.
+    /// Adds the block's values in some `channels` of a tensor. Where channels are last, it adds as
+    /// large a share of all of them, which lies together.
     pub fn announce(
         &self,
         tensor: *const f32,
-        image_len: usize,
-        [height, width]: [usize; 2],
+        (shape, layout): (TensorShape, Layout),
         channels: Range<usize>,
         upcoming: &mut Upcoming,
     ) {
-        let [rows, columns] = &self.pixels;
+        let ([rows, columns], image_len) = (&self.pixels, shape.image_values());
+        let TensorShape { height, width, .. } = shape;
         let (runs, len) = if columns.len() == width {
             (1, rows.len() * width)
         } else {
             (rows.len(), columns.len())
         };
         for image in self.images.clone() {
+            if layout == Layout::ChannelsLast {
+                for row in rows.start..rows.start + runs {
+                    let corner = image * image_len + (row * width + columns.start) * shape.channels;
+                    upcoming.add(
+                        tensor.wrapping_add(corner + channels.start * len),
+                        channels.len() * len,
+                    );
+                }
+                continue;
+            }
             if len == height * width {
                 let first = image * image_len + channels.start * len;
                 upcoming.add(tensor.wrapping_add(first), channels.len() * len);

@@ -2,11 +2,10 @@
 
 use sched::Pool;
 
-use super::Algorithm;
 use super::blocks::Blocking;
 use super::cost::{Machine, runs};
 use super::method::{Design, Prepared};
-use super::{depthwise, direct, transformed};
+use super::{Algorithm, Layout, depthwise, direct, sliding, transformed, windows};
 use crate::{Error, Layer, Shape};
 
 /// All threads' scratch together should stay below this many floats.
@@ -37,8 +36,17 @@ fn designs(shape: &Shape, machine: &Machine) -> impl Iterator<Item = Box<dyn Des
     fn boxed(design: impl Design + 'static) -> Box<dyn Design> {
         Box::new(design)
     }
-    (direct::designs(shape, machine).into_iter().map(boxed))
-        .chain(depthwise::design(shape).map(boxed))
+    let (direct, depthwise) = match machine.layout {
+        Layout::ChannelsFirst => (
+            Vec::from_iter(direct::designs(shape, machine).into_iter().map(boxed)),
+            depthwise::design(shape).map(boxed),
+        ),
+        Layout::ChannelsLast => (
+            Vec::from_iter(windows::designs(shape).into_iter().map(boxed)),
+            sliding::design(shape).map(boxed),
+        ),
+    };
+    (direct.into_iter().chain(depthwise))
         .chain(transformed::designs(shape, machine).into_iter().map(boxed))
 }
 
@@ -84,7 +92,7 @@ fn cycles(design: &dyn Design, blocking: &Blocking, batch: usize, machine: &Mach
         let estimate = design.estimate(machine, size);
         let (runs, len) = runs(size.pixels[0], size.pixels[1], blocking.extent[1]);
         let compute = estimate.compute
-            + machine.tensor_runs(runs * size.images as f64 * panels.group_len as f64, len)
+            + machine.channel_runs(panels.group_len, runs * size.images as f64, len)
             + FOR_EACH_UNIT * panels.in_group() as f64;
         total += (estimate.stage + compute) * count as f64 * panels.groups() as f64;
         longest_stage = longest_stage.max(estimate.stage);

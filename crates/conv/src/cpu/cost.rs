@@ -6,7 +6,7 @@
 use cpu_kernels::Isa;
 use cpu_kernels::convolution::{LANES, strip_vectors};
 
-use super::CpuOptions;
+use super::{CpuOptions, Layout};
 
 const FIRST_CACHE: f64 = 32e3;
 /// A core's share of the last cache is about this many bytes, on the whole.
@@ -28,6 +28,8 @@ pub(super) struct Machine {
     /// The bytes of a core's second cache.
     cache: usize,
     pub options: CpuOptions,
+    /// That of the layer being planned.
+    pub layout: Layout,
 }
 
 /// The cycles that one group of one block takes.
@@ -47,6 +49,7 @@ impl Machine {
             threads,
             cache: kibibytes.unwrap_or(512_usize).clamp(256, 2048) << 10,
             options: CpuOptions::default(),
+            layout: Layout::ChannelsFirst,
         }
     }
 
@@ -64,9 +67,9 @@ impl Machine {
         2.0 * self.arithmetic(count)
     }
 
-    /// `count` pixels of 16 channels that are turned from planes or into them.
+    /// `count` pixels of 16 channels that are turned from planes or into them, if there are planes.
     pub fn transposes(&self, count: f64) -> f64 {
-        4.0 * count
+        if self.layout == Layout::ChannelsFirst { 4.0 * count } else { self.copies(count) }
     }
 
     /// The multiply-adds of a matrix product of `rows` by `depth` by `vectors`.
@@ -110,6 +113,14 @@ impl Machine {
     /// Reading or writing a tensor in `runs` of `len` floats.
     pub fn tensor_runs(&self, runs: f64, len: f64) -> f64 {
         runs * (NEW_RUN + LINE_FROM_LAST_CACHE * (len / LANES as f64 + 1.0))
+    }
+
+    /// Likewise for `runs` of `len` pixels, in so many `channels`.
+    pub fn channel_runs(&self, channels: usize, runs: f64, len: f64) -> f64 {
+        match self.layout {
+            Layout::ChannelsFirst => self.tensor_runs(channels as f64 * runs, len),
+            Layout::ChannelsLast => self.tensor_runs(runs, channels as f64 * len),
+        }
     }
 }
 

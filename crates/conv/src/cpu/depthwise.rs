@@ -1,15 +1,13 @@
 //! The depthwise algorithm: lanes span 16 channels, so narrow images and strides cost nothing more.
 
 use cpu_kernels::Floats;
-use cpu_kernels::convolution::{
-    LANES, Lanes, Offsets, Span, Upcoming, gather_pixels, scatter_pixels, weigh_pixels,
-};
+use cpu_kernels::convolution::{LANES, Lanes, Offsets, Span, Upcoming, weigh_pixels};
 use sched::Pool;
 
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, runs};
-use super::method::{Design, Input, Method, Panels, Task};
-use super::output::{Destination, Sums};
+use super::method::{Design, Method, Panels, Task};
+use super::output::Destination;
 use super::{Algorithm, room_for_filters};
 use crate::{Axis, Error, Layer, Shape};
 
@@ -19,6 +17,19 @@ pub(super) struct Depthwise(Shape);
 pub(super) fn design(shape: &Shape) -> Option<Depthwise> {
     let is_dense = !shape.axes().iter().any(|axis| axis.is_sparse());
     (shape.is_depthwise() && is_dense).then_some(Depthwise(*shape))
+}
+
+/// For each 16 channels, a vector for each tap.
+pub(super) fn weights(layer: &Layer, machine: &Machine) -> Result<Floats, Error> {
+    let (channels, depth) = (layer.shape().groups(), layer.shape().depth());
+    let mut weights = room_for_filters(channels.next_multiple_of(LANES) * depth, machine.options)?;
+    for channel in 0..channels {
+        let taps: &mut [Lanes] = &mut weights.as_chunks_mut().0[channel / LANES * depth..];
+        for (tap, &weight) in taps.iter_mut().zip(layer.filter(channel)) {
+            tap[channel % LANES] = weight;
+        }
+    }
+    Ok(weights)
 }
 
 impl Depthwise {
@@ -60,12 +71,12 @@ impl Design for Depthwise {
     fn estimate(&self, machine: &Machine, block: BlockSize) -> Estimate {
         let ([rows, columns], images) = (self.patch(block), block.images as f64);
         let (read, written) = (images * rows as f64 * columns as f64, block.volume() as f64);
+        let arithmetic = machine.arithmetic(1.3 * written * (self.0.depth() + 2) as f64);
         let (runs, len) = runs(rows, columns, self.0.input().width);
         let traffic = machine.traffic(2.0 * read + 4.0 * written, self.scratch_len(block) as f64);
         let stage = machine.transposes(read)
             + 60.0 * images * rows as f64
             + machine.tensor_runs(images * runs * LANES as f64, len);
-        let arithmetic = machine.arithmetic(1.3 * written * (self.0.depth() + 2) as f64);
         Estimate {
             stage,
             compute: arithmetic
@@ -83,14 +94,7 @@ impl Design for Depthwise {
         _: &mut Pool,
     ) -> Result<Box<dyn Method>, Error> {
         let ([down, across], depth) = (self.0.axes(), self.0.depth());
-        let len = self.0.groups().next_multiple_of(LANES) * depth;
-        let mut weights = room_for_filters(len, machine.options)?;
-        for channel in 0..self.0.groups() {
-            let taps: &mut [Lanes] = &mut weights.as_chunks_mut().0[channel / LANES * depth..];
-            for (tap, &weight) in taps.iter_mut().zip(layer.filter(channel)) {
-                tap[channel % LANES] = weight;
-            }
-        }
+        let weights = weights(layer, machine)?;
         let row_pitch = self.patch(block)[1];
         let offset = |tap| {
             tap / across.taps * down.dilation * row_pitch + tap % across.taps * across.dilation
@@ -105,12 +109,11 @@ struct Packed {
     design: Depthwise,
     largest: BlockSize,
     offsets: Offsets,
-    /// For each 16 channels, a vector for each tap.
     weights: Floats,
 }
 
 impl Method for Packed {
-    fn stage(&self, Task { isa, block, group, scratch, .. }: Task, input: Input) {
+    fn stage(&self, Task { isa, block, group, input, scratch, .. }: Task) {
         let axes = self.design.0.axes();
         let patch = [self.design.patch(block.size())[0], self.design.patch(self.largest)[1]];
         let window = [0, 1].map(|at| Span {
@@ -120,12 +123,12 @@ impl Method for Packed {
         });
         let channels = self.design.filters().panel(group, 0);
         for (index, image) in block.images.clone().enumerate() {
-            let planes = input.planes(image, channels.clone(), axes.map(|axis| axis.input));
-            gather_pixels(isa, planes, window, &mut scratch[index * patch[0] * patch[1]..]);
+            let target = &mut scratch[index * patch[0] * patch[1]..];
+            input.gather(isa, (image, channels.clone()), window, target);
         }
     }
 
-    fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool {
+    fn compute(&self, task: Task, mut destination: Destination, upcoming: &mut Upcoming) -> bool {
         let Task { isa, block, group, scratch, .. } = task;
         destination.announce(upcoming);
         let (shape, size) = (&self.design.0, block.size());
@@ -142,11 +145,8 @@ impl Method for Packed {
             weigh_pixels(isa, (weights, &self.offsets), (patch, steps), (sums, width), upcoming);
             upcoming.clear();
         }
-        let (filter_pitch, planes) =
-            (size.volume().next_multiple_of(LANES), planes.as_flattened_mut());
-        scatter_pixels(isa, &pixels[..filter_pitch], planes);
-        destination
-            .write(isa, Sums { values: planes, filter_pitch, image_pitch, row_pitch: width });
+        let len = size.volume().next_multiple_of(LANES);
+        destination.write_lanes(isa, 0, &pixels[..len], &mut planes[..len]);
         true
     }
 }

@@ -13,7 +13,7 @@ use sched::Pool;
 
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, overlapped, runs};
-use super::method::{Design, Input, Method, Panels, Task};
+use super::method::{Design, Method, Panels, Task};
 use super::output::{Destination, Sums};
 use super::{Algorithm, room_for_filters};
 use crate::{Axis, Error, Layer, Shape};
@@ -144,17 +144,12 @@ impl Design for Direct {
     }
 
     fn filters(&self) -> Panels {
-        let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
+        let group_len = self.shape.group_filters();
         // A long panel uses each strip of input often. A short one writes few streams at once,
         // which counts for more where the sums are short.
         let longest = if self.shape.depth() > 64 { LONGEST_PANEL } else { LONGEST_PANEL / 2 };
         let len = group_len.div_ceil(group_len.div_ceil(longest)).next_multiple_of(TILE_ROWS);
-        Panels {
-            filters,
-            group_len,
-            channels: self.shape.group_channels(),
-            len: len.min(group_len),
-        }
+        Panels::of(&self.shape, len.min(group_len))
     }
 
     fn scratch_len(&self, block: BlockSize) -> usize {
@@ -238,7 +233,7 @@ struct Packed {
 }
 
 impl Method for Packed {
-    fn stage(&self, Task { isa, block, group, scratch, .. }: Task, input: Input) {
+    fn stage(&self, Task { isa, block, group, input, scratch, .. }: Task) {
         let [down, across] = self.design.copies;
         let Layout { row_pitch, image_pitch, plane_pitch } = self.layout;
         let [rows, columns] = &block.pixels;
@@ -268,19 +263,18 @@ impl Method for Packed {
         let sums = &mut sums[..filters.len() * vectors];
         let weights = (&self.weights[filters.start * depth..filters.end * depth], &self.offsets);
 
-        if let Some((each, floor)) =
-            destination.whole_runs().filter(|_| self.layout.has_no_gaps(size))
-        {
-            let mut runs: [Run; LONGEST_PANEL] = std::array::from_fn(|_| Run::default());
-            runs.iter_mut().zip(each).for_each(|(place, run)| *place = run);
-            weigh_planes(
-                task.isa,
-                weights,
-                planes,
-                sums,
-                (&mut runs[..filters.len()], floor),
-                upcoming,
-            );
+        let is_written = match destination.whole_runs().filter(|_| self.layout.has_no_gaps(size)) {
+            Some((each, floor)) => {
+                let mut runs: [Run; LONGEST_PANEL] = std::array::from_fn(|_| Run::default());
+                runs.iter_mut().zip(each).for_each(|(place, run)| *place = run);
+                let runs = (&mut runs[..filters.len()], floor);
+                weigh_planes(task.isa, weights, planes, sums, runs, upcoming);
+                true
+            }
+            None => false,
+        };
+        if is_written {
+            destination.bend(task.isa);
             return true;
         }
         destination.announce(upcoming);

@@ -4,15 +4,16 @@
 use std::fmt::Debug;
 use std::ops::Range;
 
-use cpu_kernels::convolution::{Lanes, Planes, Upcoming};
+use cpu_kernels::convolution::{Lanes, Upcoming};
 use cpu_kernels::{Floats, Isa};
 use sched::{Pool, Scratch};
 
 use super::blocks::{Block, BlockSize, Blocking};
 use super::cost::{Estimate, Machine};
+use super::input::Input;
 use super::output::{Destination, Output};
-use super::{Algorithm, zeroed};
-use crate::{Axis, Error, Layer};
+use super::{Algorithm, Layout, zeroed};
+use crate::{Axis, Error, Layer, Shape};
 
 /// An algorithm with its sizes for one shape, before any work is done.
 pub(super) trait Design: Debug {
@@ -51,12 +52,17 @@ pub(super) trait Design: Debug {
 /// An algorithm with its weights.
 pub(super) trait Method: Debug + Send + Sync {
     /// Copies what `block` reads of a group's channels into the scratch.
-    fn stage(&self, task: Task, input: Input);
+    fn stage(&self, task: Task);
     /// Applies one panel of filters to what is staged, and leaves that as it is. `upcoming` has
     /// what the next task will read.
     ///
     /// Returns false if a transform met NaN or infinity.
     fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool;
+
+    /// Whether it has any use for `upcoming`.
+    fn fetches_ahead(&self) -> bool {
+        true
+    }
 }
 
 /// Filters come in groups that read the same channels, and are computed a panel at a time.
@@ -72,6 +78,12 @@ pub(super) struct Panels {
 }
 
 impl Panels {
+    /// For the groups that `shape` has.
+    pub fn of(shape: &Shape, len: usize) -> Self {
+        let (filters, group_len) = (shape.output().channels, shape.group_filters());
+        Self { filters, group_len, channels: shape.group_channels(), len }
+    }
+
     pub fn groups(self) -> usize {
         self.filters.div_ceil(self.group_len)
     }
@@ -96,35 +108,10 @@ pub(super) struct Task<'a> {
     pub isa: Isa,
     pub block: &'a Block,
     pub group: usize,
+    pub input: Input<'a>,
     pub scratch: &'a mut [Lanes],
     /// Room for lists of offsets.
     pub offsets: &'a mut [Vec<usize>; 2],
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Input<'a> {
-    values: &'a [f32],
-    image_len: usize,
-}
-
-impl<'a> Input<'a> {
-    pub fn planes(self, image: usize, channels: Range<usize>, extent: [usize; 2]) -> Planes<'a> {
-        let start = image * self.image_len + channels.start * extent[0] * extent[1];
-        Planes { values: &self.values[start..], count: channels.len(), extent }
-    }
-
-    /// Adds what `block` reads of these channels.
-    fn announce(self, axes: [Axis; 2], block: &Block, channels: Range<usize>, to: &mut Upcoming) {
-        let pixels = [0, 1].map(|at| axes[at].pixels_read(&block.pixels[at]));
-        let read = Block { images: block.images.clone(), pixels };
-        read.announce(
-            self.values.as_ptr(),
-            self.image_len,
-            axes.map(|axis| axis.input),
-            channels,
-            to,
-        );
-    }
 }
 
 #[derive(Debug)]
@@ -166,7 +153,7 @@ impl Workers {
         pool: &mut Pool,
         isa: Isa,
         prepared: &Prepared,
-        (values, batch): (&[f32], usize),
+        input: Input,
         output: Output,
     ) -> Result<bool, Error> {
         let Prepared { axes, blocking, panels, scratch_len, method, .. } = prepared;
@@ -176,8 +163,7 @@ impl Workers {
                 worker.memory = Some(zeroed(*scratch_len)?);
             }
         }
-        let input = Input { values, image_len: values.len() / batch.max(1) };
-        let (groups, in_group) = (panels.groups(), panels.in_group());
+        let (batch, groups, in_group) = (input.shape.batch, panels.groups(), panels.in_group());
         let all_units = blocking.count(batch) * groups * in_group;
         pool.for_each_range_with(&mut self.0, all_units, |worker, units| {
             let Worker { memory, offsets, upcoming, staged, all_finite } = worker;
@@ -186,25 +172,27 @@ impl Workers {
                 let (task, panel) = (unit / in_group, unit % in_group);
                 let (block, group) = (&blocking.block(batch, task / groups), task % groups);
                 if staged.replace(task) != Some(task) {
-                    method.stage(Task { isa, block, group, scratch, offsets }, input);
+                    method.stage(Task { isa, block, group, input, scratch, offsets });
                 }
                 upcoming.clear();
-                if (task + 1) * in_group < all_units {
-                    let next = blocking.block(batch, (task + 1) / groups);
+                let filters = panels.panel(group, panel);
+                // Where channels are last, all of a block's tasks read the same lines.
+                let next =
+                    if input.layout == Layout::ChannelsLast { task + groups } else { task + 1 };
+                if next * in_group < all_units && method.fetches_ahead() {
+                    let block = blocking.block(batch, next / groups);
                     let share = |panel| {
-                        (task + 1) % groups * panels.channels + panel * panels.channels / in_group
+                        next % groups * panels.channels + panel * panels.channels / in_group
                     };
-                    input.announce(*axes, &next, share(panel)..share(panel + 1), upcoming);
+                    input.announce(*axes, &block, share(panel)..share(panel + 1), upcoming);
+                    if input.layout == Layout::ChannelsLast {
+                        output.announce(blocking.extent, &block, filters.clone(), upcoming);
+                    }
                 }
-                let task = Task { isa, block, group, scratch, offsets };
+                let task = Task { isa, block, group, input, scratch, offsets };
                 // SAFETY: each unit runs once, and no two have both a pixel and a filter in common.
-                // A unit is done with one destination before it makes another.
-                let destination =
-                    || unsafe { output.part(blocking.extent, block, panels.panel(group, panel)) };
-                *all_finite &= method.compute(task, destination(), upcoming);
-                if let Some(step) = output.last_step {
-                    destination().revise(step);
-                }
+                let destination = unsafe { output.part(blocking.extent, block, filters) };
+                *all_finite &= method.compute(task, destination, upcoming);
             }
         });
         Ok(self.0.iter_mut().all(|worker| worker.all_finite))

@@ -1,6 +1,7 @@
 //! The CPU backend.
 //!
-//! Tensors are plain NCHW, so host memory needs no conversion. Every algorithm cuts the output into
+//! Tensors are plain NCHW, so host memory needs no conversion. A network's layers can also keep their
+//! [channels last](Layout), and are then never transposed. Every algorithm cuts the output into
 //! blocks, copies a block's input into the cache in a layout of its own, and then computes the
 //! block for one panel of filters after another. A unit of work is one panel of one block. A thread
 //! remembers what it has staged, so threads share even a single block without a barrier.
@@ -8,7 +9,9 @@
 //! | algorithm | lanes span | staging |
 //! | --- | --- | --- |
 //! | direct, pointwise | neighbouring pixels | shifted copies of each channel, in which each tap's pixels lie at one offset |
+//! | the same, with channels last | 16 filters | none, or a padded copy |
 //! | depthwise | 16 channels | a transposed, padded patch |
+//! | the same, with channels last | 16 channels | none |
 //! | Winograd, FFT | 16 channels or filters | transposed and transformed tiles; a stride becomes more channels, and a dilation more tiles |
 //!
 //! The products prefetch the outputs that they are about to write, the next block's input, and the
@@ -19,11 +22,15 @@ mod choice;
 mod cost;
 mod depthwise;
 mod direct;
+mod input;
 mod kernels;
+mod layout;
 mod method;
 mod output;
 mod pooling;
+mod sliding;
 mod transformed;
+mod windows;
 
 use std::fmt;
 
@@ -31,7 +38,8 @@ use cpu_kernels::{Floats, Isa};
 use sched::Pool;
 
 use self::cost::Machine;
-pub use self::kernels::CpuKernels;
+pub use self::kernels::{CpuKernels, Operands};
+pub use self::layout::Layout;
 use self::method::Prepared;
 use crate::{Activation, Backend, Error, Layer, Pooling, Shape, TensorShape};
 
@@ -77,7 +85,7 @@ pub struct CpuOptions {
     /// and filters are not rounded up to huge pages. It is for a process that shares its host's memory with others.
     pub saves_memory: bool,
     /// Whether to do without Winograd's largest tiles, whose errors a deep network can carry past 1e-4.
-    pub is_for_networks: bool,
+    pub is_precise: bool,
 }
 
 /// The backend that runs on a pool's threads. It keeps its working memory from run to run.
@@ -98,6 +106,7 @@ pub struct CpuTensor {
 #[derive(Debug)]
 pub struct CpuPlan {
     shape: Shape,
+    layout: Layout,
     bias: Vec<f32>,
     activation: Activation,
     fastest: Prepared,
@@ -168,7 +177,7 @@ impl Backend for Cpu {
     }
 
     fn plan(&mut self, layer: &Layer) -> Result<CpuPlan, Error> {
-        self.kernels.plan(&mut self.pool, layer)
+        self.kernels.plan(&mut self.pool, layer, Layout::ChannelsFirst)
     }
 
     fn describe(&self, plan: &CpuPlan) -> String {
@@ -184,7 +193,8 @@ impl Backend for Cpu {
     ) -> Result<(), Error> {
         plan.shape.check_tensors(input.shape, residual.map(|tensor| tensor.shape), output.shape)?;
         let residual = residual.map(|tensor| &*tensor.values);
-        self.kernels.convolve(&mut self.pool, plan, &input.values, residual, &mut output.values)
+        let operands = Operands { residual, ..Operands::new(&input.values) };
+        self.kernels.convolve(&mut self.pool, plan, operands, &mut output.values)
     }
 
     fn convolve_host(
@@ -193,7 +203,7 @@ impl Backend for Cpu {
         input: &[f32],
         output: &mut [f32],
     ) -> Result<(), Error> {
-        self.kernels.convolve(&mut self.pool, plan, input, None, output)
+        self.kernels.convolve(&mut self.pool, plan, Operands::new(input), output)
     }
 
     fn max_pool(
@@ -206,7 +216,7 @@ impl Backend for Cpu {
         self.kernels.max_pool(
             &mut self.pool,
             pooling,
-            input.shape,
+            (input.shape, Layout::ChannelsFirst),
             &input.values,
             &mut output.values,
         )
@@ -220,7 +230,7 @@ impl Backend for Cpu {
         input.shape.check_global_pooling(output.shape)?;
         self.kernels.global_average_pool(
             &mut self.pool,
-            input.shape,
+            (input.shape, Layout::ChannelsFirst),
             &input.values,
             &mut output.values,
         )

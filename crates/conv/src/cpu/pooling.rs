@@ -1,13 +1,17 @@
-//! Pooling, plane by plane.
+//! Pooling, plane by plane or pixel by pixel.
 
+use cpu_kernels::Isa;
 use sched::Pool;
 
-use crate::Axis;
+use crate::{Axis, TensorShape};
 
 /// How many of an input row's values are held at once.
 const STRETCH: usize = 512;
+/// So many pixels are summed in `f32`, by one thread.
+const BAND: usize = 64;
 
 /// A NaN in either is kept. An `if` would become a branch around the store, and not vectorise.
+#[inline(always)]
 fn larger(a: f32, b: f32) -> f32 {
     std::hint::select_unpredictable(a.is_nan() | (a > b), a, b)
 }
@@ -68,4 +72,66 @@ pub(super) fn average(pool: &mut Pool, plane_len: usize, input: &[f32], output: 
         }
         mean[0] = (sums.iter().sum::<f64>() / plane_len as f64) as f32;
     });
+}
+
+/// Where channels are last.
+pub(super) fn max_of_pixels(
+    pool: &mut Pool,
+    isa: Isa,
+    ([down, across], channels): ([Axis; 2], usize),
+    input: &[f32],
+    output: &mut [f32],
+) {
+    pool.for_each_chunk(output, across.output * channels, |row, output| {
+        let (image, y) = (row / down.output, row % down.output);
+        output.fill(f32::NEG_INFINITY);
+        isa.vectorised(
+            #[inline(always)]
+            || {
+                for y in down.pixels_read(&(y..y + 1)) {
+                    let row = &input[(image * down.input + y) * across.input * channels..];
+                    for (x, largest) in output.chunks_mut(channels).enumerate() {
+                        for x in across.pixels_read(&(x..x + 1)) {
+                            raise(largest, &row[x * channels..][..channels], 1);
+                        }
+                    }
+                }
+            },
+        );
+    });
+}
+
+/// Likewise. `sums` is scratch.
+pub(super) fn average_of_pixels(
+    pool: &mut Pool,
+    isa: Isa,
+    (shape, input): (TensorShape, &[f32]),
+    sums: &mut Vec<f32>,
+    output: &mut [f32],
+) {
+    let (pixels, channels) = (shape.height * shape.width, shape.channels);
+    let bands = pixels.div_ceil(BAND);
+    sums.resize(output.len() * bands, 0.0);
+    pool.for_each_chunk(sums, channels, |band, sums| {
+        let image = &input[band / bands * shape.image_values()..][..shape.image_values()];
+        let own = image[band % bands * BAND * channels..].chunks(channels).take(BAND);
+        sums.fill(0.0);
+        isa.vectorised(
+            #[inline(always)]
+            || {
+                for pixel in own {
+                    for (sum, value) in sums.iter_mut().zip(pixel) {
+                        *sum += value;
+                    }
+                }
+            },
+        );
+    });
+    for (means, sums) in output.chunks_mut(channels).zip(sums.chunks(bands * channels)) {
+        for (channel, mean) in means.iter_mut().enumerate() {
+            let total: f64 =
+                (0..bands).map(|band| f64::from(sums[band * channels + channel])).sum();
+            *mean = (total / pixels as f64) as f32;
+        }
+    }
 }

@@ -20,6 +20,19 @@ pub struct Planes<'a> {
     pub extent: [usize; 2],
 }
 
+/// Up to 16 neighbouring channels of one image that has its channels last.
+#[derive(Clone, Copy, Debug)]
+pub struct Pixels<'a> {
+    /// From the first of them on.
+    pub values: &'a [f32],
+    /// How many there are.
+    pub channels: usize,
+    /// The floats from one pixel to the next.
+    pub pitch: usize,
+    /// The image's height and width.
+    pub extent: [usize; 2],
+}
+
 /// Evenly spaced positions along one axis of a plane. Those outside it read as zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
@@ -225,6 +238,33 @@ impl Kernel for GatherPixels<'_> {
         for index in 0..runs.count {
             let zeros = runs.locate(index).2;
             clear(target, zeros.start * LANES..zeros.end * LANES);
+        }
+    }
+}
+
+/// Like [`gather_pixels`]. The lanes left over are zero.
+pub fn copy_pixels(isa: Isa, pixels: Pixels, window: [Span; 2], target: &mut [Lanes]) {
+    assert!((1..=LANES).contains(&pixels.channels) && window[1].step == 1);
+    isa.run(CopyPixels { pixels, runs: Runs::new(pixels.extent, window), target });
+}
+
+struct CopyPixels<'a> {
+    pixels: Pixels<'a>,
+    runs: Runs,
+    target: &'a mut [Lanes],
+}
+
+impl Kernel for CopyPixels<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self { pixels: Pixels { values, channels, pitch, .. }, runs, target } = self;
+        clear(target.as_flattened_mut(), 0..runs.target_start * LANES);
+        for index in 0..runs.count {
+            let (from, to, zeros) = runs.locate(index);
+            for (at, pixel) in (from..).zip(&mut target[to..][..runs.len]) {
+                *pixel = simd.to_array(simd.load_first(&values[at * pitch..][..channels]));
+            }
+            clear(target.as_flattened_mut(), zeros.start * LANES..zeros.end * LANES);
         }
     }
 }

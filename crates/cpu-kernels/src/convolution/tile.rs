@@ -20,10 +20,19 @@ pub fn strip_vectors(isa: Isa) -> usize {
 /// Cuts `rows` into register tiles. They are nearly equal, because one of a row or two is slow.
 #[inline(always)]
 pub fn tile_rows(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
-    let tiles = rows.div_ceil(TILE_ROWS);
-    let (height, taller) = (rows / tiles.max(1), rows % tiles.max(1));
-    let start = move |tile: usize| tile * height + tile.min(taller);
-    (0..tiles).map(move |tile| start(tile)..start(tile + 1))
+    even_parts(rows, TILE_ROWS)
+}
+
+/// Cuts `len` into as few parts of at `most` so many as can be.
+#[inline(always)]
+pub(super) fn even_parts(
+    len: usize,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let parts = len.div_ceil(most);
+    let (each, longer) = (len / parts.max(1), len % parts.max(1));
+    let start = move |part: usize| part * each + part.min(longer);
+    (0..parts).map(move |part| start(part)..start(part + 1))
 }
 
 /// The terms of a sum, in pieces.
@@ -113,18 +122,22 @@ pub(super) trait Factors: Copy {
 
 /// A `for` loop over the terms of a tile of `ROWS` rows, four at a time for the tiles that do most
 /// of the work. Counting would be a sixth of their instructions, which tells on a core that is
-/// narrow, or shared with another thread.
+/// narrow, or shared with another thread. The body can also be told its `turn` among the four.
 macro_rules! unrolled {
-    ($term:ident in $terms:expr, $body:block) => {
+    ($term:ident in $terms:expr, $body:block) => { unrolled!($term, _turn in $terms, $body) };
+    ($term:ident, $turn:ident in $terms:expr, $body:block) => {
         let Range { mut start, end } = $terms;
         while ROWS + 1 >= $crate::convolution::TILE_ROWS && start + 4 <= end {
-            unrolled!($term = start + [0 1 2 3], $body);
+            unrolled!($term, $turn = start + [0 1 2 3], $body);
             start += 4;
         }
-        for $term in start..end $body
+        for $term in start..end {
+            let $turn = 0_usize;
+            $body
+        }
     };
-    ($term:ident = $start:ident + [$($offset:literal)*], $body:block) => {
-        $(let $term = $start + $offset; $body)*
+    ($term:ident, $turn:ident = $start:ident + [$($offset:literal)*], $body:block) => {
+        $(let ($term, $turn): (usize, usize) = ($start + $offset, $offset); $body)*
     };
 }
 pub(super) use unrolled;
@@ -159,6 +172,27 @@ unsafe fn multiply<S: Simd, const ROWS: usize, const VECTORS: usize>(
 pub(super) unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     (scalars, scalar_pitch): (*const f32, usize),
+    vectors: (*const Lanes, usize),
+    tile: &mut Tile<S, ROWS, VECTORS>,
+) {
+    let mut rows = [scalars; ROWS];
+    for (at, row) in rows.iter_mut().enumerate() {
+        // SAFETY: the caller's duty.
+        *row = unsafe { row.add(at * scalar_pitch) };
+    }
+    // SAFETY: as above.
+    unsafe { add_products_from(simd, (rows, 0), vectors, tile) };
+}
+
+/// Likewise, where each row's scalar lies at an offset from a place of its own.
+///
+/// # Safety
+///
+/// As for [`add_products`].
+#[inline(always)]
+pub(super) unsafe fn add_products_from<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    (rows, offset): ([*const f32; ROWS], usize),
     (vectors, vector_pitch): (*const Lanes, usize),
     tile: &mut Tile<S, ROWS, VECTORS>,
 ) {
@@ -169,9 +203,14 @@ pub(super) unsafe fn add_products<S: Simd, const ROWS: usize, const VECTORS: usi
     }
     for (row, sums) in tile.iter_mut().enumerate() {
         // SAFETY: as above.
-        let scalar = simd.splat(unsafe { *scalars.add(row * scalar_pitch) });
+        let scalar = simd.splat(unsafe { *rows[row].add(offset) });
         for at in 0..VECTORS {
             sums[at] = simd.mul_add(scalar, loaded[at], sums[at]);
+        }
+    }
+    for sums in tile {
+        for sums in sums {
+            *sums = simd.settled(*sums);
         }
     }
 }

@@ -33,6 +33,21 @@ impl<const VNNI: bool> Avx512<VNNI> {
     }
 }
 
+#[inline(always)]
+fn first_lanes(count: usize) -> __mmask16 {
+    ((1_u32 << count.min(LANES)) - 1) as __mmask16
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn through_a_register(mut vector: __m512) -> __m512 {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {} */", inout(zmm_reg) vector, options(nostack, preserves_flags));
+    };
+    vector
+}
+
 impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type F32 = __m512;
     type I32 = __m512i;
@@ -62,7 +77,14 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             })
         }
         fn to_array(vector: __m512) -> [f32; LANES] { std::mem::transmute(vector) }
+        fn load_first(values: &[f32]) -> __m512 {
+            _mm512_maskz_loadu_ps(first_lanes(values.len()), values.as_ptr())
+        }
+        fn store_first(vector: __m512, values: &mut [f32]) {
+            _mm512_mask_storeu_ps(values.as_mut_ptr(), first_lanes(values.len()), vector);
+        }
 
+        fn settled(vector: __m512) -> __m512 { through_a_register(vector) }
         fn shift_into_exponent(vector: __m512) -> __m512 {
             _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(vector)))
         }

@@ -13,7 +13,7 @@ mod register;
 
 use half::f16;
 
-use self::floats::Floats;
+pub(crate) use self::floats::Floats;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::Neon;
 pub(crate) use self::portable::Portable;
@@ -50,6 +50,31 @@ pub(crate) trait Simd: Registers {
     /// The low or the high halves of `pairs`, read as bfloat16.
     fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32;
     fn to_array(self, vector: Self::F32) -> [f32; LANES];
+
+    /// Up to 16 `values`, and zeros in the other lanes.
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Self::F32 {
+        match values.first_chunk() {
+            Some(whole) => self.load(whole),
+            None => self.load(&filled_up(values)),
+        }
+    }
+
+    /// As many lanes as there are `values`, up to 16.
+    #[inline(always)]
+    fn store_first(self, vector: Self::F32, values: &mut [f32]) {
+        match values.first_chunk_mut() {
+            Some(whole) => *whole = self.to_array(vector),
+            None => cut_short(&self.to_array(vector), values),
+        }
+    }
+
+    /// The same vector, computed by now. Without this the compiler may put off an unrolled loop's
+    /// arithmetic until after its loads, and run out of registers.
+    #[inline(always)]
+    fn settled(self, vector: Self::F32) -> Self::F32 {
+        vector
+    }
 
     /// Moves each lane's lowest bits into the place of the exponent.
     fn shift_into_exponent(self, vector: Self::F32) -> Self::F32;
@@ -108,6 +133,12 @@ pub(crate) trait Simd: Registers {
     /// `eˣ` to a few units in the last place. Exactly 0 from -88 down, and `e⁸⁸` from 88 up.
     #[inline(always)]
     fn exp(self, x: Self::F32) -> Self::F32 {
+        self.exp_of_each([x])[0]
+    }
+
+    /// Their steps alternate, so that none waits for its long chain alone.
+    #[inline(always)]
+    fn exp_of_each<const N: usize>(self, x: [Self::F32; N]) -> [Self::F32; N] {
         // ln 2 in two parts, the first so short that its multiples are exact.
         const LN_2_HIGH: f32 = 355.0 / 512.0;
         const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
@@ -115,7 +146,8 @@ pub(crate) trait Simd: Registers {
 
         // eˣ = 2ⁿ·eʳ, where n is the integer nearest to x / ln 2.
         let x = self.min(self.splat(88.0), self.max(self.splat(-88.0), x));
-        let biased_n = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
+        let mut biased_n =
+            self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
         let n = self.add(biased_n, self.splat(-BIASED));
         let r = self.mul_add(n, self.splat(-LN_2_HIGH), x);
         let r = self.mul_add(n, self.splat(-LN_2_LOW), r);
@@ -123,8 +155,23 @@ pub(crate) trait Simd: Registers {
         for factorial in [120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
             series = self.mul_add(series, r, self.splat(1.0 / factorial));
         }
-        self.mul(series, self.shift_into_exponent(biased_n))
+        for power in &mut biased_n {
+            *power = self.shift_into_exponent(*power);
+        }
+        self.mul(series, biased_n)
     }
+}
+
+#[cold]
+fn filled_up(values: &[f32]) -> [f32; LANES] {
+    let mut lanes = [0.0; LANES];
+    lanes[..values.len()].copy_from_slice(values);
+    lanes
+}
+
+#[cold]
+fn cut_short(lanes: &[f32; LANES], values: &mut [f32]) {
+    values.copy_from_slice(&lanes[..values.len()]);
 }
 
 /// Adding this to a small float leaves the nearest integer in the sum's lowest bits.

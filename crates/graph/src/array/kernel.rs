@@ -116,7 +116,7 @@ impl ArrayKernel {
                     operands.read(0, first, values);
                     for entry in 1..self.shapes[0][0] {
                         let room = &mut scratch[..values.len()];
-                        join(step, values, operands.borrow(0, entry * self.len + first, room));
+                        self.join(step, values, operands.borrow(0, entry * self.len + first, room));
                     }
                 }
             }
@@ -167,7 +167,7 @@ impl ArrayKernel {
                         *value = if to_integer(*value) == 0 { no } else { yes };
                     }
                 }
-                _ => join(step, values, operands.borrow(next, first, room)),
+                _ => self.join(step, values, operands.borrow(next, first, room)),
             }
             next += step.operands();
         }
@@ -215,23 +215,23 @@ impl ArrayKernel {
         operands.read(0, row * len, totals);
         for first in (PIECE_LEN..len).step_by(PIECE_LEN) {
             let room = &mut room[..PIECE_LEN.min(len - first)];
-            join(step, totals, operands.borrow(0, row * len + first, room));
+            self.join(step, totals, operands.borrow(0, row * len + first, room));
         }
         while totals.len() > 1 {
             let (kept, others) = totals.split_at_mut(totals.len().div_ceil(2));
-            join(step, kept, others);
+            self.join(step, kept, others);
             totals = kept;
         }
         totals[0]
     }
-}
 
-/// As far as both reach.
-fn join(step: Step, values: &mut [f32], others: &[f32]) {
-    match step {
-        Step::Floats(function) => function.of_floats(values, others),
-        Step::Integers(function) => function.of_integers(values, others),
-        Step::Unary(_) | Step::Choose => unreachable!("`Function::shape` refuses these"),
+    /// As far as both reach.
+    fn join(&self, step: Step, values: &mut [f32], others: &[f32]) {
+        match step {
+            Step::Floats(function) => function.of_floats(self.isa, values, others),
+            Step::Integers(function) => function.of_integers(values, others),
+            Step::Unary(_) | Step::Choose => unreachable!("`Function::shape` refuses these"),
+        }
     }
 }
 

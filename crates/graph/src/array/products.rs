@@ -148,7 +148,11 @@ impl Products {
             scores.iter_mut().for_each(|score| *score *= self.scale);
             if let Some(mask) = &self.mask {
                 let room = &mut scratch[..scores.len()];
-                Binary::Add.of_floats(scores, mask.borrow(buffer(3), row * positions, room));
+                Binary::Add.of_floats(
+                    self.isa,
+                    scores,
+                    mask.borrow(buffer(3), row * positions, room),
+                );
             }
             for weights in scores.chunks_mut(positions) {
                 softmax(self.isa, weights);

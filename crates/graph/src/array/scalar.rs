@@ -22,16 +22,8 @@ pub enum Step {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Unary {
-    /// One of the smooth activations.
+    /// An activation function.
     Curve(Curve),
-    /// The least and the most that the result can be. A NaN stays.
-    Clip([f32; 2]),
-    /// `x` times the first plus the second, brought to between 0 and 1.
-    HardSigmoid([f32; 2]),
-    /// `x` times that.
-    HardSwish([f32; 2]),
-    /// With the slope below zero.
-    LeakyRelu(f32),
     /// The size.
     Abs,
     /// The square root.
@@ -99,11 +91,6 @@ pub fn to_integer(value: f32) -> i32 {
     value.to_bits().cast_signed()
 }
 
-fn clip(x: f32, [least, most]: [f32; 2]) -> f32 {
-    let raised = if x < least { least } else { x };
-    if raised > most { most } else { raised }
-}
-
 impl Step {
     /// How many further operands it takes.
     pub fn operands(self) -> usize {
@@ -122,10 +109,6 @@ impl Unary {
         }
         match self {
             Self::Curve(curve) => curve.apply(isa, values),
-            Self::Clip(bounds) => each(values, |x| clip(x, bounds)),
-            Self::HardSigmoid([a, b]) => each(values, |x| clip(a * x + b, [0.0, 1.0])),
-            Self::HardSwish([a, b]) => each(values, |x| x * clip(a * x + b, [0.0, 1.0])),
-            Self::LeakyRelu(slope) => each(values, |x| if x < 0.0 { slope * x } else { x }),
             Self::Abs => each(values, f32::abs),
             Self::Sqrt => each(values, f32::sqrt),
             Self::Exp => each(values, f32::exp),
@@ -148,12 +131,21 @@ impl Unary {
     }
 }
 
+#[inline(always)]
 fn pairwise(values: &mut [f32], others: &[f32], function: impl Fn(f32, f32) -> f32) {
     values.iter_mut().zip(others).for_each(|(value, &other)| *value = function(*value, other));
 }
 
 impl Binary {
-    pub(super) fn of_floats(self, values: &mut [f32], others: &[f32]) {
+    pub(super) fn of_floats(self, isa: Isa, values: &mut [f32], others: &[f32]) {
+        isa.vectorised(
+            #[inline(always)]
+            || self.in_floats(values, others),
+        );
+    }
+
+    #[inline(always)]
+    fn in_floats(self, values: &mut [f32], others: &[f32]) {
         let truth = |holds: bool| from_integer(holds.into());
         match self {
             Self::Add => pairwise(values, others, |a, b| a + b),

@@ -1,5 +1,7 @@
 //! An array of any rank, among the values of a buffer.
 
+use std::ops::Range;
+
 /// The runs that a transposed view is read in at once, so that they share their lines of the cache.
 const BAND: usize = 16;
 
@@ -107,6 +109,34 @@ impl ArrayView {
         Some(Self::new(axes.into_iter().rev(), self.offset))
     }
 
+    /// The same elements once the buffer, which holds images of so many `channels` and `pixels`, has its
+    /// channels last. `None` if an axis would have to be cut in two.
+    pub(crate) fn with_channels_last(&self, channels: usize, pixels: usize) -> Option<Self> {
+        let image_len = channels * pixels;
+        let (channel, pixel) = (self.offset % image_len / pixels, self.offset % pixels);
+        // What the view takes of an image's channels, and of its pixels.
+        let mut parts = [channel, pixel].map(|offset| Self { axes: Vec::new(), offset });
+        let axes = self.axes.iter().map(|&(len, stride)| {
+            let (part, step, pitch) = match stride.unsigned_abs() {
+                size if size.is_multiple_of(image_len) => return (len, stride),
+                size if size.is_multiple_of(pixels) => (0, stride / pixels.cast_signed(), 1),
+                _ => (1, stride, channels.cast_signed()),
+            };
+            parts[part].axes.push((len, step));
+            (len, step.saturating_mul(pitch))
+        });
+        let offset = self.offset / image_len * image_len + pixel * channels + channel;
+        let moved = Self::new(axes, offset);
+        (parts[0].fits(channels) && parts[1].fits(pixels)).then_some(moved)
+    }
+
+    /// With some `axes` moved to the end.
+    pub(crate) fn with_last(&self, axes: Range<usize>) -> Self {
+        let mut moved = self.clone();
+        moved.axes[axes.start..].rotate_left(axes.len());
+        moved
+    }
+
     /// How many elements are best read at once, if it is transposed.
     pub(super) fn band_len(&self) -> Option<usize> {
         let [.., (BAND.., 1), (len, 2..)] = self.axes[..] else { return None };
@@ -130,25 +160,41 @@ impl ArrayView {
         while !values.is_empty() {
             if first.is_multiple_of(len)
                 && let [.., (runs, 1), (_, 2..)] = self.axes[..]
-                && first / len % runs + BAND <= runs
-                && let Some(band) = values.split_off_mut(..BAND * len)
+                && let bands @ 1.. = (runs - first / len % runs).min(values.len() / len) / BAND
             {
-                transpose(&buffer[self.place(first)..], stride.cast_unsigned(), band);
-                first += band.len();
+                let start = self.place(first);
+                for start in (start..).step_by(BAND).take(bands) {
+                    let band = values.split_off_mut(..BAND * len).expect("they have been counted");
+                    transpose(&buffer[start..], stride.cast_unsigned(), band);
+                }
+                first += bands * BAND * len;
                 continue;
             }
-            let (run, rest) = values.split_at_mut(values.len().min(len - first % len));
-            let start = self.place(first);
-            match stride {
-                0 => run.fill(buffer[start]),
-                1 => run.copy_from_slice(&buffer[start..][..run.len()]),
-                _ => {
-                    for (at, value) in run.iter_mut().enumerate() {
-                        *value = buffer[start.wrapping_add_signed(at.cast_signed() * stride)];
+            // A place takes divisions, so it is only worked out once for the runs along one axis.
+            let (mut start, mut skipped) = (self.place(first), first % len);
+            let (runs, pitch) = match self.axes[..] {
+                [.., (runs, pitch), _] if self.band_len().is_none() => {
+                    (runs - first / len % runs, pitch)
+                }
+                _ => (1, 0),
+            };
+            for _ in 0..runs {
+                let (run, rest) = values.split_at_mut(values.len().min(len - skipped));
+                match stride {
+                    0 => run.fill(buffer[start]),
+                    1 => run.copy_from_slice(&buffer[start..][..run.len()]),
+                    _ => {
+                        for (at, value) in run.iter_mut().enumerate() {
+                            *value = buffer[start.wrapping_add_signed(at.cast_signed() * stride)];
+                        }
                     }
                 }
+                start = start.wrapping_add_signed(pitch - skipped.cast_signed() * stride);
+                (first, skipped, values) = (first + run.len(), 0, rest);
+                if values.is_empty() {
+                    return;
+                }
             }
-            (first, values) = (first + run.len(), rest);
         }
     }
 
@@ -183,6 +229,8 @@ fn transpose(buffer: &[f32], stride: usize, band: &mut [f32]) {
         }
     }
     for at in len - len % 4..len {
-        band[at..].iter_mut().step_by(len).zip(column(at)).for_each(|(to, &from)| *to = from);
+        for (row, &value) in column(at).iter().enumerate() {
+            band[row * len + at] = value;
+        }
     }
 }

@@ -13,24 +13,20 @@ use crate::{Error, Graph, Paging, Parameter, Rows, States, Tensor};
 /// The rows of a case's runs: many, one, none, and some.
 const COUNTS: [usize; 4] = [37, 1, 0, 5];
 /// Likewise for images.
-const IMAGE_COUNTS: [usize; 4] = [3, 1, 0, 2];
+pub(super) const IMAGE_COUNTS: [usize; 4] = [3, 1, 0, 2];
 
-const FLOAT_TOLERANCE: f64 = 1e-4;
+pub(super) const FLOAT_TOLERANCE: f64 = 1e-4;
 /// A KV cache holds f16.
 const CACHE_TOLERANCE: f64 = 2e-3;
 /// A product with quantized weights may round its input to bytes, and a gate doubles that error.
 const BYTE_TOLERANCE: f64 = 4e-2;
 
-type Outputs = Result<Vec<Tensor<f32>>, Error>;
+pub(super) type Outputs = Result<Vec<Tensor<f32>>, Error>;
 
-/// Every operation, alone and in each way that the passes fuse it. `isa` is for the host's part.
+/// Every operation but the [functions of arrays](super::array_cases), alone and in each way that the passes fuse it. `isa` is for the host's part.
 pub fn cases(isa: Isa) -> Vec<Case> {
     let case = |name: &str, counts, tolerance, build: &dyn Fn(&mut Builder) -> Outputs| {
-        let mut builder = Builder::new(isa, counts);
-        let outputs = build(&mut builder).expect("the sizes fit");
-        let Builder { mut graph, runs, .. } = builder;
-        let outputs = outputs.into_iter().map(|output| graph.keep(output)).collect();
-        Case { name: name.into(), graph, outputs, runs, tolerance }
+        Builder::case(isa, name, counts, tolerance, build)
     };
     let mut cases = vec![
         case("elementwise", COUNTS, FLOAT_TOLERANCE, &elementwise),
@@ -318,14 +314,28 @@ fn residual_block(b: &mut Builder) -> Outputs {
 }
 
 /// Makes up inputs and weights as it adds them.
-struct Builder {
-    graph: Graph,
-    rows: Rows,
-    runs: Vec<Run>,
+pub(super) struct Builder {
+    pub graph: Graph,
+    pub rows: Rows,
+    pub runs: Vec<Run>,
     seed: u64,
 }
 
 impl Builder {
+    pub fn case(
+        isa: Isa,
+        name: &str,
+        counts: [usize; 4],
+        tolerance: f64,
+        build: &dyn Fn(&mut Self) -> Outputs,
+    ) -> Case {
+        let mut builder = Self::new(isa, counts);
+        let outputs = build(&mut builder).expect("the sizes fit");
+        let Self { mut graph, runs, .. } = builder;
+        let outputs = outputs.into_iter().map(|output| graph.keep(output)).collect();
+        Case { name: name.into(), graph, outputs, runs, tolerance }
+    }
+
     fn new(isa: Isa, counts: [usize; 4]) -> Self {
         let mut builder =
             Self { graph: Graph::new(isa), rows: Rows(0), runs: vec![Run::default(); 4], seed: 0 };
@@ -339,16 +349,16 @@ impl Builder {
         rows
     }
 
-    fn random(&mut self, len: usize) -> Vec<f32> {
+    pub fn random(&mut self, len: usize) -> Vec<f32> {
         self.seed += 1;
         random_values(len, self.seed)
     }
 
-    fn floats(&mut self, columns: usize) -> Tensor<f32> {
+    pub fn floats(&mut self, columns: usize) -> Tensor<f32> {
         self.images([columns, 1, 1])
     }
 
-    fn images(&mut self, image: [usize; 3]) -> Tensor<f32> {
+    pub fn images(&mut self, image: [usize; 3]) -> Tensor<f32> {
         let input = self.graph.input_images(self.rows, image);
         for run in 0..self.runs.len() {
             let values = self.random(self.runs[run].counts[self.rows.0].1 * input.columns());
@@ -372,11 +382,11 @@ impl Builder {
         input
     }
 
-    fn parameter(&mut self, rows: usize, columns: usize) -> Parameter {
+    pub fn parameter(&mut self, rows: usize, columns: usize) -> Parameter {
         Parameter::new("random", [rows, columns], Arc::new(self.random(rows * columns)))
     }
 
-    fn bias(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
+    pub fn bias(&mut self, x: Tensor<f32>) -> Result<Tensor<f32>, Error> {
         let bias = self.parameter(1, self.graph.row_shape(x)[0]);
         self.graph.add_bias(x, bias)
     }
@@ -386,7 +396,7 @@ impl Builder {
         self.graph.rms_norm_by(x, gains, 0.01)
     }
 
-    fn convolve(
+    pub fn convolve(
         &mut self,
         images: Tensor<f32>,
         filters: usize,

@@ -15,6 +15,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod array_cases;
+mod array_reference;
 mod cases;
 mod reference;
 
@@ -24,6 +26,7 @@ use std::num::NonZeroUsize;
 use conv::reference::relative_error;
 use sched::Pool;
 
+pub use self::array_cases::{array_cases, network_cases};
 pub use self::cases::cases;
 use self::reference::Reference;
 use crate::op::Op;
@@ -76,8 +79,17 @@ impl Case {
         if !self.operations().iter().any(|op| device.supports(op)) {
             return Ok(None);
         }
+        self.check_on(vec![device], slack).map(Some)
+    }
+
+    /// Likewise with no device. The host has passes of its own.
+    pub fn check_host(&self) -> Result<f64, Failure> {
+        self.check_on(Vec::new(), 0.0)
+    }
+
+    fn check_on(&self, devices: Vec<&mut dyn Device>, slack: f64) -> Result<f64, Failure> {
         let mut pool = Pool::new(NonZeroUsize::MIN.saturating_add(1)).map_err(Error::Thread)?;
-        let mut program = Program::new(self.graph.clone(), vec![device], &mut pool)?;
+        let mut program = Program::new(self.graph.clone(), devices, &mut pool)?;
         let (mut reference, mut worst) = (Reference::new(&self.graph), 0.0_f64);
         for run in &self.runs {
             run.counts.iter().try_for_each(|&(rows, count)| program.set_rows(rows, count))?;
@@ -93,7 +105,7 @@ impl Case {
                 worst = worst.max(relative_error(program.values(output), &expected[output.node]));
             }
         }
-        if worst <= self.tolerance + slack { Ok(Some(worst)) } else { Err(Failure::Differs(worst)) }
+        if worst <= self.tolerance + slack { Ok(worst) } else { Err(Failure::Differs(worst)) }
     }
 }
 

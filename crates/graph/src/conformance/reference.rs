@@ -6,6 +6,8 @@ use conv::reference;
 use cpu_kernels::{Arena, PAGE_POSITIONS, Weights};
 
 use super::Run;
+use super::array_reference::{apply, through};
+use crate::array::ArrayOp;
 use crate::op::{
     Attention, DeltaRule, Experts, Gate, KvCache, MatMul, Matrix, Op, Routing, Scoring,
 };
@@ -36,13 +38,28 @@ impl<'a> Reference<'a> {
         floats.iter().for_each(|(input, values)| self.tensors[input.node] = widen(values));
         integers.iter().for_each(|(input, values)| self.tensors[input.node] = widen(values));
         for (id, node) in self.graph.nodes.iter().enumerate() {
-            if !matches!(node.op, Op::Input) {
+            if let Op::Array(op) = &node.op {
+                let items = (0..self.counts[op.items.0]).map(|item| self.item(node, op, item));
+                self.tensors[id] = items.collect::<Result<Vec<_>, _>>()?.concat();
+            } else if !matches!(node.op, Op::Input) {
                 let weights = self.weights(&node.op)?;
                 let rows = (0..self.counts[node.rows.0]).map(|row| self.row(id, row, &weights));
                 self.tensors[id] = rows.collect::<Result<Vec<_>, _>>()?.concat();
             }
         }
         Ok(&self.tensors)
+    }
+
+    fn item(&self, node: &Node, op: &ArrayOp, item: usize) -> Result<Vec<f64>, Error> {
+        let mut inputs = node.inputs.iter().map(|&input| &self.tensors[input]);
+        let operands = op.operands.iter().map(|(view, constant)| {
+            let Some(constant) = constant else {
+                let all = inputs.next().expect("each other operand has one");
+                return Ok(through(view, &all[item * all.len() / self.counts[op.items.0]..]));
+            };
+            Ok(through(view, &widen(&constant.read_all()?)))
+        });
+        Ok(apply(&op.function, &operands.collect::<Result<Vec<_>, Error>>()?))
     }
 
     /// As a device has them: rounded to their format.

@@ -56,8 +56,7 @@ pub(super) fn multiply(
     reads: &[NodeId],
 ) -> Result<Kernel, Error> {
     let (packed, residual, gate) = (reads[0], reads.get(1).copied(), *gate);
-    let (bias, activation, function) =
-        (epilogue.read_bias()?, epilogue.activation, epilogue.function);
+    let (bias, activation, curve) = (epilogue.read_bias()?, epilogue.activation, epilogue.curve);
     let (rows, columns) =
         (tile_rows(&weights), if gate.is_some() { PANEL_ROWS / 2 } else { PANEL_ROWS });
     let tiling = Tiling { rows, columns, scratch_len: rows * PANEL_ROWS };
@@ -75,8 +74,8 @@ pub(super) fn multiply(
         if activation != Activation::Identity {
             raise_to(sums.as_flattened_mut(), activation.floor());
         }
-        if let Some(function) = function {
-            function.apply(isa, sums.as_flattened_mut());
+        if let Some(curve) = curve {
+            curve.apply(isa, sums.as_flattened_mut());
         }
         store(isa, gate, sums, tile);
     }))

@@ -32,6 +32,7 @@ use crate::{Device, Error, Node, NodeId};
 pub struct Cpu {
     isa: Isa,
     pub(crate) convolution: CpuOptions,
+    pub(crate) is_for_network: bool,
     loaded: Option<Loaded>,
 }
 
@@ -56,7 +57,7 @@ enum Work {
 impl Cpu {
     /// With no graph yet.
     pub fn new(isa: Isa) -> Self {
-        Self { isa, convolution: CpuOptions::default(), loaded: None }
+        Self { isa, convolution: CpuOptions::default(), is_for_network: false, loaded: None }
     }
 
     pub(crate) fn words(&self, node: NodeId) -> &[u32] {
@@ -109,6 +110,13 @@ impl Device for Cpu {
 
         for &id in own {
             let (node, first_task) = (&nodes[id], tile_tasks.len());
+            if ImageTask::takes(&node.op, self.is_for_network) {
+                let kernels = image_kernels.get_or_insert_with(|| {
+                    CpuKernels::new(pool, isa).with_options(self.convolution)
+                });
+                work[id] = Work::Images(Box::new(ImageTask::new(nodes, id, kernels, pool)?));
+                continue;
+            }
             let (mut reads, mut buffers) = (node.inputs.clone(), spare_buffer..);
             let mut add_slot = |slot| {
                 slots.push(Some(Slot { buffer: buffers.next().expect("they never end"), ..slot }));
@@ -163,11 +171,7 @@ impl Device for Cpu {
                 Op::Gather => elementwise::gather(node),
                 Op::LastRows => elementwise::last_rows(node, nodes[node.inputs[0]].rows),
                 Op::Convolution(_) | Op::MaxPool(_) | Op::GlobalAveragePool => {
-                    let kernels = image_kernels.get_or_insert_with(|| {
-                        CpuKernels::new(pool, isa).with_options(self.convolution)
-                    });
-                    work[id] = Work::Images(Box::new(ImageTask::new(nodes, id, kernels, pool)?));
-                    continue;
+                    unreachable!("they are image tasks")
                 }
             };
             tile_tasks.push(TileTask::new(kernel, reads, id));
@@ -194,7 +198,6 @@ impl Device for Cpu {
         pool: &mut Pool,
         meanwhile: &mut dyn FnMut(),
     ) -> Result<(), Error> {
-        let isa = self.isa;
         let Loaded { memory, tile_tasks, work, image_kernels, .. } = self.loaded();
         let tiles = |node: NodeId| match &work[node] {
             Work::Tiles(tasks) => Some(tasks.clone()),
@@ -202,7 +205,7 @@ impl Device for Cpu {
         };
         for job in nodes.chunk_by(|&a, &b| tiles(a).and(tiles(b)).is_some()) {
             if let (Work::Images(task), Some(kernels)) = (&work[job[0]], &mut *image_kernels) {
-                task.run(isa, memory, kernels, pool)?;
+                task.run(memory, kernels, pool)?;
                 meanwhile();
             } else {
                 let tasks = job.iter().filter_map(|&node| tiles(node)).flatten();

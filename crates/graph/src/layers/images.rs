@@ -25,7 +25,12 @@ impl Graph {
         let filter = [filters.rows(), input.channels / geometry.groups.max(1), taps[0], taps[1]];
         let shape = Shape::new(input, filter, geometry)?;
         expect_count("convolve", "weights in a filter", filters.columns(), shape.depth())?;
-        let op = Op::Convolution(Convolution { shape, filters, epilogue: Epilogue::default() });
+        let op = Op::Convolution(Convolution {
+            shape,
+            filters,
+            epilogue: Epilogue::default(),
+            is_gated: false,
+        });
         Ok(self.push_images(op, images, shape.output()))
     }
 

@@ -10,14 +10,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use comm::{Rank, Tag};
-use conv::{Activation, Layer, Pooling, Shape};
+use conv::{Activation, Geometry, Layer, Pooling, Shape, TensorShape};
 pub use cpu_kernels::Gate;
 use cpu_kernels::{Isa, WeightFormat, Weights};
 use sched::Pool;
 
 pub use self::experts::{Experts, Routing};
 pub use self::recurrent::{CausalConvolution, DeltaRule};
-use crate::array::{ArrayOp, Unary};
+use crate::array::{ArrayOp, Curve};
 use crate::cpu::Packer;
 use crate::host::Kernel;
 use crate::{Error, Parameter};
@@ -239,6 +239,23 @@ pub struct MatMul {
     pub epilogue: Epilogue,
 }
 
+impl MatMul {
+    /// Its weights, if a convolution can do its work.
+    pub(crate) fn filters(&self) -> Option<&Parameter> {
+        let Matrix::Stacked(parts) = &self.weights else { return None };
+        let is_plain = self.gate.is_none() && self.weights.format() == WeightFormat::F32;
+        parts.first().filter(|_| is_plain && parts.len() == 1)
+    }
+
+    /// That convolution, whose window is a whole image of the `input`.
+    pub(crate) fn as_convolution(&self, input: TensorShape) -> Result<Convolution, Error> {
+        let filters = self.filters().expect("only such a product is claimed").clone();
+        let window = [filters.rows(), input.channels, input.height, input.width];
+        let shape = Shape::new(input, window, Geometry::default())?;
+        Ok(Convolution { shape, filters, epilogue: self.epilogue.clone(), is_gated: false })
+    }
+}
+
 /// What is done to the sums of a product or a convolution: `activation(sum + bias + residual)`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -250,7 +267,7 @@ pub struct Epilogue {
     /// What comes last.
     pub activation: Activation,
     /// Or this does. Only the CPU has it, so it is set once a node has been placed there.
-    pub(crate) function: Option<Unary>,
+    pub(crate) curve: Option<Curve>,
 }
 
 impl Epilogue {
@@ -380,6 +397,8 @@ pub struct Convolution {
     pub filters: Parameter,
     /// What follows.
     pub epilogue: Epilogue,
+    /// Whether the node's last input has a factor for each channel of its first. Only the CPU is given that.
+    pub(crate) is_gated: bool,
 }
 
 impl Convolution {

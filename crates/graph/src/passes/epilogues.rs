@@ -4,7 +4,7 @@
 use conv::Activation;
 
 use super::{Readers, order};
-use crate::array::{ArrayOp, Function, Step};
+use crate::array::{ArrayOp, Function, Step, Unary};
 use crate::node::HOST;
 use crate::op::{Convolution, Epilogue, MatMul, Op};
 use crate::{Graph, Node, NodeId};
@@ -22,14 +22,14 @@ pub(super) fn fuse(graph: &mut Graph) {
     }
 }
 
-/// On the CPU, a layer also takes over any function of its single values. No other device has been
+/// On the CPU, a layer also takes over any activation function. No other device has been
 /// asked about that, so this comes after placing.
 pub(super) fn fuse_on_host(graph: &mut Graph) {
     let readers = Readers::of(graph);
     for id in order(graph) {
         let node = &graph.nodes[id];
         if let Op::Array(ArrayOp { function: Function::Map(steps), operands, items }) = &node.op
-            && let (&[Step::Unary(function)], &[input]) = (&steps[..], &node.inputs[..])
+            && let (&[Step::Unary(Unary::Curve(curve))], &[input]) = (&steps[..], &node.inputs[..])
             && let producer = &graph.nodes[input]
             && [node.device, producer.device] == [HOST; 2]
             && (node.rows, node.shape) == (producer.rows, producer.shape)
@@ -38,18 +38,18 @@ pub(super) fn fuse_on_host(graph: &mut Graph) {
             && let mut op = producer.op.clone()
             && let Some(epilogue) = open_epilogue(&mut op)
         {
-            epilogue.function = Some(function);
+            epilogue.curve = Some(curve);
             (graph.nodes[id].op, graph.nodes[id].inputs) = (op, producer.inputs.clone());
         }
     }
 }
 
-/// Nothing can follow its function.
+/// Nothing can follow its curve.
 fn open_epilogue(op: &mut Op) -> Option<&mut Epilogue> {
     match op {
         Op::MatMul(MatMul { gate: None, epilogue, .. })
         | Op::Convolution(Convolution { epilogue, .. }) => {
-            epilogue.function.is_none().then_some(epilogue)
+            epilogue.curve.is_none().then_some(epilogue)
         }
         _ => None,
     }

@@ -1,4 +1,5 @@
-//! Rewrites of a graph. They know nothing of models, and none changes a bit of a result on the CPU.
+//! Rewrites of a graph. They know nothing of models, and none but the choice of images' layouts changes a
+//! bit of a result on the CPU.
 //!
 //! A pass changes nodes in place and appends new ones, so the caller's handles stay good. What it
 //! leaves unread is dead.
@@ -9,6 +10,7 @@ mod caches;
 mod devices;
 mod epilogues;
 mod gathers;
+mod layouts;
 mod ranks;
 mod schedule;
 mod shards;
@@ -27,22 +29,20 @@ impl Graph {
     pub fn fuse(&mut self) {
         epilogues::fuse(self);
         stacking::fuse_gates(self);
-        stacking::stack_products(self);
+        if !self.is_network {
+            stacking::stack_products(self);
+        }
         attention::fuse(self);
         gathers::hoist(self);
     }
 
-    /// The memory that its tensors would take on the CPU alone.
+    /// The memory that its tensors take on a GPU, where only those of one shape share a buffer. The CPU
+    /// needs no more.
     pub fn tensor_bytes(mut self) -> u64 {
-        let order = plan(
-            &mut self,
-            0,
-            |_, _| false,
-            |first, node| first.shape.values() >= node.shape.values(),
-        );
-        // The first node of a buffer is its largest.
-        let tensors = order.iter().rev().map(|&id| &self.nodes[id]);
-        let buffers = BTreeMap::from_iter(tensors.map(|node| (node.buffer, node.shape.values())));
+        let order = plan(&mut self, 1, |_, _| true, |a, b| (a.rows, a.shape) == (b.rows, b.shape));
+        let tensors = order.iter().map(|&id| &self.nodes[id]);
+        let buffers =
+            BTreeMap::from_iter(tensors.map(|it| ([it.device, it.buffer], it.shape.values())));
         buffers.values().map(|&values| (values * size_of::<f32>()) as u64).sum()
     }
 }
@@ -58,6 +58,7 @@ pub(crate) fn plan(
     caches::share(graph);
     devices::place(graph, devices, has);
     epilogues::fuse_on_host(graph);
+    layouts::choose(graph);
     let order = order(graph);
     buffers::assign(graph, &order, can_reuse);
     order

@@ -65,7 +65,7 @@ pub(super) fn reciprocal(call: &mut Call) -> Outcome<Value> {
 
 pub(super) fn relu(call: &mut Call) -> Outcome<Value> {
     match call.input(0)?.element() {
-        Element::Float => unary(call, Unary::Clip([0.0, f32::INFINITY])),
+        Element::Float => unary(call, Unary::Curve(Curve::RELU)),
         _ => with_number(call, Binary::Max, 0.0),
     }
 }
@@ -77,7 +77,10 @@ pub(super) fn prelu(call: &mut Call) -> Outcome<Value> {
 }
 
 pub(super) fn hard_sigmoid(call: &mut Call) -> Outcome<Value> {
-    unary(call, Unary::HardSigmoid([call.float("alpha", 0.2), call.float("beta", 0.5)]))
+    unary(
+        call,
+        Unary::Curve(Curve::HardSigmoid([call.float("alpha", 0.2), call.float("beta", 0.5)])),
+    )
 }
 
 pub(super) fn gelu(call: &mut Call) -> Outcome<Value> {
@@ -99,7 +102,7 @@ pub(super) fn clip(call: &mut Call) -> Outcome<Value> {
     if x.element() == Element::Float && given.iter().flatten().all(|bound| call.is_constant(bound))
     {
         let bound = |at, usual| Outcome::Ok(call.number(at)?.map_or(usual, |it| it as f32));
-        return unary(call, Unary::Clip([bound(1, least)?, bound(2, most)?]));
+        return unary(call, Unary::Curve(Curve::Clip([bound(1, least)?, bound(2, most)?])));
     }
     for (function, bound) in [Binary::Max, Binary::Min].into_iter().zip(given) {
         x = bound.iter().try_fold(x, |x, bound| call.binary(function, &x, bound))?;

@@ -34,8 +34,8 @@ impl Timm {
             }
         };
         let filter = Filter::named(self.interpolation.as_deref().unwrap_or("bicubic"))?;
-        let mean = self.mean.unwrap_or([0.485, 0.456, 0.406]);
-        let deviation = self.std.unwrap_or([0.229, 0.224, 0.225]);
+        let mean = self.mean.unwrap_or(Preprocessing::IMAGENET.mean);
+        let deviation = self.std.unwrap_or(Preprocessing::IMAGENET.deviation);
         let rounding = Rounding::Torchvision;
         Preprocessing { size, fit, filter, rounding, scale: 1.0 / 255.0, mean, deviation }.checked()
     }

@@ -1,6 +1,6 @@
 //! A ResNet's forward pass.
 
-use arrays::{Binary, Element, Error, Trace, Unary, Value};
+use arrays::{Binary, Curve, Element, Error, Trace, Unary, Value};
 use conv::Activation;
 
 use super::layers::{Layers, Unit};
@@ -45,7 +45,7 @@ fn unit(
     }
     x = residual.into_iter().try_fold(x, |x, residual| trace.binary(Binary::Add, &x, residual))?;
     match unit.activation {
-        Activation::Relu => trace.unary(Unary::Clip([0.0, f32::INFINITY]), &x),
+        Activation::Relu => trace.unary(Unary::Curve(Curve::RELU), &x),
         _ => Ok(x),
     }
 }

@@ -12,10 +12,10 @@ use sched::Pool;
 
 use self::packed::Packed;
 use self::tiling::Tiling;
-use super::Algorithm;
 use super::blocks::BlockSize;
 use super::cost::{Estimate, Machine, overlapped, runs};
 use super::method::{Design, Method, Panels};
+use super::{Algorithm, Layout};
 use crate::{Axis, Error, Layer, Shape};
 
 /// Transformed filters may take this many floats, or a few times what the plain ones take.
@@ -59,7 +59,7 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
         let tilings = lens.iter().filter_map(|&len| Tiling::new(axis, len)).filter(keep);
         Vec::from_iter(tilings.chain([Tiling::plain(axis)]))
     };
-    let lens: &[_] = if machine.options.is_for_networks { &[4, 6] } else { &[4, 6, 8] };
+    let lens: &[_] = if machine.options.is_precise { &[4, 6] } else { &[4, 6, 8] };
     let for_winograd = |axis| choices(axis, lens, |tiling| tiling.taps <= MOST_WINOGRAD_TAPS);
     // A tile should not be mostly overlap, nor mostly beyond the image.
     let for_fourier = |axis| {
@@ -74,6 +74,9 @@ pub(super) fn designs(shape: &Shape, machine: &Machine) -> Vec<Transformed> {
         for &down in &down {
             across.iter().for_each(|&across| add(algorithm, [down, across]));
         }
+    }
+    if machine.layout == Layout::ChannelsLast {
+        designs.retain(|design| design.algorithm == Algorithm::Winograd && design.is_dense());
     }
     designs.retain(|design| {
         design.weights() <= FILTER_BUDGET.max(FILTER_GROWTH * design.plain_weights())
@@ -152,7 +155,7 @@ impl Transformed {
             phases: if self.is_dense() { 0 } else { patch },
             products: products.points * products.sum_pitch(),
             pixels: outputs + 1,
-            planes: outputs * self.panel,
+            planes: outputs,
         }
     }
 
@@ -188,13 +191,7 @@ impl Design for Transformed {
     }
 
     fn filters(&self) -> Panels {
-        let (filters, group_len) = (self.shape.output().channels, self.shape.group_filters());
-        Panels {
-            filters,
-            group_len,
-            channels: self.shape.group_channels(),
-            len: self.panel * LANES,
-        }
+        Panels::of(&self.shape, self.panel * LANES)
     }
 
     fn filter_growth(&self) -> f64 {
@@ -227,7 +224,7 @@ impl Design for Transformed {
             }
         };
         let forward = if points == 1 { machine.copies(tiles as f64) } else { transforming };
-        let stage = machine.tensor_runs(channels as f64 * images * runs, len)
+        let stage = machine.channel_runs(channels, images * runs, len)
             + gathers * (images * (machine.transposes(parts.patch as f64) + sorting) + forward)
             + machine.traffic(parts.inputs as f64, scratch);
 

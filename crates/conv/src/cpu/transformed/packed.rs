@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use cpu_kernels::convolution::{
     LANES, Lanes, Planes, Span, TileGrid, Upcoming, gather_pixels, gather_planes, multiply_points,
-    scatter_pixels,
 };
 use cpu_kernels::{Floats, Isa};
 use sched::Pool;
@@ -12,8 +11,8 @@ use sched::Pool;
 use super::Transformed;
 use crate::cpu::blocks::Block;
 use crate::cpu::cost::Machine;
-use crate::cpu::method::{Design, Input, Method, Task};
-use crate::cpu::output::{Destination, Sums};
+use crate::cpu::method::{Design, Method, Task};
+use crate::cpu::output::Destination;
 use crate::cpu::room_for_filters;
 use crate::{Error, Layer};
 
@@ -104,7 +103,7 @@ impl Packed {
 }
 
 impl Method for Packed {
-    fn stage(&self, Task { isa, block, group, scratch, offsets }: Task, input: Input) {
+    fn stage(&self, Task { isa, block, group, input, scratch, offsets }: Task) {
         let design = &self.design;
         let ([down, across], parts) = (design.tilings, design.parts(block.size()));
         let sizes = design.products(block.size(), design.panel);
@@ -132,14 +131,17 @@ impl Method for Packed {
         for terms in (0..sizes.depth).step_by(LANES).map(|term| term..sizes.depth.min(term + LANES))
         {
             for image in block.images.clone() {
-                let planes = if design.is_dense() {
-                    input.planes(image, first + terms.start..first + terms.end, extent)
+                let window = [down_span, across_span];
+                if design.is_dense() {
+                    let channels = first + terms.start..first + terms.end;
+                    input.gather(isa, (image, channels), window, patch);
                 } else {
                     let channels =
                         input.planes(image, first..first + design.shape.group_channels(), extent);
-                    design.sort_into_phases(isa, channels, terms.clone(), block, phases)
-                };
-                gather_pixels(isa, planes, [down_span, across_span], patch);
+                    let planes =
+                        design.sort_into_phases(isa, channels, terms.clone(), block, phases);
+                    gather_pixels(isa, planes, window, patch);
+                }
                 if sizes.points == 1 && [down_span.len, across_span.len] == block.size().pixels {
                     // Every tile is one pixel of the patch, and its own transform.
                     let tiles = down_span.len * across_span.len;
@@ -157,8 +159,8 @@ impl Method for Packed {
         }
     }
 
-    fn compute(&self, task: Task, destination: Destination, upcoming: &mut Upcoming) -> bool {
-        let Task { isa, block, group, scratch, offsets } = task;
+    fn compute(&self, task: Task, mut destination: Destination, upcoming: &mut Upcoming) -> bool {
+        let Task { isa, block, group, scratch, offsets, .. } = task;
         let (design, size, filters) = (&self.design, block.size(), destination.filters());
         let ([down, across], parts) = (design.tilings, design.parts(size));
         let (inputs, rest) = scratch.split_at_mut(parts.inputs);
@@ -176,7 +178,7 @@ impl Method for Packed {
         let [height, width] = size.pixels;
         down.output_offsets(height, width, &mut offsets[0]);
         across.output_offsets(width, 1, &mut offsets[1]);
-        let filter_pitch = parts.pixels - 1;
+        let (len, mut all_finite) = (parts.pixels - 1, true);
         for vector in 0..sizes.vectors {
             let mut tile = 0;
             for image in 0..size.images {
@@ -192,11 +194,9 @@ impl Method for Packed {
                     tile += 1;
                 }
             }
-            let planes = planes[vector * filter_pitch..].as_flattened_mut();
-            scatter_pixels(isa, &pixels[..filter_pitch], planes);
+            all_finite &= destination.write_lanes(isa, vector, &pixels[..len], &mut planes[..len]);
         }
-        let (values, image_pitch) = (planes.as_flattened(), height * width);
-        destination.write(isa, Sums { values, filter_pitch, image_pitch, row_pitch: width })
+        all_finite
     }
 }
 

@@ -1,0 +1,5 @@
+#version 450
+
+#include "dialect.glsl"
+
+#include "../../kernels/transformer/array_elements.h"
