@@ -25,7 +25,9 @@ DEVICE uint place_of(uint number, uint channels, uint pixels) {
 DEVICE uint operand(uint which, uint item, uint number) {
     uint entry = which == 0 ? first_entry : which == 1 ? second_entry : third_entry;
     uint at = item * table[entry + 2] + table[entry + 3];
-    NO_UNROLL for (uint axis = entry + 5; axis < table[entry + 4]; axis += 2) {
+    // Vulkan's validation layer breaks a loop whose condition reads a buffer.
+    uint end = table[entry + 4];
+    NO_UNROLL for (uint axis = entry + 5; axis < end; axis += 2) {
         uint outer = number / table[axis];
         at += (number - outer * table[axis]) * table[axis + 1];
         number = outer;

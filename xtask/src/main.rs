@@ -123,8 +123,24 @@ fn demo() -> Result<()> {
 
 fn test(arguments: &[&str]) -> Result<()> {
     setup::ensure(setup::for_tests())?;
-    cargo("test --locked --workspace").args(arguments).run()?;
-    if arguments.is_empty() { clients(&[]) } else { Ok(()) }
+    let tests = |selection: &[&str]| {
+        let mut command = cargo("test --locked --workspace");
+        command.args(selection);
+        command
+    };
+    if !arguments.is_empty() {
+        return tests(arguments).run();
+    }
+    tests(&["--no-run"]).run()?;
+    // Those under `tests/` often wait, and the others then fill the idle cores.
+    std::thread::scope(|scope| {
+        let inner = scope
+            .spawn(|| anyhow::Ok(tests(&["--lib", "--bins"]).text()? + &tests(&["--doc"]).text()?));
+        let outer = tests(&["--test", "*"]).run();
+        print!("{}", inner.join().expect("it does not panic")?);
+        outer
+    })?;
+    clients(&[])
 }
 
 fn clients(arguments: &[&str]) -> Result<()> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 pub trait Run {
     /// Shows the command, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
-    /// Its standard output. Its standard error is shown only if it fails.
+    /// Its standard output. If it fails, the error has that and its standard error.
     fn text(&mut self) -> Result<String>;
 
     fn json(&mut self) -> Result<serde_json::Value> {
@@ -33,7 +33,8 @@ impl Run for Command {
         let output = output.with_context(|| format!("cannot start `{line}`"))?;
         ensure!(
             output.status.success(),
-            "`{line}` failed:\n{}",
+            "`{line}` failed:\n{}{}",
+            String::from_utf8_lossy(&output.stdout),
             String::from_utf8_lossy(&output.stderr)
         );
         Ok(String::from_utf8(output.stdout)?)

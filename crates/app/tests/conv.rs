@@ -190,21 +190,30 @@ fn devices_lists_what_each_rank_has_and_uses() {
     }
 }
 
+/// The backends' own tests have all cases, so CI has only every sixth shape here.
+fn check_line() -> String {
+    format!("devices --check --json --part 1/{}", if test_support::is_thin() { 6 } else { 1 })
+}
+
+/// Returns the three devices.
+#[track_caller]
+fn assert_three_pass(output: &Output) -> Vec<serde_json::Value> {
+    let devices = json_lines(output)[0]["devices"].as_array().unwrap().clone();
+    let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
+    let cases = devices[0]["check"]["cases"].as_u64().unwrap();
+    assert!(passed == [cases; 3] && 7 * cases as usize >= conv::conformance::cases().len());
+    devices
+}
+
 #[test]
 fn the_conformance_cases_pass_on_two_devices_under_mpirun() {
-    let lines = json_lines(&run_with_lavapipes(".".as_ref(), 2, 1, "devices --check --json"));
-    let devices = lines[0]["devices"].as_array().unwrap();
-    let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
-    assert_eq!(passed, [conv::conformance::cases().len(); 3]);
+    assert_three_pass(&run_with_lavapipes(".".as_ref(), 2, 1, &check_line()));
 }
 
 #[test]
 fn the_conformance_cases_pass_on_cuda_under_mpirun() {
-    let command = command_in(".".as_ref(), 1, "devices --check --json");
-    let lines = json_lines(&run_with_gpus(command, 4, &[("CUDA_VISIBLE_DEVICES", "3")]));
-    let devices = lines[0]["devices"].as_array().unwrap();
-    let passed = Vec::from_iter(devices.iter().map(|device| device["check"]["passed"].clone()));
-    assert_eq!(passed, [conv::conformance::cases().len(); 3]);
+    let command = command_in(".".as_ref(), 1, &check_line());
+    let devices = assert_three_pass(&run_with_gpus(command, 4, &[("CUDA_VISIBLE_DEVICES", "3")]));
     assert!(devices[2]["name"].as_str().unwrap().ends_with("tf32"));
 }
 

@@ -136,7 +136,7 @@ fn softmax_is_applied_once_wherever_the_model_runs() {
     assert_eq!(npy::Reader::open(own.path().join("f.npy")).unwrap().shape(), [5, 8]);
 
     let output = run_in(own.path(), PLAIN, "classify photos --backend vulkan --model model");
-    assert!(stderr(&output).contains("elementwise"), "{}", stderr(&output));
+    assert!(output.status.success() && !stderr(&output).contains("lacks"), "{}", stderr(&output));
     assert_near(&probabilities(&own, PLAIN, "--backend vulkan --model model"), &expected);
 }
 

@@ -132,7 +132,8 @@ proptest! {
             let sums = layer(trace, x)?;
             trace.unary(Unary::Curve(Curve::Tanh), &sums)
         });
-        assert_is_only(&network, if kind == 3 { "matmul" } else { "convolution" });
+        let listing = network.to_string();
+        prop_assert!(listing.contains(", tanh: ") && !listing.contains("elementwise"), "{}", listing);
         assert_gives(&network, run(&shape, layer).1.output(0).iter().map(|&sum| f64::from(sum).tanh()));
     }
 

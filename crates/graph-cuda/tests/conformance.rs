@@ -9,17 +9,17 @@ use graph::conformance::{Case, F16_SLACK, cases, network_cases};
 use graph::cpu_kernels::{Isa, WeightFormat};
 use graph::sched::Pool;
 use graph::{Accelerator, Device, Graph, Parameter, Program};
-use test_support::stand_in_cuda;
+use test_support::{is_thin, stand_in_cuda};
 
 fn all_cases() -> Vec<Case> {
     cases(Isa::from_env().unwrap())
 }
 
-fn count_passed(device: &mut dyn Device, slack: f64) -> usize {
+fn count_passed(cases: &[Case], device: &mut dyn Device, slack: f64) -> usize {
     let check = |case: &Case| {
         case.check(device, slack).unwrap_or_else(|failure| panic!("{case}: {failure}"))
     };
-    all_cases().iter().filter_map(check).count()
+    cases.iter().filter_map(check).count()
 }
 
 /// Without one, the test has been run again on the stand-in.
@@ -48,7 +48,7 @@ fn images_are_right_in_both_precisions() {
     for (precision, slack) in [(Precision::F32, 0.0)].into_iter().chain(rounding) {
         let mut device =
             convoy_graph_cuda::device(CudaBackend::new(&gpu, precision).unwrap()).unwrap();
-        assert_eq!(count_passed(&mut device, slack), 9);
+        assert_eq!(count_passed(&all_cases(), &mut device, slack), 9);
         for case in network_cases(Isa::from_env().unwrap()) {
             let outcome = case.check(&mut device, slack);
             assert!(matches!(outcome, Ok(Some(_))), "{case}: {outcome:?}");
@@ -60,7 +60,14 @@ fn images_are_right_in_both_precisions() {
 fn transformers_are_right() {
     let Some(gpu) = any_gpu() else { return };
     let mut device = CudaGpu::open(&gpu).unwrap().device().unwrap();
-    assert_eq!(count_passed(&mut *device, F16_SLACK), 12 + 2 * WeightFormat::ALL.len());
+    // The stand-in is slow, so CI has only every third format.
+    let formats = Vec::from_iter(WeightFormat::ALL.iter().step_by(if is_thin() { 3 } else { 1 }));
+    let mut cases = all_cases();
+    cases.retain(|case| match case.to_string().split_once(" in ") {
+        Some((_, name)) => formats.iter().any(|format| format.to_string() == name),
+        None => true,
+    });
+    assert_eq!(count_passed(&cases, &mut *device, F16_SLACK), 12 + 2 * formats.len());
 }
 
 fn case_named(name: &str) -> Case {

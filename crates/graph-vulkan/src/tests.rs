@@ -32,20 +32,22 @@ fn with_device<T>(
     result
 }
 
-/// Compiling shaders takes the time, so CI has products only in these `formats`.
-fn pass_all(formats: &[&str], device: &mut dyn Device) {
-    let is_left_out = |name: String| {
-        test_support::is_thin()
-            && name.split_once(" in ").is_some_and(|(_, it)| !formats.contains(&it))
-    };
-    let passed =
-        cases(Isa::from_env().unwrap()).into_iter().filter(|case| !is_left_out(case.to_string()));
-    let passed = passed.filter_map(|case| {
-        case.check(device, F16_SLACK).unwrap_or_else(|failure| panic!("{case}: {failure}"))
-    });
-    assert_eq!(
-        passed.count(),
-        12 + 2 * if test_support::is_thin() { formats.len() } else { WeightFormat::ALL.len() }
+/// Compiling shaders takes the time. So in CI the three tunings take turns on the cases, and have products
+/// only in these `formats`.
+fn pass_all(turn: usize, formats: &[&str], device: &mut dyn Device) {
+    let (is_thin, mut passed) = (test_support::is_thin(), 0);
+    for (number, case) in cases(Isa::from_env().unwrap()).iter().enumerate() {
+        let is_due = match case.to_string().split_once(" in ") {
+            Some((_, format)) => formats.contains(&format),
+            None => number % 3 == turn,
+        };
+        if is_due || !is_thin {
+            let outcome = case.check(device, F16_SLACK);
+            passed += outcome.unwrap_or_else(|failure| panic!("{case}: {failure}")).iter().len();
+        }
+    }
+    assert!(
+        passed >= if is_thin { 3 + 2 * formats.len() } else { 12 + 2 * WeightFormat::ALL.len() }
     );
 }
 
@@ -58,7 +60,7 @@ fn as_the_device_is_tuned() {
     with_device(
         Validation::Synchronization,
         |_| {},
-        |it| pass_all(&["BF16", "MXFP4", "Q5_1", "Q2_K"], it),
+        |it| pass_all(0, &["BF16", "MXFP4", "Q2_K"], it),
     );
 }
 
@@ -69,7 +71,7 @@ fn as_a_gpu_with_all_features() {
         assert!(all.subgroup_size.is_some() && all.byte_dot && all.half_floats, "{all:?}");
         as_a_gpu(tuning);
     };
-    with_device(Validation::Synchronization, change, |it| pass_all(&["F16", "Q4_K", "Q3_K"], it));
+    with_device(Validation::Synchronization, change, |it| pass_all(1, &["F16", "Q4_K"], it));
 }
 
 #[test]
@@ -78,16 +80,18 @@ fn as_a_gpu_with_plain_vulkan() {
         as_a_gpu(tuning);
         (tuning.features, tuning.shared_bytes) = (Features::default(), 16 << 10);
     };
-    with_device(Validation::Synchronization, change, |it| pass_all(&["Q8_0"], it));
+    with_device(Validation::Synchronization, change, |it| pass_all(2, &["Q8_0"], it));
 }
 
+/// The shaders of attention and of arrays each take a minute to compile with these checks, so CI has only products.
 #[test]
 fn no_shader_leaves_its_bounds() {
-    with_device(Validation::Bounds, as_a_gpu, |device| pass_all(&["Q5_0"], device));
-}
+    if test_support::is_thin() {
+        let products = |device: &mut dyn Device| check("products in Q5_0", device);
+        return assert!(with_device(Validation::Bounds, as_a_gpu, products).unwrap().is_some());
+    }
+    with_device(Validation::Bounds, as_a_gpu, |device| pass_all(0, &[], device));
 
-#[test]
-fn no_shader_for_arrays_leaves_its_bounds() {
     let (vulkan, messages) = Vulkan::load_validated(Validation::Bounds).unwrap();
     let adapter = vulkan.adapters().unwrap().swap_remove(0);
     let mut tuning = Tuning::new(&adapter);

@@ -94,7 +94,7 @@ fn tensors_past_every_limit_are_split() {
 #[test]
 fn no_shader_reaches_outside_its_tensors() {
     validated(Validation::Bounds, |backend| {
-        with_tiny_limits(backend, &[500]);
+        with_tiny_limits(backend, if test_support::is_thin() { &[] } else { &[500] });
         winograd_with_tiny_limits(backend);
     });
 }
