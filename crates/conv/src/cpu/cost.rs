@@ -19,7 +19,7 @@ const NEW_RUN: f64 = 25.0;
 /// The cycles that a run must save for each further float of filters. Without this rent, a network
 /// would take hundreds of megabytes to gain one percent.
 const RENT: f64 = 0.15;
-const HIGH_RENT: f64 = 3.0;
+const HIGH_RENT: f64 = 6.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Machine {

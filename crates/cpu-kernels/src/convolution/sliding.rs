@@ -107,12 +107,25 @@ impl<const TAPS: usize, const STRIDE: usize> Across<'_, TAPS, STRIDE> {
             for column in 0..reach {
                 inside |= u32::from(left.wrapping_add(column) < across.len) << column;
             }
+            // The next strip, or the first of the rows below.
+            let next = match x + STRIP < width {
+                true => (x + STRIP) * STRIDE,
+                false => rows.len() * down.stride * across.len,
+            };
             let channels = (0..output.channels()).step_by(LANES);
             for (channel, weights) in channels.zip(weights.chunks(down.taps * TAPS)) {
                 let lanes = LANES.min(output.channels() - channel);
                 for y in rows.clone() {
                     let (mut sums, first) =
                         ([simd.splat(0.0); STRIP], (y - rows.start) * width + x);
+                    // The hardware does not foresee a walk down columns.
+                    for row in y * down.stride..(y + 1) * down.stride {
+                        let ahead = (row * across.len + next) * pitch + channel;
+                        for column in 0..STRIP * STRIDE {
+                            let pixel = image.as_ptr().wrapping_add(ahead + column * pitch);
+                            simd.prefetch_to_l2(pixel.cast());
+                        }
+                    }
                     for (tap, weights) in weights.as_chunks::<TAPS>().0.iter().enumerate() {
                         let row = (y * down.stride + tap).wrapping_sub(down.padding);
                         if row >= down.len {

@@ -85,7 +85,45 @@ fn dot_pairs(mut sum: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
     sum
 }
 
+/// Selects the first `len` of 8 lanes.
+#[inline(always)]
+fn first_lanes(len: usize) -> __m256i {
+    static MASKS: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+    // SAFETY: eight entries follow.
+    unsafe { MASKS.as_ptr().add(8 - len.min(8)).cast::<__m256i>().read_unaligned() }
+}
+
 impl Simd for Avx2 {
+    #[inline(always)]
+    fn load_first(self, values: &[f32]) -> Vector {
+        if let Some(whole) = values.first_chunk() {
+            return self.load(whole);
+        }
+        let (start, len) = (values.as_ptr(), values.len());
+        // SAFETY: the token proves the feature, and lanes that are masked out touch no memory.
+        unsafe {
+            each!(i => _mm256_maskload_ps(start.wrapping_add(8 * i), first_lanes(len.saturating_sub(8 * i))))
+        }
+    }
+
+    /// AMD's masked stores are slow, and channels mostly come in eights.
+    #[inline(always)]
+    fn store_first(self, [low, high]: Vector, values: &mut [f32]) {
+        let start = values.as_mut_ptr();
+        // SAFETY: as in `load_first`.
+        unsafe {
+            let len @ 8.. = values.len() else {
+                return _mm256_maskstore_ps(start, first_lanes(values.len()), low);
+            };
+            _mm256_storeu_ps(start, low);
+            if len >= LANES {
+                _mm256_storeu_ps(start.add(8), high);
+            } else if len > 8 {
+                _mm256_maskstore_ps(start.add(8), first_lanes(len - 8), high);
+            }
+        }
+    }
+
     type F32 = Vector;
     type I32 = Ints;
     type Quads = Ints;
