@@ -32,9 +32,15 @@ def train(args: argparse.Namespace) -> None:
 
 def score(args: argparse.Namespace) -> None:
     # Imported here, so that it does not count towards training's time and memory.
+    from gensim.models import fasttext
     from gensim.test.utils import datapath  # type: ignore[import-untyped]
 
-    vectors = KeyedVectors.load_word2vec_format(args.vectors, binary=True)
+    with open(args.vectors, "rb") as file:
+        is_fasttext = file.read(4) == b"\xba\x16\x4f\x2f"
+    if is_fasttext:
+        vectors = fasttext.load_facebook_vectors(args.vectors)
+    else:
+        vectors = KeyedVectors.load_word2vec_format(args.vectors, binary=True)
     questions = datapath("questions-words.txt")
     scores = {
         "analogies": vectors.evaluate_word_analogies(questions, ANALOGY_WORDS)[0],

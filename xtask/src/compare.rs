@@ -52,6 +52,14 @@ pub fn onnx() -> Result<()> {
     pytorch()?.arg("xtask/peers/check_vision.py").arg(convoy).arg(photos::samples()?).run()
 }
 
+pub fn w2v() -> Result<()> {
+    crate::python::fasttext()?
+        .arg("xtask/peers/check_w2v.py")
+        .arg(build()?)
+        .arg(crate::corpus::corpus()?.shuffled)
+        .run()
+}
+
 /// The ONNX files of a `set` that `export_onnx.py` knows, by their names.
 pub fn exported(set: &str) -> Result<Vec<PathBuf>> {
     let folder = peers_folder()?.join(format!("onnx-{set}"));

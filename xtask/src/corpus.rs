@@ -1,4 +1,4 @@
-//! English text to train word vectors on, made from two of Debian's dictionaries.
+//! English text to train word vectors on, made from Debian's packages: two dictionaries, or two manuals.
 
 use std::fs;
 use std::path::PathBuf;
@@ -23,29 +23,61 @@ pub fn can_be_made() -> bool {
 
 /// Kept for the next run.
 pub fn corpus() -> Result<Corpus> {
-    let (folder, draft) = (target()?.join("corpus"), target()?.join("corpus.draft"));
     let names = ["ordered.txt", "shuffled.txt"];
-    if !folder.exists() {
-        ensure!(can_be_made(), "the corpus is made from Debian's packages, and needs apt-get");
-        setup::ensure(setup::PYTHON)?;
-        let packages = draft.join("packages");
-        fs::create_dir_all(&packages)?;
-        // Unpacked and not installed, because they would bring a dictionary server along.
-        let download =
-            || Command::new("apt-get").arg("download").args(PACKAGES).current_dir(&packages).text();
-        if download().is_err() && is_root() {
-            Command::new("apt-get").arg("update").run()?;
-        }
-        download().context("cannot download the dictionaries: try `sudo apt-get update`")?;
-        for package in fs::read_dir(&packages)? {
-            Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(&draft).run()?;
-        }
-        let mut script = Command::new("python3");
-        script.arg(root().join("xtask/peers/make_corpus.py")).arg("usr/share/dictd").args(names);
-        script.current_dir(&draft).run()?;
-        [packages, draft.join("usr")].into_iter().try_for_each(fs::remove_dir_all)?;
-        fs::rename(draft, &folder)?;
-    }
+    let folder = made(
+        "corpus",
+        || Ok(PACKAGES.map(String::from).into()),
+        ("make_corpus.py", "usr/share/dictd"),
+        &names,
+    )?;
     let [ordered, shuffled] = names.map(|name| folder.join(name));
     Ok(Corpus { shuffled, ordered })
+}
+
+/// A text of another kind.
+pub fn manuals() -> Result<PathBuf> {
+    let packages = || {
+        // Its name has the kernel's version.
+        let listed = Command::new("apt-cache").args(["pkgnames", "linux-doc-"]).text()?;
+        Ok(vec![listed.lines().min().context("apt knows no linux-doc")?.into(), "perl-doc".into()])
+    };
+    Ok(made("manuals", packages, ("make_manuals.py", "usr"), &["shuffled.txt"])?
+        .join("shuffled.txt"))
+}
+
+/// The folder of this `name`, in which the `script` has made the `files` from a part of the unpacked `packages`.
+fn made(
+    name: &str,
+    packages: impl Fn() -> Result<Vec<String>>,
+    (script, part): (&str, &str),
+    files: &[&str],
+) -> Result<PathBuf> {
+    let (folder, draft) = (target()?.join(name), target()?.join(name).with_extension("draft"));
+    if folder.exists() {
+        return Ok(folder);
+    }
+    ensure!(can_be_made(), "the corpus is made from Debian's packages, and needs apt-get");
+    setup::ensure(setup::PYTHON)?;
+    let downloads = draft.join("packages");
+    fs::create_dir_all(&downloads)?;
+    // Unpacked and not installed, because the dictionaries would bring a server along.
+    let download =
+        || Command::new("apt-get").arg("download").args(packages()?).current_dir(&downloads).text();
+    if download().is_err() && is_root() {
+        Command::new("apt-get").arg("update").run()?;
+    }
+    download().context("cannot download the corpus's packages: try `sudo apt-get update`")?;
+    for package in fs::read_dir(&downloads)? {
+        Command::new("dpkg-deb").arg("-x").arg(package?.path()).arg(&draft).run()?;
+    }
+    let mut python = Command::new("python3");
+    python
+        .arg(root().join("xtask/peers").join(script))
+        .arg(part)
+        .args(files)
+        .current_dir(&draft)
+        .run()?;
+    [downloads, draft.join("usr")].into_iter().try_for_each(fs::remove_dir_all)?;
+    fs::rename(draft, &folder)?;
+    Ok(folder)
 }

@@ -22,7 +22,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("vulkan", &["conv", "draft"]),
     ("conv-cuda", &["conv", "cuda"]),
     ("conv-vulkan", &["conv", "vulkan"]),
-    ("conv-dist", &["conv", "npy", "comm", "sched"]),
+    ("dealer", &["comm", "sched", "draft"]),
+    ("conv-dist", &["conv", "dealer", "draft", "npy", "comm", "sched"]),
     ("graph", &["conv", "comm", "sched", "cpu-kernels"]),
     ("graph-gpu", &["graph", "sched", "cpu-kernels"]),
     ("graph-cuda", &["graph", "graph-gpu", "conv-cuda", "cuda"]),
@@ -34,7 +35,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("llm", &["graph", "gguf", "pretrained", "hub", "text", "comm", "sched", "cpu-kernels"]),
     ("api", &["llm", "journal"]),
     ("serve", &["api", "llm", "web"]),
-    ("arrays", &["graph", "conv", "comm", "sched"]),
+    ("arrays", &["graph", "dealer", "conv", "comm", "sched"]),
     ("onnx", &["arrays", "graph", "conv", "hub"]),
     (
         "vision",

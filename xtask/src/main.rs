@@ -40,17 +40,19 @@ usage: cargo xtask COMMAND
   semver       check that the libraries keep every public item of the last release
   compare      check logits and chat templates against transformers', and token ids and perplexities
                against llama.cpp's; with `families`, only the first two; with `onnx`, only ONNX
-               models and image models, against ONNX's node tests, ONNX Runtime and transformers
+               models and image models, against ONNX's node tests, ONNX Runtime and transformers;
+               with `w2v`, only n-gram models and phrases, against fastText and gensim
   cluster      as root: run every job over TCP, between hosts made of network namespaces;
-               with `one-answer`, only time a language model's layouts there
+               with `one-answer`, `arrays` or `w2v`, only time a language model's layouts, conv and infer,
+               or word2vec there
   mpich        run the tests that start ranks, built against MPICH
   sanitize     run the tests of unsafe code under AddressSanitizer
   neon         run the kernels' tests for Arm, under emulation
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, families, one-answer, draft, serve, llm-vulkan, w2v, conv, classify, vulkan,
-               cuda, comm or sched
+               JOB is llm, families, one-answer, draft, serve, llm-vulkan, w2v, w2v-ranks, subwords,
+               conv, classify, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -66,8 +68,10 @@ fn main() -> ExitCode {
         ["compare"] => compare::all(),
         ["compare", "families"] => compare::families(),
         ["compare", "onnx"] => compare::onnx(),
+        ["compare", "w2v"] => compare::w2v(),
         ["cluster"] => cluster::run(),
         ["cluster", "one-answer"] => cluster::time_one_answer(),
+        ["cluster", job @ ("arrays" | "w2v")] => cluster::time_scaling(*job == "arrays"),
         ["gpu-code"] => shaders::compile().and_then(|()| kernels::compile(None)),
         ["mpich"] => other_builds::mpich(),
         ["sanitize"] => other_builds::sanitize(),
@@ -118,7 +122,12 @@ fn demo() -> Result<()> {
     }
     let text = corpus::corpus()?.shuffled;
     let vectors = target()?.join("vectors.bin");
-    on_two_ranks("w2v train --sample 1e-4 --lr 0.05").arg(text).arg("--output").arg(vectors).run()
+    on_two_ranks("w2v train --sample 1e-4 --lr 0.05")
+        .arg(text)
+        .arg("--output")
+        .arg(&vectors)
+        .run()?;
+    process::in_root(&convoy).args(["w2v", "similar"]).arg(vectors).arg("king").run()
 }
 
 fn test(arguments: &[&str]) -> Result<()> {

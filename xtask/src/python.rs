@@ -28,6 +28,11 @@ pub fn clients() -> Result<Command> {
     with_requirements("clients", "requirements-clients.txt")
 }
 
+/// That of a fourth, with fastText, which is compiled for this processor.
+pub fn fasttext() -> Result<Command> {
+    with_requirements("fasttext", "requirements-fasttext.txt")
+}
+
 fn interpreter(environment: &str) -> Result<Command> {
     let folder = target()?.join(environment);
     if !folder.join("bin/pip").exists() {

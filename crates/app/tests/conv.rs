@@ -102,6 +102,41 @@ fn one_image_and_no_images_keep_their_shapes() {
 }
 
 #[test]
+fn one_image_is_divided_between_ranks_from_a_file_or_a_pipe() {
+    let (folder, input) = (folder(), [2, 400, 150]);
+    save(folder.path(), "x.npy", &input);
+    let run = |command: &mut Command| {
+        let summary = json_lines(&test_support::mpirun::output(command)).remove(0);
+        (summary, npy::Reader::open(folder.path().join("y.npy")).unwrap().read_all().unwrap())
+    };
+    let flags = "--filter w.npy --output y.npy --backend cpu --json --pad same --stride 2,1";
+    let (whole, expected) =
+        run(&mut command_in(folder.path(), PLAIN, &format!("conv --input x.npy {flags}")));
+    assert_eq!(whole["shape"], serde_json::json!([6, 200, 150]));
+
+    let mut piped = Command::new("sh");
+    piped.args([
+        "-c",
+        &format!("cat x.npy | $0 conv --input /dev/stdin --ranks 2 {flags}"),
+        common::CONVOY,
+    ]);
+    for command in [
+        &mut command_in(folder.path(), 2, &format!("conv --input x.npy {flags}")),
+        piped.current_dir(&folder),
+    ] {
+        let (summary, output) = run(command);
+        assert!(
+            summary["rows_per_rank"].as_array().unwrap().iter().all(|rows| rows != 0),
+            "{summary}"
+        );
+        assert!(
+            relative_error(&output, &Vec::from_iter(expected.iter().map(|&it| it.into())))
+                <= TOLERANCE
+        );
+    }
+}
+
+#[test]
 fn integers_are_converted_with_a_note() {
     let folder = folder();
     let mut bytes = fs::read(folder.path().join("x.npy")).unwrap();
@@ -140,7 +175,9 @@ fn bad_input_gets_one_error_and_spares_the_old_output() {
             "spans 21×11 pixels, but the padded input has only 20×23",
         ),
         (PLAIN, with_input("x.npy --pad 1000000000"), 1, "the output is too large"),
-        (PLAIN, with_input("x.npy --pad 30000000"), 1, "out of memory"),
+        (PLAIN, with_input("x.npy --pad 0,1000000000"), 1, "out of memory"),
+        (2, with_input("x.npy --pad 300000"), 1, "cannot write y.npy: it takes 60484"),
+        (PLAIN, with_input("x.npy --pad full"), 2, "or `same` or `valid`"),
         (PLAIN, with_input("x.npy --bias w.npy"), 1, "one number for each of the 6 filter(s)"),
         (
             2,

@@ -118,7 +118,7 @@ fn training_and_convolving_are_refused_before_they_allocate() {
     let file = File::create(folder.path().join("x.npy")).unwrap();
     npy::Writer::new(file, &[1; 4]).unwrap().write_at(0, &[1.0]).unwrap();
     let refused =
-        capped(folder.path(), "conv --input x.npy --filter x.npy --output y.npy --pad 15000");
+        capped(folder.path(), "conv --input x.npy --filter x.npy --output y.npy --pad 0,450000000");
     assert_fails(&refused, 1, "3.6 GB more are needed");
     assert!(stderr(&refused).contains("lower --pad"));
     assert_fails(

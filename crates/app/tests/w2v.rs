@@ -137,6 +137,76 @@ fn standard_input_reaches_its_readers_in_either_layout() {
 }
 
 #[test]
+fn queries_have_several_words_and_come_from_standard_input() {
+    let folder = folder();
+    fs::write(folder.path().join("v"), "man 2 0\nking 3 3\nwoman 0 -1\nqueen -1 -1\n-ish 1 9\n")
+        .unwrap();
+    let expected =
+        json_lines(&w2v(folder.path(), PLAIN, "analogy v man king woman --json --top 1"));
+    assert_eq!(
+        json_lines(&w2v(
+            folder.path(),
+            PLAIN,
+            "similar v king woman --negative man --json --top 1"
+        )),
+        expected
+    );
+
+    fs::write(
+        folder.path().join("queries"),
+        "king - man + woman\r\n\nzebra\nking woman -man\n-ish\n",
+    )
+    .unwrap();
+    let mut command = command_in(folder.path(), PLAIN, "w2v similar v --json --top 1");
+    let output =
+        command.stdin(fs::File::open(folder.path().join("queries")).unwrap()).output().unwrap();
+    assert!(!output.status.success() && stderr(&output).contains("1 of 4 queries"));
+    let rows =
+        serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+    let rows = Vec::from_iter(rows.map(Result::unwrap));
+    assert_eq!(
+        [&rows[0]["word"], &rows[1]["query"], &rows[2]["word"], &rows[3]["word"]],
+        ["queen", "zebra", "queen", "king"]
+    );
+}
+
+#[test]
+fn a_model_with_ngrams_answers_for_unseen_words_and_trains_on() {
+    let folder = folder();
+    let first = "large.txt --output a.bin --epochs 1 --subwords 2,3 --buckets 50000 --phrases --save-vocab counts --json";
+    let words = json_lines(&train(folder.path(), 2, first))[0]["corpus_words"].as_u64();
+    let counts = fs::read_to_string(folder.path().join("counts")).unwrap();
+    assert_eq!(
+        counts.lines().map(|line| line.split_once(' ')?.1.parse::<u64>().ok()).sum::<Option<_>>(),
+        words
+    );
+    fs::write(folder.path().join("new.txt"), "c1 quark c2\n".repeat(50)).unwrap();
+    json_lines(&w2v(
+        folder.path(),
+        2,
+        "train new.txt --init a.bin --output b.bin --sample 0 --json",
+    ));
+    for query in ["a.bin c100", "b.bin c100", "b.bin c1 quark"] {
+        let rows = json_lines(&w2v(folder.path(), PLAIN, &format!("similar {query} --json")));
+        assert!(rows.iter().all(|row| row["word"].as_str().unwrap().starts_with('c')), "{rows:?}");
+    }
+    for (flags, code, expected) in [
+        ("--init a.bin --dim 8", 1, "cannot start from a.bin: it has 16 dimensions, not 8"),
+        ("--init a.bin --subwords 3,6", 1, "it has n-grams of 2 to 3 characters in 50000 buckets"),
+        ("--init tiny.txt", 1, "--init: tiny.txt: this is no file of word vectors"),
+        ("--format fasttext", 1, "--format fasttext needs --subwords"),
+        ("--save-vocab new.txt", 1, "it is one of the input files"),
+        ("--subwords 6,3", 2, "the shorter first"),
+    ] {
+        assert_fails(
+            &w2v(folder.path(), PLAIN, &format!("train new.txt --output c {flags}")),
+            code,
+            expected,
+        );
+    }
+}
+
+#[test]
 fn queries_list_neighbours_or_near_spellings() {
     let folder = folder();
     fs::write(folder.path().join("v"), "man 2 0\nking 3 3\nwoman 0 -1\nqueen -1 -1\n").unwrap();

@@ -175,6 +175,7 @@ fn the_report_shows_the_run_and_keeps_words_as_text() {
         "Finished: ",
         "<polyline points=\"48,",
         "<td>filterer of file 1</td>",
+        "<td>--dim</td><td>16</td>",
         "<button>&lt;/script&gt;&lt;img",
     ] {
         assert!(page.contains(shown), "{shown} is not in {page}");

@@ -21,6 +21,9 @@ pub enum Error {
     /// A message could not be passed.
     #[error(transparent)]
     Comm(#[from] comm::Error),
+    /// Items could not be dealt out.
+    #[error(transparent)]
+    Dealing(#[from] dealer::Error),
 }
 
 impl From<conv::Error> for Error {

@@ -43,4 +43,4 @@ pub use trace::Trace;
 pub use value::{Element, Value};
 
 // Their types are part of this crate's interface.
-pub use graph;
+pub use {dealer, graph};

@@ -201,22 +201,26 @@ fn a_job_gives_each_item_its_own_result() {
         let threads = comm::threads::Job::new(ranks.try_into().unwrap()).unbuffered();
         let outcome = threads.run(|comm| {
             let plan = lookup();
-            let mut job = Job::new(comm, &plan, vec![load(&plan, 4), load(&plan, 4)], 4).unwrap();
-            if comm.rank() != comm::Rank::ROOT {
-                return job.follow();
+            let networks = (vec![load(&plan, 4), load(&plan, 4)], 4);
+            let mut job = Job::new(comm, &plan, networks, Default::default())?;
+            let (mut results, mut done) = (vec![0; items], 0);
+            job.run(
+                items,
+                |_, own, room| {
+                    own.zip(room).for_each(|(at, index)| *index = from_integer(at as i32 % 3));
+                    Ok(())
+                },
+                |_, own, values| {
+                    own.zip(values).for_each(|(at, &value)| results[at] += to_integer(value));
+                    Ok::<_, Error>(())
+                },
+                |_, count| done += count,
+            )?;
+            if comm.rank() == comm::Rank::ROOT {
+                assert_eq!(done, items);
+                assert!(results.into_iter().eq([7, 1 << 30, -9].into_iter().cycle().take(items)));
             }
-            let (mut indices, mut results) = ((0..3).cycle(), vec![0; items]);
-            let read = |_, room: &mut [f32]| {
-                room.fill_with(|| from_integer(indices.next().unwrap()));
-                Ok::<_, Error>(())
-            };
-            let counts = job.lead(items, read, |_, own, values| {
-                own.zip(values).for_each(|(at, &value)| results[at] += to_integer(value));
-                Ok(())
-            });
-            assert_eq!(counts.unwrap().iter().sum::<usize>(), items);
-            assert!(results.into_iter().eq([7, 1 << 30, -9].into_iter().cycle().take(items)));
-            Ok(())
+            Ok::<_, Error>(())
         });
         outcome.unwrap();
     }

@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use comm::Room;
-use conv::{Geometry, Layer, Shape, TensorShape};
-use npy::{Reader, Writer, shape_text};
+use comm::{Comm, Room};
+use conv::{Geometry, Layer, Shape};
+use npy::{Reader, shape_text};
 
-use crate::{BoxedError, Error, Leader, Report};
+use crate::chunks::Chunks;
+use crate::files::{Files, Frame, Own};
+use crate::party::Party;
+use crate::{BoxedError, Device, Error, Padding, Report};
 
 /// What is wrong with the arrays of a convolution.
 #[derive(Debug, thiserror::Error)]
@@ -46,37 +49,24 @@ pub enum ArrayError {
     Unwritable(std::io::Error),
 }
 
-/// The filters and the bias of an [`ImageFile`], in memory. They can be dropped once they are planned.
+/// Rank 0's end of a convolution whose images are still to be read.
 #[derive(Debug)]
-pub struct Weights {
-    shape: Shape,
+pub struct FileJob {
+    images: Array,
+    frame: Frame,
     filters: Vec<f32>,
     bias: Option<Vec<f32>>,
 }
 
-impl Weights {
-    /// For [`Leader::new`].
-    pub fn layer(&self) -> Result<Layer<'_>, conv::Error> {
-        let layer = Layer::new(self.shape, &self.filters)?;
-        self.bias.as_ref().map_or(Ok(layer), |bias| layer.with_bias(bias))
-    }
-}
-
-/// Images that are still to be read.
-pub struct ImageFile {
-    array: Array,
-    results: TensorShape,
-}
-
-impl ImageFile {
-    /// Checks the arrays' headers, and reads the weights. `on_converted` is told of each file that
-    /// holds another type than `float32`, with that type.
+impl FileJob {
+    /// Checks the arrays' headers, and reads the weights. The `padding` replaces the geometry's own.
+    /// `on_converted` is told of each file that holds another type than `float32`, with that type.
     pub fn open(
         [input, filter]: [&Path; 2],
         bias: Option<&Path>,
-        geometry: Geometry,
+        (geometry, padding): (Geometry, Padding),
         on_converted: impl Fn(&Path, &str),
-    ) -> Result<(Self, Weights), ArrayError> {
+    ) -> Result<Self, ArrayError> {
         let open = |path: &Path| {
             let reader = Reader::open(path).map_err(|cause| unreadable(path, cause))?;
             if reader.element() != "float32" {
@@ -92,51 +82,60 @@ impl ImageFile {
         };
         let filter = <[usize; 4]>::try_from(filters.reader.shape())
             .map_err(|_| filters.wrong_axes("filter", "(K, C, R, S)"))?;
-        let shape = Shape::new(input, filter, geometry).map_err(|cause| ArrayError::Misfit {
+        let shape = padding.shape(input, filter, geometry).map_err(|cause| ArrayError::Misfit {
             images: images.describe(),
             filters: filters.describe(),
             cause: cause.into(),
         })?;
         let bias = bias.map(|path| open(path)?.into_bias(filter[0])).transpose()?;
-        let weights = Weights { shape, filters: filters.read_all()?, bias };
-        Ok((Self { array: images, results: shape.output() }, weights))
+        let frame = Frame { shape, sides: [input[2], input[3]], axes: images.reader.shape().len() };
+        Ok(Self { images, frame, filters: filters.read_all()?, bias })
+    }
+
+    /// What is computed.
+    pub fn shape(&self) -> Shape {
+        self.frame.shape
     }
 
     /// That of the results. One image with no batch axis gives the same.
     pub fn output_shape(&self) -> Vec<usize> {
-        <[usize; 4]>::from(self.results)[4 - self.array.reader.shape().len()..].to_vec()
+        self.frame.output_shape()
     }
 
-    /// Streams the images through a leader that has their [`Weights`], and writes the results to
-    /// `output` as an array. `progress` is told how many are written, on a thread of its own.
-    pub fn convolve(
+    /// Writes the results to `output` as an array, while every other rank is a [`Follower`](crate::Follower).
+    /// If that file is new and empty, its `path` lets them write to it too. `progress` is told the share that is done.
+    pub fn run(
         self,
-        leader: &mut Leader,
-        output: &File,
-        mut progress: impl FnMut(usize) + Send,
+        comm: &Comm,
+        devices: Vec<Device>,
+        (output, path): (&File, Option<&Path>),
+        mut progress: impl FnMut(f64),
     ) -> Result<Report, Error> {
-        let mut writer =
-            Writer::new(output, &self.output_shape()).map_err(ArrayError::Unwritable)?;
-        let (Array { path, mut reader }, image_len, mut done) =
-            (self.array, self.results.image_values(), 0);
-        let outcome = leader.run(
-            |_, values| Ok(reader.read(values).map_err(|cause| unreadable(&path, cause))?),
-            |chunk, values| {
-                writer.write_at(chunk.start * image_len, values).map_err(ArrayError::Unwritable)?;
-                done += chunk.len();
-                progress(done);
-                Ok(())
-            },
-        );
-        outcome.map_err(|error| match error {
-            Error::Stream(cause) => {
-                cause.downcast().map_or_else(Error::Stream, |own| Error::Array(*own))
-            }
-            other => other,
-        })
+        let Self { images: Array { path: input, mut reader }, frame, filters, bias } = self;
+        let chunks = Chunks::in_bands(frame.shape, comm.size());
+        if chunks.bands() > 1 {
+            let image = frame.shape.input().image_values() * size_of::<f32>();
+            let to_turn = if reader.is_fortran() { image.saturating_mul(3) } else { 0 };
+            Room::now().check(to_turn as u64).map_err(|cause| unreadable(&input, cause))?;
+            reader = reader.into_seekable().map_err(|cause| unreadable(&input, cause))?;
+        }
+        let layer = Layer::new(frame.shape, &filters)?;
+        let layer = bias.as_ref().map_or(Ok(layer), |bias| layer.with_bias(bias))?;
+        let party = Party::gather(comm, Some((&layer, chunks, Some(frame))), devices)?;
+        drop(filters);
+
+        let (mut report, mut done) = (party.report(), 0);
+        let files = Files::share(comm, frame, Some(Own { input, reader, output, path }))?;
+        party.seat(files.access())?.run_on(files, |rank, chunk| {
+            report.count(&chunks, rank, chunk);
+            done += 1;
+            progress(done as f64 / chunks.count() as f64);
+        })?;
+        Ok(report)
     }
 }
 
+#[derive(Debug)]
 struct Array {
     path: PathBuf,
     reader: Reader,
@@ -171,6 +170,6 @@ impl Array {
     }
 }
 
-fn unreadable(path: &Path, cause: impl Into<BoxedError>) -> ArrayError {
+pub(crate) fn unreadable(path: &Path, cause: impl Into<BoxedError>) -> ArrayError {
     ArrayError::Unreadable { path: path.into(), cause: cause.into() }
 }

@@ -9,7 +9,7 @@ use conv::{AnyBackend, Backend, Erased, Layer, Shape};
 use sched::Pool;
 
 use crate::Error;
-use crate::chunks::{even_part, zeroed};
+use crate::chunks::even_part;
 
 /// Which of its host's `count` devices this rank should use.
 ///
@@ -177,7 +177,7 @@ fn scaled(range: &Range<usize>, factor: usize) -> Range<usize> {
 
 fn at_least(buffer: &mut Vec<f32>, len: usize) -> Result<&mut [f32], conv::Error> {
     if buffer.len() < len {
-        *buffer = zeroed(len)?;
+        *buffer = bytemuck::try_zeroed_vec(len).map_err(|()| conv::Error::OutOfMemory(len))?;
     }
     Ok(&mut buffer[..len])
 }

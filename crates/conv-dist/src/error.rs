@@ -32,3 +32,15 @@ pub enum Error {
     #[error(transparent)]
     Array(#[from] crate::ArrayError),
 }
+
+impl From<dealer::Error> for Error {
+    fn from(error: dealer::Error) -> Self {
+        match error {
+            dealer::Error::Comm(error) => Self::Comm(error),
+            dealer::Error::Thread(error) => Self::Thread(error),
+            dealer::Error::OutOfMemory(len) => Self::Conv(conv::Error::OutOfMemory(len)),
+            dealer::Error::Output(error) => Self::Array(crate::ArrayError::Unwritable(error)),
+            other => Self::Stream(other.into()),
+        }
+    }
+}

@@ -2,49 +2,49 @@
 
 use std::ops::Range;
 
-use comm::{Activity, Comm};
+use comm::{Comm, Rank};
 use conv::Layer;
-use sched::Stages;
+use dealer::Access;
 
-use crate::chunks::{Buffers, Chunks};
-use crate::protocol::{buffer_count, plan_everywhere};
-use crate::routing::{Event, Workers, route};
-use crate::{BoxedError, Device, Devices, Error};
+use crate::chunks::Chunks;
+use crate::party::{Party, Seated};
+use crate::{BoxedError, Device, Error};
 
 /// Rank 0. After an error on any rank, the job is over.
 #[derive(Debug)]
-pub struct Leader<'c> {
-    comm: &'c Comm,
-    chunks: Chunks,
-    devices: Devices,
-    inputs: Buffers,
-    outputs: Buffers,
-}
+pub struct Leader<'c>(Seated<'c>);
 
 /// How a run went.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// How many each rank convolved.
+    /// How many each rank convolved. One that was divided counts for the rank of its first rows.
     pub images: Vec<usize>,
+    /// How many of the images' output rows each rank made.
+    pub rows: Vec<usize>,
+    /// Rank 0's devices, and how they compute.
+    pub devices: String,
+}
+
+impl Report {
+    pub(crate) fn count(&mut self, chunks: &Chunks, Rank(rank): Rank, chunk: usize) {
+        let (images, rows) = (chunks.images(chunk), chunks.rows(chunk));
+        self.images[rank] += if rows.start == 0 { images.len() } else { 0 };
+        self.rows[rank] += images.len() * rows.len();
+    }
 }
 
 impl<'c> Leader<'c> {
     /// Broadcasts the layer, and plans it. Collective, with
     /// [`Follower::new`](crate::Follower::new).
     pub fn new(comm: &'c Comm, layer: &Layer, devices: Vec<Device>) -> Result<Self, Error> {
-        let chunks = Chunks::new(*layer.shape(), comm.size());
-        let largest = chunks.largest()?;
-        let (_, devices) = plan_everywhere(comm, Some((layer, largest, chunks.count)), devices)?;
-        let count = buffer_count(comm, chunks.count);
-        let (inputs, outputs) =
-            (Buffers::new(count, largest.input())?, Buffers::new(count, largest.output())?);
-        Ok(Self { comm, chunks, devices, inputs, outputs })
+        let chunks = Chunks::of_whole_images(*layer.shape(), comm.size());
+        Party::gather(comm, Some((layer, chunks, None)), devices)?.seat(Access::default()).map(Self)
     }
 
     /// This rank's devices, and how they compute.
     pub fn describe(&self) -> &str {
-        self.devices.describe()
+        self.0.party.devices.describe()
     }
 
     /// Convolves the layer's batch, while every follower is in
@@ -57,38 +57,18 @@ impl<'c> Leader<'c> {
         mut read: impl FnMut(Range<usize>, &mut [f32]) -> Result<(), BoxedError> + Send,
         mut write: impl FnMut(Range<usize>, &[f32]) -> Result<(), BoxedError> + Send,
     ) -> Result<Report, Error> {
-        let Self { comm, chunks, devices, inputs, outputs } = self;
-        let (chunks, tracer) = (*chunks, comm.tracer());
-        std::thread::scope(|scope| {
-            let stages = Stages::<_, Error>::new(scope);
-            let reader = stages
-                .start(|(chunk, mut input): (usize, Vec<f32>)| {
-                    let _span = tracer.span(Activity::Reading);
-                    read(chunks.images(chunk), &mut input).map_err(Error::Stream)?;
-                    Ok(Event::Read { chunk, input })
-                })
-                .map_err(Error::Thread)?;
-            let computer = stages
-                .start(|(input, mut output): (Vec<f32>, Vec<f32>)| {
-                    let _span = tracer.span(Activity::Computing);
-                    devices.run(&input, &mut output).map(|()| Event::Computed { input, output })
-                })
-                .map_err(Error::Thread)?;
-            let writer = stages
-                .start(|(images, output): (Range<usize>, Vec<f32>)| {
-                    let _span = tracer.span(Activity::Writing);
-                    write(images, &output).map_err(Error::Stream)?;
-                    Ok(Event::Written { output })
-                })
-                .map_err(Error::Thread)?;
-            let workers = Workers { stages, reader, computer, writer };
-            Ok(Report { images: route(comm, chunks, workers, [inputs, outputs])? })
-        })
+        let (chunks, mut report) = (self.0.party.chunks, self.0.party.report());
+        self.0.run(
+            |chunk, input| read(chunks.images(chunk), input).map_err(Error::Stream),
+            |chunk, output| write(chunks.images(chunk), output).map_err(Error::Stream),
+            |rank, chunk| report.count(&chunks, rank, chunk),
+        )?;
+        Ok(report)
     }
 
     /// Like [`Leader::run`], for a batch that is in memory.
     pub fn run_in_memory(&mut self, input: &[f32], output: &mut [f32]) -> Result<Report, Error> {
-        let shape = self.chunks.shape;
+        let shape = self.0.party.chunks.shape;
         shape.input().check_len(input.len())?;
         shape.output().check_len(output.len())?;
         let lens = [shape.input(), shape.output()].map(|shape| shape.image_values());

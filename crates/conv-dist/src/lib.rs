@@ -2,8 +2,8 @@
 //!
 //! Rank 0 is the [`Leader`]: it broadcasts the filters, hands out the batch in chunks as ranks come
 //! free, computes chunks itself, and gathers the results. Every other rank is a [`Follower`].
-//! Within a rank, [`Devices`] divides the filters. Memory depends on the size of an image, and not
-//! on the batch or the number of ranks.
+//! Within a rank, [`Devices`] divides the filters. Memory does not depend on the batch or the number
+//! of ranks. [`FileJob`] leads from one file to another, and also divides large images by rows.
 //!
 //! ```
 //! use convoy_conv_dist::comm::{Rank, threads};
@@ -32,17 +32,18 @@ mod arrays;
 mod chunks;
 mod devices;
 mod error;
+mod files;
 mod follower;
 mod leader;
-mod polling;
-mod protocol;
-mod routing;
+mod padding;
+mod party;
 
-pub use arrays::{ArrayError, ImageFile, Weights};
+pub use arrays::{ArrayError, FileJob};
 pub use devices::{Device, Devices, share_of_devices};
 pub use error::{BoxedError, Error};
 pub use follower::Follower;
 pub use leader::{Leader, Report};
+pub use padding::Padding;
 
 // Their types are part of this crate's interface.
 pub use {comm, conv};

@@ -1,6 +1,7 @@
 //! Jobs on the thread transport, and under a real `mpirun`.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use comm::{Comm, Launch, Rank, threads};
 use conv::conformance::{TOLERANCE, arbitrary_shape, random_values};
 use conv::reference::{convolve, relative_error};
 use conv::{Activation, Cpu, Geometry, Layer, Shape};
-use convoy_conv_dist::{BoxedError, Device, Follower, Leader, share_of_devices};
+use convoy_conv_dist::{BoxedError, Device, FileJob, Follower, Leader, Padding, share_of_devices};
 use proptest::prelude::*;
 use test_support::mpirun;
 
@@ -62,6 +63,67 @@ proptest! {
     ) {
         let shape = shape.with_batch(batch).unwrap();
         job(ranks).run(|comm| run_twice(comm, shape, device_count)).unwrap();
+    }
+}
+
+/// With `same`'s zeros around each plane, by TensorFlow's rule.
+fn padded_as_same(
+    input: &[f32],
+    shape: [usize; 4],
+    taps: [usize; 2],
+    geometry: Geometry,
+) -> (Vec<f32>, [usize; 4]) {
+    let [batch, channels, height, width] = shape;
+    let [down, across] = [0, 1].map(|axis| {
+        let (side, stride) = (shape[2 + axis], geometry.stride[axis]);
+        ((side.div_ceil(stride) - 1) * stride + (taps[axis] - 1) * geometry.dilation[axis] + 1)
+            .saturating_sub(side)
+    });
+    let mut padded = vec![0.0; batch * channels * (height + down) * (width + across)];
+    for (line, row) in input.chunks(width).enumerate() {
+        let line = line / height * (height + down) + line % height + down / 2;
+        padded[line * (width + across) + across / 2..][..width].copy_from_slice(row);
+    }
+    (padded, [batch, channels, height + down, width + across])
+}
+
+proptest! {
+    #![proptest_config(test_support::seeded(24))]
+
+    /// The images are large enough to be divided.
+    #[test]
+    fn files_give_the_reference_in_bands_and_with_any_padding(
+        (batch, height, ranks) in (1..4_usize, 150..300_usize, 1..5_usize),
+        [taps, stride, dilation] in [[1..5_usize, 1..5], [1..4_usize, 1..3], [1..3_usize, 1..3]],
+        zeros in prop::option::of([prop_oneof![0..4_usize, Just(120)], prop_oneof![0..2_usize, Just(5)]]),
+        is_shared in any::<bool>(),
+    ) {
+        let (folder, sides, filter) = (tempfile::tempdir()?, [batch, 2, height, 300], [2, 2, taps[0], taps[1]]);
+        let save = |name, shape: [usize; 4]| {
+            let (path, values) = (folder.path().join(name), random_values(shape.iter().product(), 1));
+            npy::Writer::new(File::create(&path).unwrap(), &shape).unwrap().write_at(0, &values).unwrap();
+            (path, values)
+        };
+        let [(x, input), (w, filters)] = [save("x", sides), save("w", filter)];
+        let (geometry, y) = (Geometry::default().with_stride(stride).with_dilation(dilation), folder.path().join("y"));
+        job(ranks).run(|comm| -> Result<(), BoxedError> {
+            if comm.rank() != Rank::ROOT {
+                return Ok(Follower::new(comm, devices(1))?.run()?);
+            }
+            let padding = zeros.map_or(Padding::Same, Padding::Each);
+            let job = FileJob::open([&x, &w], None, (geometry, padding), |_, _| ())?;
+            let rows = batch * job.shape().output().height;
+            let report = job.run(comm, devices(1), (&File::create(&y)?, is_shared.then_some(&y)), |_| ())?;
+            assert_eq!([report.images, report.rows].map(|it| it.iter().sum::<usize>()), [batch, rows]);
+            Ok(())
+        })?;
+
+        let (input, sides) = if zeros.is_some() { (input, sides) } else { padded_as_same(&input, sides, taps, geometry) };
+        let shape = Shape::new(sides, filter, geometry.with_padding(zeros.unwrap_or_default()))?;
+        let output = npy::Reader::open(y)?;
+        prop_assert_eq!(output.shape(), <[usize; 4]>::from(shape.output()));
+        let expected = convolve(&Layer::new(shape, &filters)?, &input, None);
+        prop_assert!(relative_error(&output.read_all()?, &expected) <= TOLERANCE);
     }
 }
 

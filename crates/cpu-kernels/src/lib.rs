@@ -50,4 +50,4 @@ pub use format::WeightFormat;
 pub use isa::{Isa, IsaError};
 pub use rounding::{ROUNDED_TOGETHER, round_row, rounded_len};
 pub use weights::{PanelMut, Weights, multiply_columns};
-pub use word2vec::{Predictor, Window, Windows, WordVectors};
+pub use word2vec::{Parts, Predictor, Window, Windows, WordVectors};

@@ -1,6 +1,6 @@
 //! word2vec's steps and loss, on every instruction set of this processor, against plain f64.
 
-use convoy_cpu_kernels::{Isa, Predictor, Window, Windows, WordVectors};
+use convoy_cpu_kernels::{Isa, Parts, Predictor, Window, Windows, WordVectors};
 use proptest::prelude::*;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -149,6 +149,45 @@ proptest! {
                     prop_assert!(error < 3e-3, "{isa}: {value}, {expected}");
                 }
                 prop_assert!(row[dim..].iter().all(|&padding| padding == 0.0));
+            }
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(100))]
+
+    /// Eight words have as their parts their own rows, and some of the rows of four more.
+    #[test]
+    fn parts_take_the_whole_step_of_their_mean(
+        (seed, dim) in (any::<u64>(), 1..40_usize),
+        ngrams in prop::collection::vec(prop::collection::vec(16..24_u32, 0..5), 8),
+        predictor in prop_oneof![Just(Predictor::EachWord), Just(Predictor::MeanOfWords)],
+    ) {
+        let (start, windows, mut parts) = (made_up(seed, 12, dim, 3, 5).0, made_up(seed, 8, dim, 3, 5).1, Parts::default());
+        (0..).zip(ngrams).for_each(|(word, ngrams)| parts.push([2 * word].into_iter().chain(ngrams)));
+        let mut composed = start.clone();
+        for word in 0..8 {
+            let rows = Vec::from_iter(parts.of(word).iter().map(|&row| row as usize));
+            composed.0[2 * word] = start.predictors(Predictor::MeanOfWords, &rows).remove(0).0;
+        }
+        let mut trained = composed.clone();
+        trained.train(predictor, &windows);
+        let mut end = start.clone();
+        for word in 0..8 {
+            end.0[2 * word + 1].clone_from(&trained.0[2 * word + 1]);
+            for &row in parts.of(word) {
+                add(&mut end.0[row as usize], 1.0, &trained.0[2 * word]);
+                add(&mut end.0[row as usize], -1.0, &composed.0[2 * word]);
+            }
+        }
+        for isa in Isa::available() {
+            let (mut vectors, expected) = (packed(&start), composed.loss(predictor, &windows));
+            prop_assert!((vectors.loss_of_parts(isa, predictor, &windows, &parts) - expected).abs() < 1e-4 * expected.max(1.0));
+            vectors.train_parts(isa, predictor, &windows, RATE as f32, &parts);
+            let stride = vectors.stride();
+            for (row, expected) in vectors.values_mut().chunks(stride).zip(&end.0) {
+                prop_assert!(row.iter().zip(expected).all(|(&value, expected)| (f64::from(value) - expected).abs() < 1e-2));
             }
         }
     }

@@ -11,7 +11,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
@@ -42,6 +43,11 @@ impl Draft {
         if let Some(file) = nameless::create(folder(output)) {
             return Ok(Self { file, name: None, on_named });
         }
+        Self::named_beside(output, on_named)
+    }
+
+    /// Likewise, with a name from the start, so that other hosts can open it.
+    pub fn named_beside(output: &Path, on_named: fn(&Path)) -> io::Result<Self> {
         // The crate's own way to create it would keep other users from reading the result.
         let (file, name) =
             with_new_name(output, on_named, |path| File::create_new(path))?.into_parts();
@@ -51,6 +57,13 @@ impl Draft {
     /// For writing.
     pub fn file(&mut self) -> &mut File {
         &mut self.file
+    }
+
+    /// By which other processes open it: those of this host alone, unless it has a name.
+    pub fn path(&self) -> PathBuf {
+        let by_handle =
+            || format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into();
+        self.name.as_deref().map_or_else(by_handle, Path::to_owned)
     }
 
     /// Gives it the name `output`, once it is on disk, with the permissions of any earlier file.
@@ -67,6 +80,29 @@ impl Draft {
         };
         name.persist(output).map_err(|failure| failure.error)
     }
+}
+
+/// Fails if the disk that has this `file` lacks room for so many `bytes`.
+pub fn check_room(file: &File, bytes: u64) -> io::Result<()> {
+    // Some file systems do not know their size.
+    let known = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0);
+    match known.map(|disk| disk.f_bfree.saturating_mul(disk.f_frsize)) {
+        Some(free) if free < bytes => {
+            let [bytes, free] = [bytes, free].map(|bytes| bytes as f64 / 1e9);
+            let problem = format!("it takes {bytes:.2} GB, and the disk has {free:.2} GB free");
+            Err(io::Error::new(io::ErrorKind::StorageFull, problem))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Has the system start to write `file` to disk, so that little is left to wait for at the end.
+pub fn start_flushing(file: &File) {
+    // Only a hint. Linux drops the pages that are on disk, and starts on the others.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = file;
 }
 
 /// The folder that a file's draft goes into.

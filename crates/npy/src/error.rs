@@ -48,6 +48,9 @@ pub enum Error {
     /// A large array in Fortran order could not be sorted on disk.
     #[error("cannot reorder the array from Fortran order, in {}", std::env::temp_dir().display())]
     Reorder(#[source] io::Error),
+    /// An array that is to be read from any place could not be kept on disk.
+    #[error("cannot keep a copy of the array in {}", std::env::temp_dir().display())]
+    Copy(#[source] io::Error),
 }
 
 pub(crate) fn zeroed(len: usize) -> Result<Vec<f32>, Error> {

@@ -117,7 +117,7 @@ mod tests {
             let mut file = tempfile::NamedTempFile::new().unwrap();
             file.write_all(&[&header, cast_slice(&stored)].concat()).unwrap();
 
-            let mut slabs = Slabs::sort(&mut Stream::open(file.path()).unwrap(), slab_len).unwrap();
+            let mut slabs = Slabs::sort(&mut Stream::new(file.reopen().unwrap()).unwrap(), slab_len).unwrap();
             let mut values = vec![f32::NAN; stored.len()];
             for rows in values.chunks_mut(rows_at_once * height * width) {
                 slabs.read(rows).unwrap();

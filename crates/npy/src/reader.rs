@@ -1,11 +1,13 @@
-//! Reading an array from front to back.
+//! Reading an array from front to back, or from any place.
 
+use std::fs::File;
+use std::io::Seek;
 use std::path::Path;
 
-use crate::Error;
 use crate::error::zeroed;
 use crate::fortran::{SLAB_LEN, Slabs};
 use crate::stream::Stream;
+use crate::{Error, Writer};
 
 /// An open file or pipe, whose array is read in C order.
 #[derive(Debug)]
@@ -19,7 +21,12 @@ pub struct Reader {
 impl Reader {
     /// Reads the header, and checks that the file is as long as that says.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        let stream = Stream::open(path.as_ref())?;
+        Self::new(File::open(path)?)
+    }
+
+    /// Likewise, for a `file` that stands at its start.
+    pub fn new(file: File) -> Result<Self, Error> {
+        let stream = Stream::new(file)?;
         Ok(Self { values_left: stream.header.shape.iter().product(), stream, slabs: None })
     }
 
@@ -62,6 +69,48 @@ impl Reader {
             Some(slabs) => slabs.read(values),
             none => none.insert(Slabs::sort(&mut self.stream, SLAB_LEN)?).read(values),
         }
+    }
+
+    /// Whether its first axis varies fastest in the file. Reading it then takes the memory of two entries of that axis.
+    pub fn is_fortran(&self) -> bool {
+        self.stream.header.is_fortran
+    }
+
+    /// Its file, if that can be read from any place: a regular one, in C order.
+    pub fn seekable_file(&self) -> Option<&File> {
+        (self.stream.is_regular && !self.is_fortran()).then_some(&self.stream.file)
+    }
+
+    /// Fills `values`, from the element with the number `first` on.
+    ///
+    /// # Panics
+    ///
+    /// Without a [seekable file](Reader::seekable_file), unless [`Reader::read`] would give the same.
+    pub fn read_at(&mut self, first: usize, values: &mut [f32]) -> Result<(), Error> {
+        if self.seekable_file().is_some() {
+            return self.stream.seek(first).and_then(|()| self.stream.read(values));
+        }
+        assert_eq!(first + self.values_left, self.shape().iter().product::<usize>());
+        self.read(values)
+    }
+
+    /// One that has a seekable file: this, or else a copy as `float32` in the temporary folder. Nothing
+    /// may have been read.
+    pub fn into_seekable(mut self) -> Result<Self, Error> {
+        if self.seekable_file().is_some() {
+            return Ok(self);
+        }
+        let (len, entry_len) = (self.values_left, self.shape().iter().skip(1).product::<usize>());
+        let mut piece = zeroed(len.min(if self.is_fortran() { entry_len } else { SLAB_LEN }))?;
+        let mut copy = tempfile::tempfile().map_err(Error::Copy)?;
+        let mut writer = Writer::new(&copy, self.shape()).map_err(Error::Copy)?;
+        for first in (0..len).step_by(piece.len().max(1)) {
+            piece.truncate(len - first);
+            if self.is_fortran() { self.read(&mut piece) } else { self.stream.read(&mut piece) }?;
+            writer.write_at(first, &piece).map_err(Error::Copy)?;
+        }
+        copy.rewind().map_err(Error::Copy)?;
+        Self::new(copy)
     }
 
     /// All values that are left.

@@ -1,8 +1,7 @@
 //! A file's elements, as floats, in the order in which they are stored.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::Path;
+use std::io::{self, Read, Seek, SeekFrom};
 
 use crate::Error;
 use crate::header::Header;
@@ -12,23 +11,30 @@ const PIECE: usize = 1 << 15;
 
 #[derive(Debug)]
 pub(crate) struct Stream {
-    file: File,
+    pub file: File,
     pub header: Header,
+    /// As against a pipe.
+    pub is_regular: bool,
     bytes_read: u64,
 }
 
 impl Stream {
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let mut file = File::open(path)?;
+    pub fn new(mut file: File) -> Result<Self, Error> {
         let (header, metadata) = (Header::read(&mut file)?, file.metadata()?);
-        let stream = Self { file, header, bytes_read: 0 };
+        let stream = Self { file, header, is_regular: metadata.is_file(), bytes_read: 0 };
         // A pipe's length shows only at its end.
         match metadata.len().saturating_sub(stream.header.len) {
-            found if metadata.is_file() && found < stream.header.data_len => {
+            found if stream.is_regular && found < stream.header.data_len => {
                 Err(stream.cut_off(found))
             }
             _ => Ok(stream),
         }
+    }
+
+    /// Goes to the element with this number, in a regular file.
+    pub fn seek(&mut self, element: usize) -> Result<(), Error> {
+        self.bytes_read = (element * self.header.element.bytes) as u64;
+        Ok(self.file.seek(SeekFrom::Start(self.header.len + self.bytes_read)).map(drop)?)
     }
 
     pub fn read(&mut self, values: &mut [f32]) -> Result<(), Error> {

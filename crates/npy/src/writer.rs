@@ -43,6 +43,13 @@ impl<W: Write + Seek> Writer<W> {
         Ok(Self { file, header_len: header.len(), code, element_bytes })
     }
 
+    /// The bytes of the whole file, if its array has so many `elements`.
+    pub fn file_len(&self, elements: usize) -> u64 {
+        (elements as u64)
+            .saturating_mul(self.element_bytes as u64)
+            .saturating_add(self.header_len as u64)
+    }
+
     /// For an array whose length shows only at its end. It fails if the header would grow, which that
     /// of a matrix never does.
     pub fn set_shape(&mut self, shape: &[usize]) -> io::Result<()> {

@@ -6,25 +6,26 @@ use comm::{Comm, Rank};
 use rand::seq::SliceRandom;
 
 use crate::chain::{Batch, Stream};
-use crate::checkpoint::{Header, Position, settings};
-use crate::learning::Learner;
+use crate::checkpoint::{Checksums, Header, settings};
+use crate::learning::{Learner, Rows, Setting};
 use crate::ledger::Ledger;
-use crate::protocol::{ORDER, Order, REPORT, Report, Task, VECTORS};
+use crate::protocol::{LEGS, Leg, ORDER, Order, REPORT, Report, Task, VECTORS};
+use crate::round_clock::RoundClock;
 use crate::seed::{Purpose, Seed};
 use crate::visualizer::{Gallery, Page};
 use crate::vocabulary::Vocabulary;
-use crate::{Checkpoint, Error, Event, Observer, Options, Plan, Summary};
+use crate::{Checkpoint, Error, Event, Observer, Options, Plan, RoundEnd, Summary};
 
 /// The learner that shares rank 0 with the dispatcher, in the fused layout.
 pub(crate) trait Colleague {
-    fn obey(&mut self, order: Order) -> Result<(), Error>;
+    fn obey(&mut self, order: Order, legs: Vec<Leg>) -> Result<(), Error>;
     fn report(&mut self) -> Report;
     fn rows(&mut self, order: Order) -> Vec<f32>;
 }
 
 impl<S: Stream<Item = Batch>> Colleague for Learner<'_, S> {
-    fn obey(&mut self, order: Order) -> Result<(), Error> {
-        self.obey(order)
+    fn obey(&mut self, order: Order, legs: Vec<Leg>) -> Result<(), Error> {
+        self.obey(order, legs)
     }
 
     fn report(&mut self) -> Report {
@@ -41,6 +42,10 @@ pub(crate) struct Dispatcher<'a> {
     options: &'a Options,
     plan: &'a Plan,
     vocabulary: &'a Vocabulary,
+    rows: &'a Rows,
+    earlier_counts: &'a [u64],
+    checksums: Checksums,
+    clock: RoundClock,
     colleague: Option<&'a mut dyn Colleague>,
     learners: Vec<Rank>,
     ledger: Ledger<'a>,
@@ -48,13 +53,25 @@ pub(crate) struct Dispatcher<'a> {
 
 impl<'a> Dispatcher<'a> {
     pub(crate) fn new(
-        comm: &'a Comm,
-        (options, plan, vocabulary): (&'a Options, &'a Plan, &'a Vocabulary),
-        position: Position,
+        Setting { comm, options, plan, vocabulary, rows }: Setting<'a>,
+        ledger: Ledger<'a>,
+        (earlier_counts, checksums): (&'a [u64], Checksums),
         colleague: Option<&'a mut dyn Colleague>,
     ) -> Self {
-        let (learners, ledger) = (plan.assigned.learners(), Ledger::new(comm, plan, position));
-        Self { comm, options, plan, vocabulary, colleague, learners, ledger }
+        let (learners, clock) = (plan.assigned.learners(), RoundClock::default());
+        Self {
+            comm,
+            options,
+            plan,
+            vocabulary,
+            rows,
+            earlier_counts,
+            checksums,
+            clock,
+            colleague,
+            learners,
+            ledger,
+        }
     }
 
     /// Every round uses up input, because only learners that have some are picked. So this ends.
@@ -95,7 +112,7 @@ impl<'a> Dispatcher<'a> {
 
     /// Indexes into `learners`.
     fn pick_trainers(&self) -> Vec<usize> {
-        let has_input = |&index: &usize| self.ledger.reports[index].has_input == 1;
+        let has_input = |&index: &usize| self.ledger.has_input(index);
         let mut picked = Vec::from_iter((0..self.learners.len()).filter(has_input));
         let seed =
             Seed::new(self.options.seed, Purpose::PickingLearners).child(self.ledger.rounds());
@@ -105,8 +122,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn command(&mut self, task: impl Fn(usize) -> Task, trainers: usize) -> Result<(), Error> {
-        let first_order = self.send_orders(task, trainers)?;
-        self.colleague.as_mut().map_or(Ok(()), |colleague| colleague.obey(first_order))?;
+        let (first_order, legs) = self.send_orders(task, trainers)?;
+        self.colleague.as_mut().map_or(Ok(()), |colleague| colleague.obey(first_order, legs))?;
         self.collect_reports()?;
         let round = self.ledger.rounds();
         if self.ledger.loss().is_some_and(|loss| !loss.is_finite()) {
@@ -119,15 +136,32 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// To the learners on other ranks. Returns the first learner's, which is the colleague's.
-    fn send_orders(&self, task: impl Fn(usize) -> Task, trainers: usize) -> Result<Order, Error> {
-        let words = self.ledger.words_trained();
-        let order = |index| Order { task: task(index), trainers: trainers as u32, words };
+    fn send_orders(
+        &mut self,
+        task: impl Fn(usize) -> Task,
+        trainers: usize,
+    ) -> Result<(Order, Vec<Leg>), Error> {
+        let (words, mut first) = (self.ledger.words_trained(), None);
+        let wanted = self.plan.round_batches as f64
+            * f64::from(self.options.batch_size.get())
+            * trainers as f64;
+        let is_timed = self.plan.round_end == RoundEnd::Time && trainers > 0;
+        let seconds = is_timed.then(|| self.clock.begin(words, wanted)).flatten().unwrap_or(0.0);
         for (index, &learner) in self.learners.iter().enumerate() {
+            let order = Order { task: task(index), trainers: trainers as u32, words, seconds };
+            let legs = self
+                .ledger
+                .itinerary
+                .as_mut()
+                .filter(|_| order.task == Task::TRAIN)
+                .map(|it| it.supply(index));
             if learner != Rank::ROOT {
-                self.comm.send(learner, ORDER, &[order(index)])?;
+                self.comm.send(learner, ORDER, &[order])?;
+                legs.iter().try_for_each(|legs| self.comm.send(learner, LEGS, legs))?;
             }
+            first.get_or_insert((order, legs.unwrap_or_default()));
         }
-        Ok(order(0))
+        Ok(first.expect("there is a learner"))
     }
 
     fn collect_reports(&mut self) -> Result<(), Error> {
@@ -137,12 +171,18 @@ impl<'a> Dispatcher<'a> {
         for &learner in &self.learners[reports.len()..] {
             reports.push(self.comm.receive_one(learner, REPORT)?.1);
         }
+        if let Some(itinerary) = &mut self.ledger.itinerary {
+            reports
+                .iter()
+                .enumerate()
+                .for_each(|(index, report)| itinerary.advance(index, report.words_read));
+        }
         Ok(())
     }
 
     /// From the first learner, for so many of the first `words`.
     fn fetch(&mut self, task: Task, words: usize) -> Result<Vec<f32>, Error> {
-        let order = Order { task, trainers: 0, words: words as u64 };
+        let order = Order { task, trainers: 0, words: words as u64, seconds: 0.0 };
         if let Some(colleague) = &mut self.colleague {
             return Ok(colleague.rows(order));
         }
@@ -153,9 +193,16 @@ impl<'a> Dispatcher<'a> {
     fn checkpoint(&mut self) -> Result<Checkpoint, Error> {
         let (corpus_words, position) = (self.plan.corpus_words, self.ledger.position());
         Ok(Checkpoint {
-            header: Header { settings: settings(self.options), corpus_words, position },
+            header: Header {
+                settings: settings(self.options),
+                corpus_words,
+                position,
+                checksums: self.checksums,
+            },
             vocabulary: self.vocabulary.clone(),
-            values: self.fetch(Task::SEND_BOTH, self.vocabulary.len())?,
+            values: self.fetch(Task::SEND_ALL, self.vocabulary.len())?,
+            earlier_counts: self.earlier_counts.to_vec(),
+            buckets: self.rows.buckets.clone(),
         })
     }
 
@@ -163,7 +210,7 @@ impl<'a> Dispatcher<'a> {
         let dim = self.options.dim.get().into();
         let values =
             self.fetch(Task::SEND_INPUTS, Page::words_shown(self.vocabulary.len(), dim))?;
-        Ok(Page::new(&self.ledger, self.vocabulary, (&values, dim), has_ended))
+        Ok(Page::new(&self.ledger, self.options, self.vocabulary, (&values, dim), has_ended))
     }
 
     fn has_reached_target(&self) -> bool {
@@ -174,6 +221,7 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn may_stop(&self) -> bool {
-        self.has_reached_target() || self.ledger.reports.iter().all(|report| report.has_input == 0)
+        self.has_reached_target()
+            || !(0..self.learners.len()).any(|index| self.ledger.has_input(index))
     }
 }

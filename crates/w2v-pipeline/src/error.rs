@@ -60,6 +60,9 @@ pub enum Error {
     /// The checkpoint belongs to another text, or to other settings.
     #[error("{0}")]
     CannotResume(String),
+    /// The [`Init`](crate::Init) does not fit the options.
+    #[error("{0}")]
+    CannotInit(String),
     /// The dashboard's port cannot be opened.
     #[error("cannot serve on 127.0.0.1:{port}: {error}")]
     Dashboard {

@@ -3,6 +3,7 @@
 use comm::{Comm, Rank};
 
 use crate::layout::Roles;
+use crate::learning::Rows;
 use crate::vocabulary::Census;
 use crate::{Error, Options};
 
@@ -16,7 +17,7 @@ pub(crate) fn check(
     comm: &Comm,
     roles: &Roles,
     options: &Options,
-    census: &Census,
+    (census, rows): (&Census, &Rows),
     resumes: bool,
     saves: bool,
 ) -> Result<(), Error> {
@@ -25,7 +26,7 @@ pub(crate) fn check(
     let (learners, own) = (roles.learners(), comm.rank());
     let (words, dim) = (census.vocabulary.len(), usize::from(options.dim.get()));
 
-    // In matrices, of which a model has two. Merging keeps a base, and the changes in half the bits.
+    // In matrices, of which a model has two. Merging keeps a base, and the changes in bytes.
     let of_learner = match learners.len() {
         _ if !learners.contains(&own) => 0,
         1 => 2,
@@ -33,9 +34,12 @@ pub(crate) fn check(
     };
     // Every rank is sent a checkpoint that is resumed. The first learner hands its rows to rank 0.
     let of_resuming = if flags[0] == 1 && own != Rank::ROOT { 2 } else { 0 };
-    let of_results =
-        if own == Rank::ROOT || own == learners[0] { 1 + u64::from(flags[1]) } else { 0 };
-    let matrix = (words * dim.next_multiple_of(ROW_STEP)) as u64;
+    let of_results = if own == Rank::ROOT || own == learners[0] {
+        if rows.parts.is_some() { 4 } else { 1 + u64::from(flags[1]) }
+    } else {
+        0
+    };
+    let matrix = (rows.len() / 2 * dim.next_multiple_of(ROW_STEP)) as u64;
     let windows = if of_learner > 0 {
         VALIDATION_WINDOWS.min(census.words) / learners.len() as u64
     } else {

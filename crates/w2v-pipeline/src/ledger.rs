@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use comm::{Comm, Rank};
 
 use crate::checkpoint::Position;
+use crate::itinerary::Itinerary;
 use crate::protocol::{Activity, Report};
 use crate::report::LossHistory;
 use crate::{Error, Plan, Progress, Role, Summary, activity};
@@ -14,6 +15,8 @@ pub(crate) struct Ledger<'a> {
     pub plan: &'a Plan,
     /// The rounds and the losses in it are kept up to date.
     before: Position,
+    /// Where the learners share the text's sections.
+    pub itinerary: Option<Itinerary>,
     /// Each learner's latest.
     pub reports: Vec<Report>,
     /// By rank, for the stages.
@@ -23,12 +26,18 @@ pub(crate) struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(comm: &'a Comm, plan: &'a Plan, before: Position) -> Self {
+    pub fn new(
+        comm: &'a Comm,
+        plan: &'a Plan,
+        before: Position,
+        itinerary: Option<Itinerary>,
+    ) -> Self {
         let (stages, start) = (vec![Activity::default(); comm.size()], Instant::now());
         Self {
             comm,
             plan,
             before,
+            itinerary,
             reports: Vec::new(),
             stages,
             start,
@@ -60,6 +69,11 @@ impl<'a> Ledger<'a> {
             )
         };
         activity::collect_last(self.comm, self.comm.ranks().filter(is_stage), &mut self.stages)
+    }
+
+    pub fn has_input(&self, learner: usize) -> bool {
+        self.reports[learner].has_input == 1
+            || self.itinerary.as_ref().is_some_and(Itinerary::has_legs)
     }
 
     pub fn rounds(&self) -> u64 {
@@ -113,6 +127,9 @@ impl<'a> Ledger<'a> {
             seconds: self.progress().seconds,
             ..self.before.clone()
         };
+        if let Some(itinerary) = &self.itinerary {
+            return Position { readers: itinerary.passes(), ..position };
+        }
         let roles = &self.plan.assigned;
         for (learner, report) in roles.learners().into_iter().zip(&self.reports) {
             let reader = if let Role::Learner(file) = roles.of(learner) { file } else { learner.0 };

@@ -4,7 +4,7 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroU64};
 
 use cpu_kernels::Predictor;
 
-use crate::{Error, Layout};
+use crate::{Error, Layout, Subwords};
 
 /// The settings of a run. All ranks must pass the same.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct Options {
     /// Passes over the text.
     pub epochs: NonZeroU32,
     /// The first learning rate, which falls in a line to nearly 0. `None` stands for 0.025 in
-    /// skip-gram, and 0.05 in CBOW.
+    /// skip-gram, and 0.05 in CBOW or with subwords.
     pub learning_rate: Option<f32>,
     /// Fixes every random choice.
     pub seed: u64,
@@ -50,6 +50,23 @@ pub struct Options {
     /// Serves a live [`Page`](crate::Page) on this port of 127.0.0.1, or on any free one for 0. In
     /// the staged layout that takes one more rank.
     pub dashboard: Option<u16>,
+    /// What ends a round. `None` stands for time where a run cannot be repeated anyway, as on ranks of several
+    /// threads, if every rank can read all the text and `round_batches` is `None`.
+    pub round_end: Option<RoundEnd>,
+    /// Joins the pairs of words that score over this, by gensim's formula. Its default is 10.
+    pub phrases: Option<f64>,
+    /// Gives words character n-grams, as fastText does.
+    pub subwords: Option<Subwords>,
+}
+
+/// What ends a round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RoundEnd {
+    /// Each learner has trained its batches. All wait for the slowest.
+    Batches,
+    /// The clock: a fast learner trains more, and takes over text from a slow one.
+    Time,
 }
 
 /// What predicts a word.
@@ -104,6 +121,9 @@ impl Default for Options {
                 target_loss: None,
                 text_field: None,
                 dashboard: None,
+                round_end: None,
+                phrases: None,
+                subwords: None,
             }
         }
     }
@@ -112,12 +132,23 @@ impl Default for Options {
 impl Options {
     pub(crate) fn check(&self) -> Result<(), Error> {
         let rate = self.first_rate();
+        let are_sound = |it: Subwords| {
+            (1..=it.longest).contains(&it.shortest)
+                && it.longest < 256
+                && (1..=1 << 30).contains(&it.buckets)
+        };
         let checks = [
             ("sample", "from 0 to 1", (0.0..=1.0).contains(&self.sample)),
             ("learning_rate", "positive", rate.is_finite() && rate > 0.0),
             ("learner_fraction", "from 0 to 1", (0.0..=1.0).contains(&self.learner_fraction)),
             ("batch_size", "at most 2³⁰", self.batch_size.get() <= 1 << 30),
             ("target_loss", "0 or more", self.target_loss.is_none_or(|loss| loss >= 0.0)),
+            ("phrases", "0 or more", self.phrases.is_none_or(|threshold| threshold >= 0.0)),
+            (
+                "subwords",
+                "from 1 to 255 characters, the shortest first, in 1 to 2³⁰ buckets",
+                self.subwords.is_none_or(are_sound),
+            ),
         ];
         match checks.into_iter().find(|(_, _, holds)| !holds) {
             Some((name, range, _)) => Err(Error::OutOfRange { name, range }),
@@ -127,9 +158,18 @@ impl Options {
 
     pub(crate) fn first_rate(&self) -> f32 {
         self.learning_rate.unwrap_or(match self.mode {
-            Mode::SkipGram => 0.025,
-            Mode::Cbow => 0.05,
+            Mode::SkipGram if self.subwords.is_none() => 0.025,
+            _ => 0.05,
         })
+    }
+
+    /// Of an input and an output, that a word's row takes a step in each time that it occurs.
+    pub(crate) fn pairs_an_occurrence(&self) -> f64 {
+        let outputs = f64::from(self.negative.get()) + 1.0;
+        match self.mode {
+            Mode::SkipGram => outputs * (f64::from(self.window.get()) + 1.0),
+            Mode::Cbow => outputs,
+        }
     }
 
     pub(crate) fn predictor(&self) -> Predictor {

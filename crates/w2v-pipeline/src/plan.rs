@@ -5,7 +5,7 @@ use cpu_kernels::Isa;
 use crate::held_out::{Spacing, Validation};
 use crate::layout::Roles;
 use crate::vocabulary::Census;
-use crate::{Options, Role};
+use crate::{Options, Role, RoundEnd};
 
 /// With one or two learners.
 const FEWEST_ROUNDS_AN_EPOCH: f64 = 20.0;
@@ -39,6 +39,14 @@ pub struct Plan {
     pub validation_windows: usize,
     /// False if the text is too short to hold any of it out, and those windows are trained too.
     pub validation_is_held_out: bool,
+    /// What ends a round.
+    pub round_end: RoundEnd,
+    /// The pairs of words that are joined.
+    pub phrases: usize,
+    /// The buckets that the words' n-grams use.
+    pub ngrams: usize,
+    /// The words of the vocabulary that come from the [`Init`](crate::Init).
+    pub earlier_words: usize,
     pub(crate) isa: Isa,
     pub(crate) assigned: Roles,
     pub(crate) rounds_an_epoch: f64,
@@ -61,7 +69,8 @@ impl Plan {
         let epoch_words = census.vocabulary.kept_counts(options.sample).sum::<f64>()
             * Spacing::for_text_of(census.words).share_trained();
         let words_a_batch_each = trainers as f64 * f64::from(options.batch_size.get());
-        let long_round = (ROUND_VOCABULARIES * census.vocabulary.len() as f64)
+        let long_round = (ROUND_VOCABULARIES
+            * census.vocabulary.counts().partition_point(|&count| count > 0) as f64)
             .max(SHORT_ROUND_WORDS * trainers as f64);
         let round_words = long_round.min(epoch_words / FEWEST_ROUNDS_AN_EPOCH / haste(learners));
         let suited = (round_words / words_a_batch_each).ceil().max(1.0) as u64;
@@ -71,6 +80,10 @@ impl Plan {
             words_not_utf8: census.not_utf8,
             vocabulary: census.vocabulary.len(),
             skipped_lines,
+            round_end: RoundEnd::Batches,
+            phrases: 0,
+            ngrams: 0,
+            earlier_words: 0,
             isa,
             learners,
             trainers,

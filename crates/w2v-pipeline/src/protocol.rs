@@ -8,7 +8,8 @@
 //! **In the rounds**, each learner first sends a [`Report`]. From then on the dispatcher sends
 //! every learner an [`Order`], and each answers with a report, until the order is to stop. In the
 //! staged layout, the first learner then sends the [`VECTORS`]. It also answers an order to send
-//! some with those, and no report.
+//! some with those, and no report. Where the learners share the text's sections, an order to train is
+//! followed by the learner's further [`LEGS`].
 //!
 //! **Beside the rounds**, each stage sends rank 0 its [`Activity`], and rank 0 sends the visualizer
 //! each new [`PAGE`]. Neither waits: while one is on its way, newer ones are dropped. A stage's
@@ -27,20 +28,21 @@ pub(crate) const BATCH: Tag<u32> = Tag::new(203);
 pub(crate) const ORDER: Tag<Order> = Tag::new(204);
 pub(crate) const REPORT: Tag<Report> = Tag::new(205);
 pub(crate) const VECTORS: Tag<f32> = Tag::new(206);
-/// Of a merge that the learners wait for.
-pub(crate) const AT_ONCE: MergeTags = MergeTags { changes: Tag::new(207), merged: Tag::new(208) };
-/// Of a merge that goes on while they train.
-pub(crate) const MEANWHILE: MergeTags = MergeTags { changes: Tag::new(209), merged: Tag::new(210) };
+/// Of a merge that is over by the middle of the next round.
+pub(crate) const PROMPT: MergeTags = MergeTags { changes: Tag::new(207), merged: Tag::new(208) };
+/// Of one that takes two rounds.
+pub(crate) const LEISURELY: MergeTags = MergeTags { changes: Tag::new(209), merged: Tag::new(210) };
 pub(crate) const ACTIVITY: Tag<Activity> = Tag::new(211);
 pub(crate) const PAGE: Tag<u8> = Tag::new(212);
+pub(crate) const LEGS: Tag<Leg> = Tag::new(213);
 
 pub(crate) const MORE: u8 = 0;
 pub(crate) const ENOUGH: u8 = 1;
 
 #[derive(Clone, Copy)]
 pub(crate) struct MergeTags {
-    pub changes: Tag<u16>,
-    pub merged: Tag<u16>,
+    pub changes: Tag<u8>,
+    pub merged: Tag<u8>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
@@ -57,8 +59,8 @@ impl Task {
     pub(crate) const STOP: Self = Self(3);
     /// Send the first words' input vectors.
     pub(crate) const SEND_INPUTS: Self = Self(4);
-    /// Send their input and output vectors.
-    pub(crate) const SEND_BOTH: Self = Self(5);
+    /// Send every row, as a checkpoint has them.
+    pub(crate) const SEND_ALL: Self = Self(5);
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -69,6 +71,18 @@ pub(crate) struct Order {
     pub trainers: u32,
     /// Those trained by all learners before this round, or those whose vectors are to be sent.
     pub words: u64,
+    /// How long the round lasts, or 0 if it is counted in batches.
+    pub seconds: f64,
+}
+
+/// One reading of a section of the text.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Leg {
+    pub epoch: u64,
+    pub section: u64,
+    /// The words of its share that come before it.
+    pub first_word: u64,
 }
 
 /// The counts are a learner's own, since the start.

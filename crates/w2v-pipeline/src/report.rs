@@ -1,5 +1,7 @@
 //! What rank 0 tells its caller, during a run and after it.
 
+use std::io::{self, BufWriter, Write};
+
 use comm::Rank;
 use serde::{Deserialize, Serialize};
 
@@ -76,6 +78,20 @@ pub struct Trained {
     pub summary: Summary,
     /// The same, to look at.
     pub page: Page,
+    /// How often each of the vectors' words occurs in this run's text.
+    pub counts: Vec<u64>,
+    /// The whole model, if it has n-grams.
+    pub fasttext: Option<word_vectors::FastText>,
+}
+
+impl Trained {
+    /// Each word, a space and its count, on a line, as word2vec's `-save-vocab` does. `output` needs no buffer.
+    pub fn write_counts(&self, output: impl Write) -> io::Result<()> {
+        let mut output = BufWriter::new(output);
+        let mut entries = self.vectors.words().iter().zip(&self.counts);
+        entries.try_for_each(|(word, count)| writeln!(output, "{word} {count}"))?;
+        output.flush()
+    }
 }
 
 /// How a run went. The losses are `None` if no window was found to measure them on.

@@ -4,14 +4,17 @@ use comm::{Comm, Rank};
 
 use crate::checkpoint::{Passes, Position};
 use crate::layout::Roles;
+use crate::learning::Anchor;
 use crate::vocabulary::Census;
 use crate::{Checkpoint, Error};
 
 pub(crate) struct Start {
-    /// Only rank 0 has all of it.
+    /// Only rank 0 has more than its `readers`.
     pub position: Position,
-    /// Over this rank's share.
-    pub passes: Passes,
+    /// For each reader, the words in each of its sections.
+    pub sections: Vec<Vec<u64>>,
+    /// On the learners of a run that has an init.
+    pub anchor: Option<Anchor>,
     /// As in a checkpoint, on the learners of a resumed run.
     pub values: Option<Vec<f32>>,
 }
@@ -24,24 +27,20 @@ impl Start {
         census: &Census,
         checkpoint: Option<Checkpoint>,
     ) -> Result<Self, Error> {
-        let (own_words, readers) = (comm.all_gather(&[census.own_words])?, roles.readers());
-        let shares = Vec::from_iter(readers.iter().map(|&rank| own_words[rank][0]));
-        let (mut position, mut values) = match checkpoint {
-            Some(checkpoint) => {
-                checkpoint.check_text(&census.vocabulary, census.words)?;
-                (checkpoint.header.position, checkpoint.values)
-            }
-            None => Default::default(),
-        };
+        let own_words = comm.all_gather(&census.own_words)?;
+        let sections = Vec::from_iter(roles.readers().iter().map(|&rank| own_words[rank].to_vec()));
+        let shares = Vec::from_iter(sections.iter().map(|lens| lens.iter().sum()));
+        let (mut position, mut values) =
+            checkpoint.map(|it| (it.header.position, it.values)).unwrap_or_default();
         let mut whole = position.readers.iter().flat_map(Passes::stretches).copied().collect();
         comm.broadcast(Rank::ROOT, &mut whole)?;
         comm.broadcast(Rank::ROOT, &mut values)?;
         position.readers = Passes::divide(&whole, &shares);
-        let own = readers.binary_search(&comm.rank()).map(|own| position.readers[own].clone());
         let learns = roles.learners().contains(&comm.rank());
         Ok(Self {
             position,
-            passes: own.unwrap_or_default(),
+            sections,
+            anchor: None,
             values: Some(values).filter(|values| learns && !values.is_empty()),
         })
     }

@@ -16,7 +16,9 @@
 
 mod error;
 mod eval;
+mod fasttext;
 mod neighbours;
+mod ngrams;
 mod read;
 mod spelling;
 mod vectors;
@@ -24,7 +26,9 @@ mod write;
 
 pub use error::Error;
 pub use eval::{AnalogyScore, Evaluator, PairScore, Score, Section, TestSet};
-pub use neighbours::Neighbour;
+pub use fasttext::{FastText, FastTextSettings};
+pub use neighbours::{Neighbour, Search, Term};
+pub use ngrams::{Ngrams, Subwords};
 pub use spelling::normalise;
 pub use vectors::{Format, Vectors};
 

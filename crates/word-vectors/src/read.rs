@@ -6,12 +6,11 @@ use std::path::Path;
 
 use text::{decode, next_line, unpacked, without_utf16};
 
-use crate::Error;
-use crate::Vectors;
+use crate::{Error, Vectors, fasttext};
 
 /// Enough for the header and the first line of the longest vectors.
 const HEAD_BYTES: u64 = 2 << 20;
-const LONGEST_WORD: u64 = 1 << 16;
+pub(crate) const LONGEST_WORD: u64 = 1 << 16;
 
 #[derive(Clone, Copy)]
 struct Header {
@@ -20,8 +19,8 @@ struct Header {
 }
 
 impl Vectors {
-    /// Reads the first `most_words` of a file in either of word2vec's formats, whatever its
-    /// name. A text file may lack its first line, as GloVe's do. Either may be packed.
+    /// Reads the first `most_words` of a file in either of word2vec's formats, or of a fastText
+    /// model, whatever its name. A text file may lack its first line, as GloVe's do. Any may be packed.
     pub fn read(path: &Path, most_words: usize) -> Result<Self, Error> {
         File::open(path)
             .and_then(unpacked)
@@ -33,6 +32,9 @@ impl Vectors {
 fn read(mut file: impl Read, most_words: usize) -> io::Result<Vectors> {
     let mut head = Vec::new();
     file.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+    if head.starts_with(&fasttext::MAGIC) {
+        return Ok(fasttext::read(head.as_slice().chain(file), Some(most_words))?.into_vectors());
+    }
     refuse_models(&head)?;
     let mut lines = head
         .split(|byte| matches!(byte, b'\n' | b'\r'))
@@ -65,7 +67,6 @@ fn read(mut file: impl Read, most_words: usize) -> io::Result<Vectors> {
 /// Whole models have the extensions of vector files.
 fn refuse_models(head: &[u8]) -> io::Result<()> {
     let problem = match head {
-        [0xba, 0x16, 0x4f, 0x2f, ..] => "this is a fastText model: use its .vec file",
         [0x80, 2..=5, ..] => {
             "this is a Python pickle: have gensim write it with save_word2vec_format"
         }
@@ -88,7 +89,7 @@ impl Header {
 }
 
 /// For one more vector. Small steps let a file that just fits be read.
-fn make_room(values: &mut Vec<f32>, dim: usize) -> io::Result<()> {
+pub(crate) fn make_room(values: &mut Vec<f32>, dim: usize) -> io::Result<()> {
     if values.capacity() - values.len() < dim {
         let more = (values.len() / 8).max(dim).max(1 << 20);
         let lack = |shortfall| {
@@ -102,7 +103,7 @@ fn make_room(values: &mut Vec<f32>, dim: usize) -> io::Result<()> {
 
 /// Stops quietly at a cut, which the caller finds from the number of words.
 fn read_binary(mut input: impl BufRead, header: Header, most_words: usize) -> io::Result<Vectors> {
-    let mut vectors = Vectors { words: Vec::new(), dim: header.dim, values: Vec::new() };
+    let mut vectors = Vectors::new(Vec::new(), header.dim, Vec::new());
     let vector_bytes = (header.dim as u64).saturating_mul(4);
     let (mut word, mut vector) = (Vec::new(), Vec::new());
     input.skip_until(b'\n')?;
@@ -144,7 +145,7 @@ fn read_text(
             dim => return Err(damaged(format!("it has {len} numbers, and should have {dim}"))),
         }
     }
-    Ok(Vectors { words, dim: dim.unwrap_or(1), values })
+    Ok(Vectors { words, dim: dim.unwrap_or(1), values, ngrams: None })
 }
 
 /// Appends the line's numbers to `values`, and returns its word and their count.

@@ -2,12 +2,16 @@
 
 use std::path::Path;
 
+use crate::Ngrams;
+
 /// Words with their vectors, most frequent first.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Vectors {
     pub(crate) words: Vec<String>,
     pub(crate) dim: usize,
     pub(crate) values: Vec<f32>,
+    /// Those of a fastText model.
+    pub(crate) ngrams: Option<Ngrams>,
 }
 
 /// word2vec's two start with a line that holds the number of words and the length of a vector. Each
@@ -42,7 +46,7 @@ impl Vectors {
     /// If `dim` is zero, or there are not so many values for each word.
     pub fn new(words: Vec<String>, dim: usize, values: Vec<f32>) -> Self {
         assert!(dim > 0 && words.len() * dim == values.len());
-        Self { words, dim, values }
+        Self { words, dim, values, ngrams: None }
     }
 
     /// The words, in the order of their vectors.

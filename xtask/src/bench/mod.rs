@@ -36,6 +36,8 @@ pub const JOBS: &[(&str, Job)] = &[
     ("serve", serve::run),
     ("llm-vulkan", llm::on_vulkan),
     ("w2v", w2v::run),
+    ("w2v-ranks", w2v::on_many_ranks),
+    ("subwords", w2v::with_subwords),
     ("conv", conv::run),
     ("classify", classify::run),
     ("vulkan", vulkan::run),

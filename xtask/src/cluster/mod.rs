@@ -3,6 +3,7 @@
 mod faults;
 mod hosts;
 mod jobs;
+mod scaling;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use anyhow::{Result, ensure};
 
 use self::hosts::{HOSTS, Hosts};
 use self::jobs::Job;
+use self::scaling::Scaling;
 use crate::bench::{median, one_answer};
 use crate::process::{Run, is_root, mpirun};
 use crate::{build, setup, target};
@@ -35,6 +37,14 @@ pub fn time_one_answer() -> Result<()> {
     one_answer::on_hosts(&convoy, |count| hosts.mpirun(count))
 }
 
+/// Of `arrays`, or else of word2vec.
+pub fn time_scaling(of_arrays: bool) -> Result<()> {
+    let (convoy, folder) = prepare()?;
+    let scaling = Scaling { hosts: &Hosts::build(&folder)?, convoy: &convoy, folder: &folder };
+    scaling.hosts.limit_to_one_gigabit(true)?;
+    if of_arrays { scaling.arrays() } else { scaling.word2vec() }
+}
+
 pub fn run() -> Result<()> {
     let (convoy, folder) = prepare()?;
     let jobs = jobs::prepare(&folder)?;
@@ -53,6 +63,7 @@ pub fn run() -> Result<()> {
         let link = cluster.hosts.mpirun(2).arg(&convoy).args(["bench", "comm", "--json"]).text()?;
         print!("the link{}: {link}", if is_limited { " at 1 Gbit/s" } else { "" });
     }
+    cluster.check_look_alikes()?;
     println!("Faults:");
     faults::check(&cluster.hosts, &convoy, &folder)
 }
@@ -89,6 +100,33 @@ impl Cluster<'_> {
         let sent =
             [bytes_on_two, on_four.bytes_sent].map(|bytes| format!("{:>9.2}", bytes as f64 / 1e6));
         Ok(format!("{:<24}{alone:>7.2}{}{}", job.name, others.concat(), sent.concat()))
+    }
+
+    /// Each host has another array at the input's path, and its own disk at the output's.
+    fn check_look_alikes(&self) -> Result<()> {
+        let [own, other] = [1, 2].map(|host| self.hosts.own_folder(host));
+        fs::copy(self.folder.join("x.npy"), own.join("x.npy"))?;
+        let mut bytes = fs::read(self.folder.join("x.npy"))?;
+        bytes[1 << 20..].fill(0);
+        fs::write(other.join("x.npy"), bytes)?;
+        let job = |files: &str| {
+            let arguments = format!(
+                "conv --backend cpu --filter w.npy --input {files}x.npy --output {files}y.npy"
+            );
+            self.hosts
+                .mpirun(2)
+                .arg(self.convoy)
+                .args(arguments.split(' '))
+                .current_dir(self.folder)
+                .text()
+        };
+        job("").and_then(|_| job("local/"))?;
+        ensure!(
+            fs::read(own.join("y.npy"))? == fs::read(self.folder.join("y.npy"))?,
+            "a host has used its own files"
+        );
+        println!("A host's own file of the same name is left alone.");
+        Ok(())
     }
 
     /// On one host, on several at full speed, and on those at 1 Gbit/s.

@@ -150,7 +150,8 @@ fn shape(args: &BenchConvArgs) -> Result<Shape> {
         "{channels} channels cannot be divided into {groups} equal groups"
     );
     let input = [batch, channels, height, width];
-    let shape = Shape::new(input, [filters, channels / groups, rows, columns], geometry)?;
+    let shape =
+        args.flags.pad.shape(input, [filters, channels / groups, rows, columns], geometry)?;
     // On the host, and maybe on a device that shares its memory.
     let tensors = [shape.input(), shape.output(), shape.filter().into()];
     let floats = tensors.iter().map(|tensor| tensor.values() as u64).fold(0, u64::saturating_add);

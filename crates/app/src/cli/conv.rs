@@ -6,6 +6,7 @@ use backends::{Choice, Kind};
 use clap::{Args, ValueEnum};
 use conv::{Algorithm, Geometry};
 use conv_cuda::Precision;
+use conv_dist::Padding;
 
 use super::numbers::{positive, whole};
 
@@ -35,10 +36,10 @@ pub struct ConvFlags {
     #[arg(long, value_name = "H[,W]", default_value = "1", value_parser = pair::<1>)]
     #[arg(allow_hyphen_values = true)]
     stride: [usize; 2],
-    /// The zeros on each side of an image
-    #[arg(long, value_name = "H[,W]", default_value = "0", value_parser = pair::<0>)]
-    #[arg(allow_hyphen_values = true)]
-    pad: [usize; 2],
+    /// The zeros on each side of an image; `same` keeps its size, divided by the stride, and `valid` is 0
+    #[arg(long, value_name = "H[,W]|same|valid", default_value = "0", value_parser = padding)]
+    #[arg(allow_hyphen_values = true, alias = "padding")]
+    pub pad: Padding,
     /// The pixels from one tap of a filter to the next
     #[arg(long, value_name = "H[,W]", default_value = "1", value_parser = pair::<1>)]
     #[arg(allow_hyphen_values = true)]
@@ -145,9 +146,12 @@ enum PrecisionChoice {
 }
 
 impl ConvFlags {
+    /// Without the padding.
     pub fn geometry(&self) -> Geometry {
-        let geometry = Geometry::default().with_stride(self.stride).with_padding(self.pad);
-        geometry.with_dilation(self.dilation).with_groups(self.groups)
+        Geometry::default()
+            .with_stride(self.stride)
+            .with_dilation(self.dilation)
+            .with_groups(self.groups)
     }
 }
 
@@ -187,6 +191,16 @@ fn pair<const LEAST: u64>(text: &str) -> Result<[usize; 2], String> {
         Some(&[both]) => Ok([both; 2]),
         Some(&[down, across]) => Ok([down, across]),
         _ => Err(format!("expected a whole number from {LEAST} to {MOST}, or two with a comma")),
+    }
+}
+
+fn padding(text: &str) -> Result<Padding, String> {
+    match &*text.to_lowercase() {
+        "same" => Ok(Padding::Same),
+        "valid" => Ok(Padding::Each([0; 2])),
+        _ => pair::<0>(text)
+            .map(Padding::Each)
+            .map_err(|expected| expected + ", or `same` or `valid`"),
     }
 }
 

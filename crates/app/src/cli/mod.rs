@@ -23,13 +23,15 @@ pub use self::llm::{
     Quantization, SamplingArgs, ServeArgs,
 };
 use self::numbers::{timeout, whole};
-pub use self::w2v::{AnalogyArgs, EvalArgs, QueryArgs, SimilarArgs, TrainArgs, VectorFormat, W2v};
+pub use self::w2v::{
+    AnalogyArgs, EvalArgs, Inherited, QueryArgs, SimilarArgs, TrainArgs, VectorFormat, W2v,
+};
 
 /// Catches a slip of the finger before the system runs out of threads.
 const MOST_THREADS: u64 = 4096;
 
 /// The flags that name a file to write.
-const OUTPUTS: [&str; 5] = ["checkpoint", "features", "output", "report", "trace"];
+const OUTPUTS: [&str; 6] = ["checkpoint", "features", "output", "report", "save_vocab", "trace"];
 
 /// Machine-learning jobs across the machines you have. Run it alone, or under mpirun.
 #[derive(Parser)]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand, ValueEnum};
-use w2v_pipeline::{self as w2v, Options};
+use w2v_pipeline::{self as w2v, Options, Subwords};
 
 use super::numbers::{fraction, not_negative, positive, whole};
 
@@ -13,7 +13,7 @@ use super::numbers::{fraction, not_negative, positive, whole};
 pub enum W2v {
     /// Train word vectors on text files
     Train(Box<TrainArgs>),
-    /// List the words nearest to one
+    /// List the words nearest to some
     Similar(SimilarArgs),
     /// Answer "A is to B as C is to what?"
     Analogy(AnalogyArgs),
@@ -30,17 +30,22 @@ pub struct TrainArgs {
     /// Where the vectors go
     #[arg(long, value_name = "VECTORS")]
     pub output: PathBuf,
-    /// Their format; with it, a name that ends in .gz is packed [default: binary for .bin, and else text]
+    /// Their format; with it, a name that ends in .gz is packed [default: for .bin binary, or fasttext with n-grams; else text]
     #[arg(long, ignore_case = true)]
     format: Option<VectorFormat>,
-    /// What predicts a word
-    #[arg(long, ignore_case = true, default_value = "skipgram")]
-    mode: Mode,
-    /// The length of a vector
+    /// Also write each word with its count in the text
+    #[arg(long, value_name = "FILE", alias = "save_vocab")]
+    pub save_vocab: Option<PathBuf>,
+    /// Go on training a checkpoint, a fastText model or vectors, and add the text's new words
+    #[arg(long, value_name = "CHECKPOINT|VECTORS", alias = "pretrainedVectors")]
+    pub init: Option<PathBuf>,
+    /// What predicts a word [default: that of --init, or skipgram]
+    #[arg(long, ignore_case = true)]
+    mode: Option<Mode>,
+    /// The length of a vector [default: that of --init, or 100]
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
-    #[arg(default_value_t = Options::default().dim)]
     #[arg(aliases = ["size", "vector-size", "vector_size"])]
-    dim: NonZeroU16,
+    dim: Option<NonZeroU16>,
     /// The most words on each side of the predicted one
     #[arg(long, value_name = "N", value_parser = whole::<NonZeroU16, 65535>)]
     #[arg(default_value_t = Options::default().window)]
@@ -64,16 +69,28 @@ pub struct TrainArgs {
     #[arg(default_value_t = Options::default().epochs)]
     #[arg(aliases = ["iter", "epoch"])]
     epochs: NonZeroU32,
-    /// The first learning rate [default: 0.025 for skipgram, 0.05 for cbow]
+    /// The first learning rate [default: 0.025 for skipgram, 0.05 for cbow or with --subwords]
     #[arg(long, value_name = "X", value_parser = positive::<f32>)]
     #[arg(aliases = ["alpha"])]
     lr: Option<f32>,
     /// Fixes every random choice
     #[arg(long, value_name = "S", default_value_t = Options::default().seed)]
     seed: u64,
-    /// How text is cut into words
-    #[arg(long, ignore_case = true, default_value = "words")]
-    tokenizer: Tokenizer,
+    /// How text is cut into words [default: that of --init, or words]
+    #[arg(long, ignore_case = true)]
+    tokenizer: Option<Tokenizer>,
+    /// Join pairs of words that belong together, such as new_york
+    #[arg(long)]
+    phrases: bool,
+    /// The score that such a pair must exceed, as in gensim
+    #[arg(long, value_name = "X", default_value = "10", value_parser = not_negative::<f64>, requires = "phrases")]
+    phrase_threshold: f64,
+    /// Train character n-grams of these lengths, as fastText does, so that unseen words get vectors
+    #[arg(long, value_name = "MIN,MAX", value_parser = lengths)]
+    subwords: Option<[u32; 2]>,
+    /// The buckets that n-grams are hashed to [default: that of --init, or 2000000]
+    #[arg(long, value_name = "N", value_parser = whole::<u32, { 1 << 30 }>, alias = "bucket", requires = "subwords")]
+    buckets: Option<u32>,
     /// Read JSON Lines, CSV or TSV, with the text in this field or column
     #[arg(long, value_name = "NAME")]
     text_field: Option<String>,
@@ -108,6 +125,9 @@ pub struct TrainArgs {
     #[arg(long, value_name = "X", value_parser = fraction::<f64>, help_heading = ACROSS_RANKS)]
     #[arg(default_value_t = Options::default().learner_fraction)]
     learner_fraction: f64,
+    /// What ends a round [default: time on ranks of several threads that can all read the text]
+    #[arg(long, ignore_case = true, help_heading = ACROSS_RANKS)]
+    rounds_by: Option<RoundEnd>,
     /// Batches that each trains in a round [default: to suit the text and the learners]
     #[arg(long, value_name = "N", help_heading = ACROSS_RANKS)]
     #[arg(value_parser = whole::<NonZeroU64, { u64::MAX }>)]
@@ -137,6 +157,27 @@ pub struct Aliases {
     hs: Option<bool>,
 }
 
+/// What `--init` was trained with. Flags that are not given take these.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    pub dim: Option<NonZeroU16>,
+    pub is_cbow: bool,
+    pub is_whitespace: bool,
+    pub subwords: Option<Subwords>,
+}
+
+const BUCKETS: u32 = 2_000_000;
+
+fn lengths(text: &str) -> Result<[u32; 2], &'static str> {
+    let length = |text: &str| text.trim().parse::<u8>().ok().map(u32::from);
+    let lengths = text
+        .split_once(',')
+        .and_then(|(shortest, longest)| Some([length(shortest)?, length(longest)?]));
+    lengths
+        .filter(|[shortest, longest]| (1..=*longest).contains(shortest))
+        .ok_or("expected two lengths from 1 to 255, the shorter first, such as 3,6")
+}
+
 fn no_hierarchical_softmax(text: &str) -> Result<bool, &'static str> {
     if text == "0" { Ok(false) } else { Err("Convoy has only negative sampling, which is --hs 0") }
 }
@@ -153,6 +194,8 @@ pub enum VectorFormat {
     Npy,
     /// A table, with the word first
     Csv,
+    /// fastText's model, with the n-grams of --subwords
+    Fasttext,
 }
 
 const ACROSS_RANKS: &str = "Training across ranks";
@@ -162,8 +205,15 @@ const LONG_RUNS: &str = "Saving and watching";
 pub struct SimilarArgs {
     #[command(flatten)]
     pub query: QueryArgs,
-    /// The word
-    pub word: String,
+    /// The words that neighbours should be near [default: a query from each line of standard input, such as `king -man woman`]
+    #[arg(value_name = "WORD")]
+    pub words: Vec<String>,
+    /// More of those
+    #[arg(long, value_name = "WORD", num_args = 1..)]
+    pub positive: Vec<String>,
+    /// The words that they should be far from
+    #[arg(long, value_name = "WORD", num_args = 1..)]
+    pub negative: Vec<String>,
 }
 
 #[derive(Args)]
@@ -180,7 +230,7 @@ pub struct AnalogyArgs {
 
 #[derive(Args)]
 pub struct QueryArgs {
-    /// Word vectors, as Convoy, gensim, fastText (.vec) or GloVe writes them
+    /// Word vectors, as Convoy, gensim, fastText (.bin or .vec) or GloVe writes them
     pub vectors: PathBuf,
     /// How many words to list
     #[arg(long, value_name = "K", default_value = "10", value_parser = whole::<usize, { u64::MAX }>)]
@@ -236,6 +286,14 @@ enum Merge {
     Mean,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum RoundEnd {
+    /// Every learner trains equally many; with --threads 1, a seed gives the same file
+    Batches,
+    /// A fast learner trains more, and none waits for a slow one
+    Time,
+}
+
 impl TrainArgs {
     pub fn format(&self) -> Option<VectorFormat> {
         let of_alias =
@@ -243,12 +301,14 @@ impl TrainArgs {
         self.format.or(self.aliases.binary.map(of_alias))
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self, inherited: Inherited) -> Options {
         let mut options = Options::default();
         let by_alias = self.aliases.cbow.or(self.aliases.sg.map(|sg| !sg));
-        let is_cbow = by_alias.unwrap_or(matches!(self.mode, Mode::Cbow));
+        let is_cbow = by_alias
+            .or(self.mode.map(|mode| matches!(mode, Mode::Cbow)))
+            .unwrap_or(inherited.is_cbow);
         options.mode = if is_cbow { w2v::Mode::Cbow } else { w2v::Mode::SkipGram };
-        options.dim = self.dim;
+        options.dim = self.dim.or(inherited.dim).unwrap_or(options.dim);
         options.window = self.window;
         options.negative = self.negative;
         options.min_count = self.min_count;
@@ -256,10 +316,21 @@ impl TrainArgs {
         options.epochs = self.epochs;
         options.learning_rate = self.lr;
         options.seed = self.seed;
-        options.tokenizer = match self.tokenizer {
-            Tokenizer::Words => w2v::Tokenizer::Words,
-            Tokenizer::Whitespace => w2v::Tokenizer::Whitespace,
-        };
+        let is_whitespace = self
+            .tokenizer
+            .map_or(inherited.is_whitespace, |it| matches!(it, Tokenizer::Whitespace));
+        options.tokenizer =
+            if is_whitespace { w2v::Tokenizer::Whitespace } else { w2v::Tokenizer::Words };
+        options.phrases = self.phrases.then_some(self.phrase_threshold);
+        let buckets = self.buckets.or(inherited.subwords.map(|it| it.buckets)).unwrap_or(BUCKETS);
+        options.subwords = self
+            .subwords
+            .map(|[shortest, longest]| Subwords { shortest, longest, buckets })
+            .or(inherited.subwords);
+        options.round_end = self.rounds_by.map(|end| match end {
+            RoundEnd::Batches => w2v::RoundEnd::Batches,
+            RoundEnd::Time => w2v::RoundEnd::Time,
+        });
         options.text_field = self.text_field.clone();
         options.dashboard = self.dashboard;
         options.target_loss = self.target_loss;

@@ -1,15 +1,19 @@
 //! The arrays' files, and which of a model's inputs and outputs they are for.
 
 use std::fs::File;
-use std::path::Path;
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use arrays::{Element, Port, to_integer};
+use comm::Comm;
+use dealer::{share_input, share_output};
 use onnx::{Declared, Model};
 
 use crate::cli::{InferArgs, NamedFile};
 use crate::launch::RankContext;
-use crate::output::Output;
+use crate::output::{Begun, cannot_write};
 
 fn names<'a>(declared: impl IntoIterator<Item = &'a Declared>) -> String {
     Vec::from_iter(declared.into_iter().map(|it| it.name.escape_debug().to_string())).join(", ")
@@ -35,11 +39,7 @@ pub fn matched(flag: &str, files: &[NamedFile], declared: &[Declared]) -> Result
 }
 
 /// From the order of the arguments to the model's.
-pub fn in_order<'a>(
-    inputs: Vec<Input<'a>>,
-    args: &InferArgs,
-    model: &Model,
-) -> Result<Vec<Input<'a>>> {
+pub fn in_order(inputs: Vec<Input>, args: &InferArgs, model: &Model) -> Result<Vec<Input>> {
     let numbers = matched("--input", &args.input, model.inputs())?;
     let lacking =
         names((0..).zip(model.inputs()).filter(|it| !numbers.contains(&it.0)).map(|it| it.1));
@@ -57,23 +57,36 @@ pub fn note_unwritten(model: &Model, wanted: &[usize], rank: &RankContext) {
     }
 }
 
-pub struct Input<'a> {
-    path: &'a Path,
+pub struct Input {
+    path: PathBuf,
     reader: npy::Reader,
-    values_left: usize,
     /// What the model takes.
     element: Element,
 }
 
-impl<'a> Input<'a> {
-    pub fn open(path: &'a Path) -> Result<Self> {
-        let reader = npy::Reader::open(path).with_context(|| path.display().to_string())?;
-        Ok(Self {
-            path,
-            values_left: reader.shape().iter().product(),
-            reader,
-            element: Element::Float,
-        })
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::new(path, File::open(path))
+    }
+
+    fn new(path: &Path, file: io::Result<File>) -> Result<Self> {
+        let reader = file.map_err(npy::Error::from).and_then(npy::Reader::new);
+        let reader = reader.with_context(|| path.display().to_string())?;
+        Ok(Self { path: path.into(), reader, element: Element::Float })
+    }
+
+    /// Rank 0 gives its `own`, in the model's order, and gets them back. Another rank gets none unless it sees
+    /// them all. Collective.
+    pub fn share(comm: &Comm, own: Vec<Self>, model: &Model) -> Result<Option<Vec<Self>>> {
+        let mut shared = Vec::new();
+        for (at, declared) in model.inputs().iter().enumerate() {
+            let given =
+                own.get(at).and_then(|it| Some((it.path.as_path(), it.reader.seekable_file()?)));
+            let opened = share_input(comm, given)?
+                .map(|(path, file)| Self::new(&path, Ok(file))?.for_the(declared));
+            shared.push(opened.transpose()?);
+        }
+        Ok(if own.is_empty() { shared.into_iter().collect() } else { Some(own) })
     }
 
     fn for_the(mut self, declared: &Declared) -> Result<Self> {
@@ -92,11 +105,12 @@ impl<'a> Input<'a> {
     }
 
     /// Zeros fill up the last group.
-    pub fn read(&mut self, values: &mut [f32]) -> Result<()> {
-        let (own, filling) = values.split_at_mut(values.len().min(self.values_left));
-        self.values_left -= own.len();
+    pub fn read(&mut self, items: Range<usize>, values: &mut [f32]) -> Result<()> {
+        let first = values.len() / items.len() * items.start;
+        let left = self.shape().iter().product::<usize>() - first;
+        let (own, filling) = values.split_at_mut(values.len().min(left));
         filling.fill(0.0);
-        self.reader.read(own).with_context(|| self.path.display().to_string())?;
+        self.reader.read_at(first, own).with_context(|| self.path.display().to_string())?;
         let allowed = match self.element {
             Element::Float => return Ok(()),
             Element::Bool => 0..2,
@@ -119,31 +133,55 @@ impl<'a> Input<'a> {
 }
 
 pub struct Sink<'a> {
-    writer: npy::Writer<&'a File>,
-    output: &'a Output<'a>,
+    writer: npy::Writer<File>,
+    /// The same again.
+    file: File,
+    path: &'a Path,
     item_len: usize,
     len: usize,
     /// Whether a result can have been held to 32 bits.
     is_wide: bool,
 }
 
+fn writer<W: Write + Seek>(
+    file: W,
+    shape: &[usize],
+    element: Element,
+) -> io::Result<npy::Writer<W>> {
+    match element {
+        Element::Float => npy::Writer::new(file, shape),
+        integers => npy::Writer::of_integers(file, shape, &integers.to_string()),
+    }
+}
+
 impl<'a> Sink<'a> {
-    /// Its first axis has so many `entries`, if the inputs are cut along theirs.
-    pub fn new(
-        file: &'a File,
-        output: &'a Output,
+    /// For rank 0, which has `begun` it, and for each rank that can write to it. Its first axis has so many
+    /// `entries`, if the inputs are cut along theirs. Collective.
+    pub fn share(
+        comm: &Comm,
+        (path, begun): (&'a Path, Option<&mut Begun>),
         port: &Port,
         entries: Option<usize>,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         let mut shape = port.shape.clone();
         shape.iter_mut().zip(entries).for_each(|(first, entries)| *first = entries);
-        let writer = match port.element {
-            Element::Float => npy::Writer::new(file, &shape),
-            integers => npy::Writer::of_integers(file, &shape, &integers.to_string()),
+        let share = || {
+            let bytes = writer(io::empty(), &shape, port.element)?.file_len(shape.iter().product());
+            let draft = begun.as_ref().and_then(|it| it.path());
+            let file = match share_output(comm, draft.as_deref().map(|draft| (draft, bytes)))? {
+                None => begun.map(|it| it.file().try_clone()).transpose()?,
+                shared => shared,
+            };
+            anyhow::Ok(file.map(|file| Self::new(file, path, port, &shape)).transpose()?)
         };
+        share().with_context(|| cannot_write(path))
+    }
+
+    fn new(file: File, path: &'a Path, port: &Port, shape: &[usize]) -> io::Result<Self> {
         Ok(Self {
-            writer: writer.with_context(|| output.cannot_write())?,
-            output,
+            writer: writer(file.try_clone()?, shape, port.element)?,
+            file,
+            path,
             item_len: port.values(),
             len: shape.iter().product(),
             is_wide: matches!(
@@ -162,8 +200,12 @@ impl<'a> Sink<'a> {
         ensure!(
             !self.is_wide || !values.iter().any(is_at_the_limit),
             "{}: {problem}",
-            self.output.cannot_write()
+            cannot_write(self.path)
         );
-        self.writer.write_at(first, values).with_context(|| self.output.cannot_write())
+        self.writer.write_at(first, values).with_context(|| cannot_write(self.path))
+    }
+
+    pub fn sync(self) -> Result<()> {
+        self.file.sync_data().with_context(|| cannot_write(self.path))
     }
 }

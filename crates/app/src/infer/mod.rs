@@ -2,12 +2,12 @@
 
 mod files;
 
-use std::fs::File;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use arrays::{Job, Network, Plan};
 use comm::Rank;
+use dealer::{Access, Dealer};
 use hub::ModelFiles;
 use onnx::{Batched, Model};
 use serde::Serialize;
@@ -16,7 +16,7 @@ use self::files::{Input, Sink};
 use crate::cli::{InferArgs, OnnxArgs};
 use crate::devices::Processors;
 use crate::launch::RankContext;
-use crate::output::Output;
+use crate::output::{Begun, Output};
 use crate::progress::{Meter, QUIET_SECONDS, summary};
 use crate::{console, devices, downloads};
 
@@ -39,7 +39,7 @@ pub fn infer(args: &InferArgs, rank: &RankContext) -> Result<()> {
     }
     let model = open(&args.network, rank)?;
     let wanted = files::matched("--output", &args.output, model.outputs())?;
-    let mut inputs = if rank.is_root() { files::in_order(inputs, args, &model)? } else { inputs };
+    let inputs = if rank.is_root() { files::in_order(inputs, args, &model)? } else { inputs };
     let shapes = shapes_from_root(&inputs, rank)?;
     let Batched { plan, group, .. } = model.plan(&shapes, &wanted)?;
     let entries = shapes[0].first().copied().unwrap_or(1);
@@ -60,33 +60,42 @@ pub fn infer(args: &InferArgs, rank: &RankContext) -> Result<()> {
         .max(1);
     let networks =
         networks(&plan, devices::for_networks(&args.network.device, rank)?, batch, rank)?;
-    let mut job = Job::new(rank.comm, &plan, networks, batch)?;
-    if !rank.is_root() {
-        return Ok(job.follow()?);
-    }
+    let mut begun =
+        outputs.iter().map(|it| it.begin_shared(rank.comm)).collect::<Result<Vec<_>>>()?;
+    let sinks = args.output.iter().zip(plan.outputs()).enumerate().map(|(at, (file, port))| {
+        Sink::share(rank.comm, (&file.path, begun.get_mut(at)), port, group.map(|_| entries))
+    });
+    let sinks: Option<Vec<_>> = sinks.collect::<Result<Vec<_>>>()?.into_iter().collect();
+    let inputs = Input::share(rank.comm, inputs, &model)?;
+    let access = Access { reads: inputs.is_some(), writes: sinks.is_some() };
+    let mut job = Job::new(rank.comm, &plan, (networks, batch), access)?;
+
+    let (mut inputs, mut sinks) = (inputs.unwrap_or_default(), sinks.unwrap_or_default());
     let (start, mut meter, mut done) = (Instant::now(), Meter::new(rank.flags.quiet), 0);
-    let items_per_rank = Output::write_all_during(&outputs, &mut |files: &[&File]| {
-        let sinks = files.iter().zip(&outputs).zip(plan.outputs());
-        let sinks = sinks
-            .map(|((file, output), port)| Sink::new(file, output, port, group.map(|_| entries)));
-        let mut sinks = sinks.collect::<Result<Vec<_>>>()?;
-        job.lead(
-            items,
-            |number, values| inputs[number].read(values),
-            |number, own, values| {
-                done += if number == 0 { own.len() } else { 0 };
-                let seconds = start.elapsed().as_secs_f64();
-                if seconds > QUIET_SECONDS {
-                    let finished = entries.min(done * group.unwrap_or(entries));
-                    meter.show(done as f64 / items as f64, seconds, || {
-                        format!("{finished} of {entries} items")
-                    });
-                }
-                sinks[number].write(own.start, values)
-            },
-        )
-    })?;
+    let mut items_per_rank = vec![0; rank.comm.size()];
+    job.run(
+        items,
+        |number, own, values| inputs[number].read(own, values),
+        |number, own, values| sinks[number].write(own.start, values),
+        |Rank(taker), count| {
+            items_per_rank[taker] += count;
+            done += count;
+            let seconds = start.elapsed().as_secs_f64();
+            if seconds > QUIET_SECONDS {
+                let finished = entries.min(done * group.unwrap_or(entries));
+                meter.show(done as f64 / items as f64, seconds, || {
+                    format!("{finished} of {entries} items")
+                });
+            }
+        },
+    )?;
     drop(meter);
+    if !rank.is_root() {
+        sinks.into_iter().try_for_each(Sink::sync)?;
+        return Ok(rank.comm.barrier()?);
+    }
+    rank.comm.barrier()?;
+    begun.into_iter().try_for_each(Begun::finish)?;
 
     let seconds = start.elapsed().as_secs_f64();
     if rank.flags.json {
@@ -120,9 +129,9 @@ pub fn networks(
     batch: usize,
     rank: &RankContext,
 ) -> Result<Vec<Network>> {
-    // Each has two chunks in hand, and rank 0 those of the others while they travel.
     let passing: usize = plan.inputs().iter().chain(plan.outputs()).map(|port| port.values()).sum();
-    let passing = (3 * size_of::<f32>() * passing * processors.len()) as u64;
+    let passing =
+        (Dealer::chunks_kept(rank.comm, processors.len()) * size_of::<f32>() * passing) as u64;
     let on_host =
         processors.iter().filter(|&&(_, uses_host_memory)| uses_host_memory).count() as u64;
     let for_an_item = passing + on_host * plan.bytes_for_an_item()?;

@@ -10,6 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use comm::Comm;
 use draft::Draft;
 
 pub use self::drafts::remove_drafts;
@@ -37,25 +38,23 @@ impl<'a> Output<'a> {
 
     /// For a `job` that writes as it goes, and names the file in its own errors.
     pub fn write_during<T>(&self, job: impl FnOnce(&mut File) -> Result<T>) -> Result<T> {
-        if self.is_stream() {
-            return job(&mut File::create(&self.real).with_context(|| self.cannot_write())?);
-        }
-        let mut draft =
-            Draft::beside(&self.real, drafts::note).with_context(|| self.cannot_write())?;
-        let outcome = job(draft.file())?;
-        draft.replace(&self.real).with_context(|| self.cannot_write())?;
-        Ok(outcome)
+        let mut begun = self.begin(false)?;
+        let outcome = job(begun.file())?;
+        begun.finish().map(|()| outcome)
     }
 
-    /// Likewise for several, none of which appears before the `job` has succeeded.
-    pub fn write_all_during<T>(
-        outputs: &[Self],
-        job: &mut dyn FnMut(&[&File]) -> Result<T>,
-    ) -> Result<T> {
-        let Some((first, others)) = outputs.split_first() else { return job(&[]) };
-        first.write_during(|own| {
-            Self::write_all_during(others, &mut |files| job(&[&[&*own], files].concat()))
-        })
+    /// For a job whose ranks all write to it.
+    pub fn begin_shared(&self, comm: &Comm) -> Result<Begun<'_>> {
+        self.begin(comm.host_ranks().len() < comm.size())
+    }
+
+    fn begin(&self, needs_a_name: bool) -> Result<Begun<'_>> {
+        let target = match (self.is_stream(), needs_a_name) {
+            (true, _) => File::create(&self.real).map(Target::Stream),
+            (false, true) => Draft::named_beside(&self.real, drafts::note).map(Target::Draft),
+            (false, false) => Draft::beside(&self.real, drafts::note).map(Target::Draft),
+        };
+        Ok(Begun { output: self, target: target.with_context(|| self.cannot_write())? })
     }
 
     /// Whether it is the file `other`, or lies in that folder.
@@ -71,7 +70,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn cannot_write(&self) -> String {
-        format!("cannot write {}", self.given.display())
+        cannot_write(self.given)
     }
 
     /// For a job that writes its pieces in any order.
@@ -111,11 +110,36 @@ fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(in_real_folder).unwrap_or(path.to_owned())
 }
 
-/// Has the system start to write `file` to disk, so that little is left to wait for at the end.
-pub fn start_flushing(file: &File) {
-    // Only a hint. Linux drops the pages that are on disk, and starts on the others.
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
-    #[cfg(not(target_os = "linux"))]
-    let _ = file;
+/// An output that is being written. Unless it is finished, it never appears.
+pub struct Begun<'a> {
+    output: &'a Output<'a>,
+    target: Target,
+}
+
+enum Target {
+    Draft(Draft),
+    Stream(File),
+}
+
+impl Begun<'_> {
+    pub fn file(&mut self) -> &mut File {
+        match &mut self.target {
+            Target::Draft(draft) => draft.file(),
+            Target::Stream(file) => file,
+        }
+    }
+
+    /// By which other ranks may open it.
+    pub fn path(&self) -> Option<PathBuf> {
+        if let Target::Draft(draft) = &self.target { Some(draft.path()) } else { None }
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let Target::Draft(draft) = self.target else { return Ok(()) };
+        draft.replace(&self.output.real).with_context(|| self.output.cannot_write())
+    }
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

@@ -1,6 +1,7 @@
 //! `convoy w2v`.
 
 mod eval;
+mod init;
 mod progress;
 mod query;
 mod saving;

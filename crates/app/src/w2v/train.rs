@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use indicatif::{HumanBytes, HumanCount};
 use w2v_pipeline::{
-    Caveat, CaveatKind, Checkpoint, Error, Event, Layout, Observer, Plan, Role, Summary, Trained,
-    train_from,
+    Caveat, CaveatKind, Checkpoint, Error, Event, Layout, Observer, Options, Origin, Plan, Role,
+    RoundEnd, Summary, Trained, train_with,
 };
 use walk::Walker;
 
@@ -23,20 +23,28 @@ use crate::progress::Meter;
 pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     let saver = Saver::new(args, rank)?;
     let words = words_path(args);
-    let outputs = rank.is_root().then(|| check_outputs(args, words.as_ref(), rank)).transpose()?;
-    let checkpoint = saver.as_ref().map_or(Ok(None), Saver::resume)?;
-    let (options, mut pool) = (args.options(), rank.pool()?);
+    let (init, inherited) = super::init::read(args, rank)?;
+    let options = args.options(inherited);
+    let outputs =
+        rank.is_root().then(|| check_outputs(args, &options, words.as_ref(), rank)).transpose()?;
+    let mut origin = Origin::default();
+    (origin.init, origin.checkpoint) = (init, saver.as_ref().map_or(Ok(None), Saver::resume)?);
+    let mut pool = rank.pool()?;
     let mut watcher =
-        Watcher { args, rank, layout: options.layout, meter: Meter::new(rank.flags.quiet), saver };
-    let trained = train_from(checkpoint, rank.comm, &mut pool, &args.files, &options, &mut watcher);
+        Watcher { args, rank, options: &options, meter: Meter::new(rank.flags.quiet), saver };
+    let trained = train_with(origin, rank.comm, &mut pool, &args.files, &options, &mut watcher);
     drop(watcher);
-    let (Some(Trained { vectors, summary, page, .. }), Some((output, report))) =
+    let (Some(trained), Some((output, [report, counts]))) =
         (trained.map_err(|error| name_the_flag(error, args))?, outputs)
     else {
         return Ok(());
     };
-    output.write(&vectors, &mut pool)?;
-    report.map(|report| report.write(|file| file.write_all(page.html().as_bytes()))).transpose()?;
+    output.write(&trained, &mut pool)?;
+    report.iter().try_for_each(|report| {
+        report.write(|file| file.write_all(trained.page.html().as_bytes()))
+    })?;
+    counts.iter().try_for_each(|counts| counts.write(|file| trained.write_counts(file)))?;
+    let Trained { vectors, summary, .. } = trained;
     if summary.windows == 0 {
         rank.warn(
             "no line kept two words, so the vectors are untrained; \
@@ -53,12 +61,13 @@ pub fn train(args: &TrainArgs, rank: &RankContext) -> Result<()> {
     console::print(format_args!("vectors   {words} × {dim}, in {}{list}\n", args.output.display()))
 }
 
-/// For the vectors, and for any report.
+/// For the vectors, and for any report and counts.
 fn check_outputs<'a>(
     args: &'a TrainArgs,
+    options: &Options,
     words: Option<&'a PathBuf>,
     rank: &RankContext,
-) -> Result<(VectorFile<'a>, Option<Output<'a>>)> {
+) -> Result<(VectorFile<'a>, [Option<Output<'a>>; 2])> {
     // A link in a folder may lead anywhere.
     let (mut walker, folders) = (Walker::default(), args.files.iter().filter(|path| path.is_dir()));
     rank.will_read(folders.flat_map(|folder| walker.files_in(folder)).map(|(path, _)| path))?;
@@ -75,15 +84,25 @@ fn check_outputs<'a>(
         output
     };
     args.checkpoint.as_ref().map(&mut check).transpose()?;
-    let vectors =
-        VectorFile::new(check(&args.output)?, words.map(&mut check).transpose()?, args, rank)?;
-    Ok((vectors, args.report.as_ref().map(check).transpose()?))
+    let vectors = VectorFile::new(
+        check(&args.output)?,
+        words.map(&mut check).transpose()?,
+        (args, options.subwords.is_some()),
+        rank,
+    )?;
+    Ok((
+        vectors,
+        [
+            args.report.as_ref().map(&mut check).transpose()?,
+            args.save_vocab.as_ref().map(check).transpose()?,
+        ],
+    ))
 }
 
 struct Watcher<'a> {
     args: &'a TrainArgs,
     rank: &'a RankContext<'a>,
-    layout: Layout,
+    options: &'a Options,
     meter: Meter,
     saver: Option<Saver<'a>>,
 }
@@ -92,7 +111,7 @@ impl Observer for Watcher<'_> {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Caveat(caveat) => self.rank.warn(explain(caveat)),
-            Event::Planned(plan) => announce(plan, self.layout, self.args, self.rank),
+            Event::Planned(plan) => announce(plan, self.options, self.args, self.rank),
             Event::Round(progress) => show(&mut self.meter, progress),
             // Even a quiet run says so, because the port may not be known otherwise.
             Event::Serving { rank, port } => {
@@ -125,6 +144,10 @@ fn name_the_flag(error: Error, args: &TrainArgs) -> anyhow::Error {
                 args.checkpoint.clone().unwrap_or_default().display()
             )
         }
+        Error::CannotInit(_) => anyhow!(
+            "cannot start from {}: {error}",
+            args.init.clone().unwrap_or_default().display()
+        ),
         Error::Dashboard { .. } => anyhow!("--dashboard: {error}"),
         Error::VocabularyTooLarge => anyhow!("{error}; raise --min-count"),
         Error::EmptyVocabulary { .. } => anyhow!("{error}; lower --min-count"),
@@ -159,8 +182,10 @@ fn explain(caveat: &Caveat) -> String {
     }
 }
 
-fn announce(plan: &Plan, layout: Layout, args: &TrainArgs, rank: &RankContext) {
-    for (number, role) in plan.roles().iter().enumerate().filter(|_| layout == Layout::Staged) {
+fn announce(plan: &Plan, options: &Options, args: &TrainArgs, rank: &RankContext) {
+    for (number, role) in
+        plan.roles().iter().enumerate().filter(|_| options.layout == Layout::Staged)
+    {
         let of = |name, file: usize| format!("{name} of {}", args.files[file].display());
         let role = match *role {
             Role::Tokenizer(file) => of("tokenizer", file),
@@ -173,13 +198,21 @@ fn announce(plan: &Plan, layout: Layout, args: &TrainArgs, rank: &RankContext) {
         rank.note(format_args!("rank {number}: {role}"));
     }
     rank.note(format_args!(
-        "{} words, {} in the vocabulary; {} of {} learner(s) train {} batch(es) in a round",
+        "{} words, {} in the vocabulary; {} of {} learner(s) train {} batch(es) in a round{}",
         HumanCount(plan.corpus_words),
         HumanCount(plan.vocabulary as u64),
         plan.trainers,
         plan.learners,
         plan.round_batches,
+        if plan.round_end == RoundEnd::Time { " on average, each at its own pace" } else { "" },
     ));
+    for (applies, count, what) in [
+        (args.init.is_some(), plan.vocabulary - plan.earlier_words, "word(s) are new"),
+        (options.phrases.is_some(), plan.phrases, "pair(s) of words are joined"),
+        (options.subwords.is_some(), plan.ngrams, "bucket(s) of n-grams are in use"),
+    ] {
+        applies.then(|| rank.note(format_args!("{} {what}", HumanCount(count as u64))));
+    }
     if plan.words_not_utf8 > 0 {
         let words = HumanCount(plan.words_not_utf8);
         rank.warn(format_args!("{words} word(s) are not UTF-8, and are read as Windows-1252"));

@@ -1,11 +1,13 @@
 //! Writes the vectors as `--output` and `--format` say.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use flate2::write::GzEncoder;
 use sched::Pool;
-use word_vectors::{Format, Vectors};
+use w2v_pipeline::Trained;
+use word_vectors::Format;
 
 use crate::cli::{TrainArgs, VectorFormat};
 use crate::launch::RankContext;
@@ -21,10 +23,8 @@ pub struct VectorFile<'a> {
 }
 
 enum Layout<'a> {
-    Words {
-        format: Format,
-        is_packed: bool,
-    },
+    /// With no format, it is fastText's model.
+    Words { format: Option<Format>, is_packed: bool },
     /// The words go to a file of their own.
     Array(Output<'a>),
 }
@@ -43,7 +43,7 @@ impl<'a> VectorFile<'a> {
     pub fn new(
         output: Output<'a>,
         words: Option<Output<'a>>,
-        args: &TrainArgs,
+        (args, has_ngrams): (&TrainArgs, bool),
         rank: &RankContext,
     ) -> Result<Self> {
         let (name, extension) = (args.output.display(), extension(&args.output));
@@ -55,15 +55,22 @@ impl<'a> VectorFile<'a> {
             "{}: --format packs only as .gz, and not npy",
             output.cannot_write()
         );
+        if has_ngrams && args.format().map_or(extension != "bin", |it| it != VectorFormat::Fasttext)
+        {
+            rank.note(format_args!("note: {name} gets no n-grams, so it cannot answer for unseen words; --format fasttext keeps them"));
+        }
         if let Some(words) = words {
             return Ok(Self { output: output.must_be_seekable()?, layout: Layout::Array(words) });
         }
         let format = match args.format() {
-            Some(VectorFormat::Binary) => Format::Binary,
-            Some(VectorFormat::Csv) => Format::Csv,
-            Some(_) => Format::Text,
-            None => Format::for_path(&args.output),
+            Some(VectorFormat::Fasttext) => None,
+            None if has_ngrams && extension == "bin" => None,
+            Some(VectorFormat::Binary) => Some(Format::Binary),
+            Some(VectorFormat::Csv) => Some(Format::Csv),
+            Some(_) => Some(Format::Text),
+            None => Some(Format::for_path(&args.output)),
         };
+        ensure!(format.is_some() || has_ngrams, "--format fasttext needs --subwords");
         if args.format().is_none() && OTHER_EXTENSIONS.split(' ').any(|other| other == extension) {
             rank.warn(format_args!(
                 "{name} gets word2vec's text, unpacked, whatever its name; --format writes binary, npy \
@@ -73,15 +80,23 @@ impl<'a> VectorFile<'a> {
         Ok(Self { output, layout: Layout::Words { format, is_packed } })
     }
 
-    pub fn write(&self, vectors: &Vectors, pool: &mut Pool) -> Result<()> {
+    pub fn write(
+        &self,
+        Trained { vectors, fasttext, .. }: &Trained,
+        pool: &mut Pool,
+    ) -> Result<()> {
+        let mut write = |file: &mut dyn Write, format| match format {
+            Some(format) => vectors.write(file, format, pool),
+            None => fasttext.as_ref().expect("the run has n-grams").write(file),
+        };
         match self.layout {
             Layout::Words { format, is_packed: false } => {
-                self.output.write(|file| vectors.write(file, format, pool))
+                self.output.write(|file| write(file, format))
             }
             Layout::Words { format, is_packed: true } => self.output.write(|file| {
                 // Floats hardly pack, however hard one tries.
                 let mut packer = GzEncoder::new(file, flate2::Compression::fast());
-                vectors.write(&mut packer, format, pool).and_then(|()| packer.try_finish())
+                write(&mut packer, format).and_then(|()| packer.try_finish())
             }),
             // Both are whole before either takes an earlier file's place.
             Layout::Array(ref words) => words.write_during(|list| {

@@ -2,7 +2,7 @@
 
 use super::tile::{Row, Tiles};
 use super::{Window, Windows, WordVectors};
-use crate::simd::{LANES, TOTALS};
+use crate::simd::{LANES, Registers, TOTALS};
 
 /// How many windows ahead rows are fetched: enough to cover a miss to memory.
 const AHEAD: usize = 2;
@@ -40,8 +40,13 @@ pub(super) struct Example<'a> {
 }
 
 impl<'a> Examples<'a> {
+    /// The text's `inputs` are the words' own rows, unless others are given.
     #[inline(always)]
-    pub(super) fn new(vectors: &'a WordVectors, source: &'a Windows) -> Self {
+    pub(super) fn new(
+        vectors: &'a WordVectors,
+        source: &'a Windows,
+        inputs: Option<&[Row]>,
+    ) -> Self {
         let Windows { text, windows, negatives } = source;
         let largest = |words: &[u32]| words.iter().fold(0, |most, &word| word.max(most)) as usize;
         assert!(largest(text).max(largest(negatives)) < vectors.words, "there is no such word");
@@ -52,9 +57,9 @@ impl<'a> Examples<'a> {
             reach = reach.max((end - centre - 1) as usize);
         }
 
-        let (start, stride) = (vectors.memory.start().cast::<f32>(), vectors.stride);
-        let input = |word: u32| start.wrapping_add(2 * word as usize * stride);
-        let inputs = Vec::from_iter(text.iter().copied().map(input));
+        let (input, stride) = (|word: u32| vectors.row(2 * word as usize), vectors.stride);
+        let inputs =
+            inputs.map_or_else(|| text.iter().copied().map(input).collect(), <[_]>::to_vec);
         let negatives_each = negatives.len() / windows.len().max(1);
         let outputs_each = (negatives_each + 1).div_ceil(TOTALS);
         let mut outputs = Vec::with_capacity(windows.len() * outputs_each + AHEAD);
@@ -82,12 +87,12 @@ impl<'a> Examples<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn tiles<R>(&self, registers: R) -> Tiles<R> {
-        Tiles { registers, row_bytes: self.vectors.dim * size_of::<f32>() }
+    pub(super) fn tiles<R: Registers>(&self, registers: R) -> Tiles<R> {
+        Tiles::of(self.vectors, registers)
     }
 
-    pub(super) fn spare_row(&self) -> SpareRow {
-        SpareRow(vec![Line([0.0; LANES]); self.vectors.stride / LANES])
+    pub(super) fn spare_row(&self) -> SpareRows {
+        SpareRows::new(self.vectors, 1)
     }
 
     #[inline(always)]
@@ -151,15 +156,26 @@ impl Example<'_> {
     }
 }
 
-/// A row outside the vectors, aligned as those are.
-pub(super) struct SpareRow(Vec<Line>);
+/// Rows outside the vectors, aligned as those are.
+pub(super) struct SpareRows {
+    lines: Vec<Line>,
+    stride: usize,
+}
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Line([f32; LANES]);
 
-impl SpareRow {
-    pub(super) fn row(&mut self) -> Row {
-        self.0.as_mut_ptr().cast()
+impl SpareRows {
+    pub(super) fn new(vectors: &WordVectors, count: usize) -> Self {
+        Self {
+            lines: vec![Line([0.0; LANES]); count * vectors.stride / LANES],
+            stride: vectors.stride,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&mut self, number: usize) -> Row {
+        self.lines.as_mut_ptr().cast::<f32>().wrapping_add(number * self.stride)
     }
 }

@@ -2,12 +2,14 @@
 #![expect(unsafe_code)]
 
 use super::examples::{Example, Examples};
+use super::tile::Row;
 use super::{Predictor, Windows, WordVectors};
 use crate::simd::{Kernel, Simd, Totals};
 
 pub(super) struct Loss<'a> {
     pub vectors: &'a WordVectors,
     pub windows: &'a Windows,
+    pub inputs: Option<&'a [Row]>,
     pub predictor: Predictor,
     pub sum: &'a mut f64,
 }
@@ -15,7 +17,7 @@ pub(super) struct Loss<'a> {
 impl Kernel for Loss<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let examples = Examples::new(self.vectors, self.windows);
+        let examples = Examples::new(self.vectors, self.windows, self.inputs);
         let (tiles, mut mean, mut inputs) =
             (examples.tiles(simd), examples.spare_row(), Vec::new());
         examples.for_each(
@@ -28,7 +30,7 @@ impl Kernel for Loss<'_> {
                 let share = 1.0 / inputs.len() as f64;
                 if self.predictor == Predictor::MeanOfWords {
                     let scores =
-                        tiles.mean_scores(&inputs, share as f32, mean.row(), outputs, soon);
+                        tiles.mean_scores(&inputs, share as f32, mean.row(0), outputs, soon);
                     *self.sum += loss(simd, scores, &example);
                     return;
                 }

@@ -1,5 +1,6 @@
 //! word2vec's two matrices, and its steps with negative sampling.
 
+mod composed;
 mod examples;
 mod loss;
 mod tile;
@@ -9,8 +10,11 @@ use std::io;
 
 use bytemuck::cast_slice_mut;
 
+pub use self::composed::Parts;
+use self::composed::{Compose, Composed, Spread};
 use self::loss::Loss;
-use self::train::{Cbow, Lesson, SkipGram};
+use self::tile::Row;
+use self::train::Lesson;
 use crate::Isa;
 use crate::arena::{Pages, Region};
 use crate::simd::LANES;
@@ -93,11 +97,28 @@ impl WordVectors {
     ///
     /// If `windows` breaks its own terms, or names a word that is not here.
     pub fn train(&self, isa: Isa, predictor: Predictor, windows: &Windows, rate: f32) {
-        let lesson = Lesson { vectors: self, windows, rate };
-        match predictor {
-            Predictor::EachWord => isa.run(SkipGram(lesson)),
-            Predictor::MeanOfWords => isa.run(Cbow(lesson)),
-        }
+        Lesson { vectors: self, windows, inputs: None, rate }.teach(isa, predictor);
+    }
+
+    /// Likewise, where a word's input vector is the mean of its `parts`. Each part takes the mean's whole
+    /// step, once all windows are done.
+    ///
+    /// # Panics
+    ///
+    /// Also if a word has no parts, or one that is no row.
+    pub fn train_parts(
+        &self,
+        isa: Isa,
+        predictor: Predictor,
+        windows: &Windows,
+        rate: f32,
+        parts: &Parts,
+    ) {
+        let mut composed = Composed::new(self, parts, &windows.text);
+        isa.run(Compose(&mut composed));
+        Lesson { vectors: self, windows, inputs: Some(&composed.inputs), rate }
+            .teach(isa, predictor);
+        isa.run(Spread(&mut composed));
     }
 
     /// The sum of the windows' losses, in nats. A window's is the mean over its predictions.
@@ -106,8 +127,40 @@ impl WordVectors {
     ///
     /// As for [`WordVectors::train`].
     pub fn loss(&self, isa: Isa, predictor: Predictor, windows: &Windows) -> f64 {
+        self.loss_on(isa, predictor, windows, None)
+    }
+
+    /// Likewise, where a word's input vector is the mean of its `parts`.
+    ///
+    /// # Panics
+    ///
+    /// As for [`WordVectors::train_parts`].
+    pub fn loss_of_parts(
+        &self,
+        isa: Isa,
+        predictor: Predictor,
+        windows: &Windows,
+        parts: &Parts,
+    ) -> f64 {
+        let mut composed = Composed::new(self, parts, &windows.text);
+        isa.run(Compose(&mut composed));
+        self.loss_on(isa, predictor, windows, Some(&composed.inputs))
+    }
+
+    fn loss_on(
+        &self,
+        isa: Isa,
+        predictor: Predictor,
+        windows: &Windows,
+        inputs: Option<&[Row]>,
+    ) -> f64 {
         let mut sum = 0.0;
-        isa.run(Loss { vectors: self, windows, predictor, sum: &mut sum });
+        isa.run(Loss { vectors: self, windows, inputs, predictor, sum: &mut sum });
         sum
+    }
+
+    #[inline(always)]
+    fn row(&self, number: usize) -> Row {
+        self.memory.start().cast::<f32>().wrapping_add(number * self.stride)
     }
 }

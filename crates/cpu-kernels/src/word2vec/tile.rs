@@ -3,6 +3,7 @@
 //! The loops index their arrays, because an iterator over an array of registers may spill it.
 #![expect(unsafe_code)]
 
+use super::WordVectors;
 use crate::simd::{Registers, TOTALS, Totals};
 
 const LINE_BYTES: usize = 64;
@@ -18,10 +19,15 @@ pub(super) type Row = *mut f32;
 #[derive(Clone, Copy)]
 pub(super) struct Tiles<R> {
     pub registers: R,
-    pub row_bytes: usize,
+    row_bytes: usize,
 }
 
 impl<R: Registers> Tiles<R> {
+    #[inline(always)]
+    pub(super) fn of(vectors: &WordVectors, registers: R) -> Self {
+        Self { registers, row_bytes: vectors.dim * size_of::<f32>() }
+    }
+
     #[inline(always)]
     fn for_each_column(self, soon: &[Row], mut work: impl FnMut(usize)) {
         let (mut at, width) = (0, size_of::<R::Register>());
@@ -153,6 +159,44 @@ impl<R: Registers> Tiles<R> {
             },
         );
         r.totals(sums)
+    }
+
+    /// Sets both `means` to the mean of `parts`, which are not none.
+    #[inline(always)]
+    pub(super) unsafe fn compose(self, parts: &[Row], means: [Row; 2], soon: &[Row]) {
+        let (r, factor) = (self.registers, 1.0 / parts.len() as f32);
+        self.for_each_column(
+            soon,
+            // SAFETY: the columns lie within the rows.
+            #[inline(always)]
+            |at| unsafe {
+                let mut total = r.load_shared(parts[0], at);
+                for &row in &parts[1..] {
+                    total = r.add(total, r.load_shared(row, at));
+                }
+                for mean in means {
+                    r.store_shared(mean, at, r.mul(total, r.splat(factor)));
+                }
+            },
+        );
+    }
+
+    /// Adds the first of `means`, less the second, to every one of `parts`.
+    #[inline(always)]
+    pub(super) unsafe fn spread(self, parts: &[Row], means: [Row; 2], soon: &[Row]) {
+        let r = self.registers;
+        self.for_each_column(
+            soon,
+            // SAFETY: the columns lie within the rows.
+            #[inline(always)]
+            |at| unsafe {
+                let [now, before] = self.load(means, at);
+                let change = r.sub(now, before);
+                for &row in parts {
+                    r.store_shared(row, at, r.add(r.load_shared(row, at), change));
+                }
+            },
+        );
     }
 
     /// Adds `step × mean` to each output, and `step × output` to every one of `rows`.

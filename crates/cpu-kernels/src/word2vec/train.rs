@@ -8,7 +8,8 @@ use bytemuck::cast;
 
 use super::examples::{Example, Examples};
 use super::tile::{Row, Tiles};
-use super::{Windows, WordVectors};
+use super::{Predictor, Windows, WordVectors};
+use crate::Isa;
 use crate::simd::{Kernel, Simd, Totals};
 
 /// Evaluates `$fixed` with `$n` as a constant, for each of the `$lens`, and else `$other`.
@@ -28,15 +29,25 @@ macro_rules! with_constant {
 pub(super) struct Lesson<'a> {
     pub vectors: &'a WordVectors,
     pub windows: &'a Windows,
+    pub inputs: Option<&'a [Row]>,
     pub rate: f32,
 }
 
-pub(super) struct SkipGram<'a>(pub Lesson<'a>);
+impl Lesson<'_> {
+    pub fn teach(self, isa: Isa, predictor: Predictor) {
+        match predictor {
+            Predictor::EachWord => isa.run(SkipGram(self)),
+            Predictor::MeanOfWords => isa.run(Cbow(self)),
+        }
+    }
+}
+
+struct SkipGram<'a>(Lesson<'a>);
 
 impl Kernel for SkipGram<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let examples = Examples::new(self.0.vectors, self.0.windows);
+        let examples = Examples::new(self.0.vectors, self.0.windows, self.0.inputs);
         let trainer = Trainer { tiles: examples.tiles(simd), rate: self.0.rate };
         examples.for_each(
             #[inline(always)]
@@ -52,12 +63,12 @@ impl Kernel for SkipGram<'_> {
     }
 }
 
-pub(super) struct Cbow<'a>(pub Lesson<'a>);
+struct Cbow<'a>(Lesson<'a>);
 
 impl Kernel for Cbow<'_> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let examples = Examples::new(self.0.vectors, self.0.windows);
+        let examples = Examples::new(self.0.vectors, self.0.windows, self.0.inputs);
         let trainer = Trainer { tiles: examples.tiles(simd), rate: self.0.rate };
         let (mut mean, mut many) = (examples.spare_row(), Vec::new());
         examples.for_each(
@@ -66,12 +77,12 @@ impl Kernel for Cbow<'_> {
             |example| unsafe {
                 with_constant!(example.input_count(),
                     N in [1, 2, 3, 4, 5, 6, 7, 8] => {
-                        trainer.cbow(&example, &example.inputs::<N>(0), mean.row());
+                        trainer.cbow(&example, &example.inputs::<N>(0), mean.row(0));
                     },
                     _ => {
                         many.clear();
                         many.extend((0..example.input_count()).map(|index| example.input(index)));
-                        trainer.cbow(&example, &many, mean.row());
+                        trainer.cbow(&example, &many, mean.row(0));
                     }
                 );
             },

@@ -11,7 +11,7 @@ use super::{BLOCKS_FOR_A_THREAD, Stream, WordBlock};
 use crate::held_out::Spacing;
 use crate::seed::Seed;
 use crate::text::WordList;
-use crate::vocabulary::{Found, Index, Vocabulary, WordId};
+use crate::vocabulary::{Found, Index, Vocabulary, WordId, chances};
 use crate::{Error, protocol};
 
 /// A word in the text: its id, and in the highest bit whether it starts a line.
@@ -46,7 +46,8 @@ pub(crate) struct Filter(Index<(WordId, u32)>);
 
 impl Filter {
     pub(crate) fn new(vocabulary: &Vocabulary, sample: f64) -> Self {
-        let limits = vocabulary.chances(sample).map(|chance| (chance * f64::from(u32::MAX)) as u32);
+        let limits = chances(vocabulary.counts(), sample)
+            .map(|chance| (chance * f64::from(u32::MAX)) as u32);
         Self(Index::new(vocabulary.len(), vocabulary.words().zip((0..).map(WordId).zip(limits))))
     }
 

@@ -11,7 +11,7 @@ use sched::Pool;
 pub(crate) use self::batcher::{Batch, Batcher};
 pub(crate) use self::filterer::{Filter, Filterer, Occurrence};
 pub(crate) use self::link::{Inlet, serve};
-pub(crate) use self::tokenizer::{TokenizerStage, WordBlock};
+pub(crate) use self::tokenizer::{Cutter, Pass, TokenizerStage, WordBlock};
 use crate::Error;
 
 /// How many blocks a stage takes at once for each of its threads.
@@ -20,7 +20,7 @@ pub(crate) const BLOCKS_FOR_A_THREAD: usize = 4;
 pub(crate) trait Stream: Sized {
     type Item;
 
-    /// Once this has given `None`, it always does.
+    /// After `None` there is more only if the tokenizer has been given further passes.
     fn next(&mut self, pool: &mut Pool) -> Result<Option<Self::Item>, Error>;
 
     /// Lets the ranks upstream end, whether or not items are left.

@@ -1,6 +1,7 @@
 //! Streams files into blocks of words, once for each epoch.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use comm::Tag;
@@ -10,6 +11,7 @@ use super::link::Message;
 use super::{BLOCKS_FOR_A_THREAD, Stream};
 use crate::checkpoint::Passes;
 use crate::text::{Part, Reader, WordList, split};
+use crate::vocabulary::Phrases;
 use crate::{Error, Tokenizer, protocol};
 
 pub(crate) struct WordBlock {
@@ -19,38 +21,69 @@ pub(crate) struct WordBlock {
     pub list: WordList,
 }
 
+/// How text becomes words.
+#[derive(Clone)]
+pub(crate) struct Cutter {
+    pub tokenizer: Tokenizer,
+    pub phrases: Option<Arc<Phrases>>,
+}
+
+/// One reading of a share, or of a section of one.
+pub(crate) struct Pass {
+    pub parts: Vec<Part>,
+    pub epoch: u64,
+    /// The words of the share that come before it.
+    pub first_word: u64,
+    /// What had been trained of the share before this run.
+    pub earlier: Passes,
+}
+
 pub(crate) struct TokenizerStage {
-    parts: Vec<Part>,
-    tokenizer: Tokenizer,
-    epochs: u64,
+    passes: Box<dyn Iterator<Item = Result<Pass, Error>>>,
+    cutter: Cutter,
     reader: Reader,
     epoch: u64,
     next_word: u64,
-    /// What has been trained already, if the run was resumed.
+    /// What is left out, if the run was resumed.
     earlier: Option<Passes>,
     ready: VecDeque<WordBlock>,
     not_utf8: u64,
 }
 
 impl TokenizerStage {
-    pub(crate) fn new(parts: &[Part], tokenizer: Tokenizer, epochs: u32) -> Self {
+    pub(crate) fn new(
+        passes: impl Iterator<Item = Result<Pass, Error>> + 'static,
+        cutter: Cutter,
+    ) -> Self {
+        let (epoch, next_word, earlier, ready, not_utf8) = Default::default();
         Self {
-            parts: parts.to_vec(),
-            tokenizer,
-            epochs: if parts.is_empty() { 0 } else { epochs.into() },
-            reader: Reader::new(parts.to_vec()),
-            epoch: 0,
-            next_word: 0,
-            earlier: None,
-            ready: VecDeque::new(),
-            not_utf8: 0,
+            passes: Box::new(passes),
+            cutter,
+            reader: Reader::new(Vec::new(), false),
+            epoch,
+            next_word,
+            earlier,
+            ready,
+            not_utf8,
         }
     }
 
-    /// Leaves out what the `earlier` passes have trained.
-    pub(crate) fn resumed(self, earlier: Passes) -> Self {
-        let epoch = earlier.first_unfinished_epoch();
-        Self { epoch, earlier: (earlier.words_read() > 0).then_some(earlier), ..self }
+    pub(crate) fn once(parts: Vec<Part>, first_word: u64, cutter: Cutter) -> Self {
+        Self::new(
+            [Ok(Pass { parts, epoch: 0, first_word, earlier: Passes::default() })].into_iter(),
+            cutter,
+        )
+    }
+
+    /// As many as the pool takes at once, for counting. `inspect` sees each in its place.
+    pub(crate) fn next_lists(
+        &mut self,
+        pool: &mut Pool,
+        inspect: impl FnMut(&WordBlock),
+    ) -> Result<Option<Vec<WordList>>, Error> {
+        let blocks = self.next_few(pool, BLOCKS_FOR_A_THREAD * pool.threads())?;
+        blocks.iter().for_each(inspect);
+        Ok((!blocks.is_empty()).then(|| blocks.into_iter().map(|block| block.list).collect()))
     }
 
     /// How many words so far were read as Windows-1252.
@@ -58,13 +91,19 @@ impl TokenizerStage {
         self.not_utf8
     }
 
-    /// Empty at the end of an epoch.
+    /// Empty at the end of a pass.
     fn read_and_split(&mut self, pool: &mut Pool) -> Result<Vec<WordList>, Error> {
         let blocks = std::iter::from_fn(|| self.reader.next_block().transpose());
         let blocks =
             blocks.take(BLOCKS_FOR_A_THREAD * pool.threads()).collect::<Result<Vec<_>, _>>()?;
-        let (lists, not_utf8): (_, Vec<_>) =
-            pool.map(blocks, |block| split(block, self.tokenizer)).into_iter().unzip();
+        let Cutter { tokenizer, phrases } = &self.cutter;
+        let cut = |block| match (split(block, *tokenizer), phrases) {
+            ((list, not_utf8), Some(phrases)) if phrases.len() > 0 => {
+                (phrases.join(&list), not_utf8)
+            }
+            (as_it_is, _) => as_it_is,
+        };
+        let (lists, not_utf8): (_, Vec<_>) = pool.map(blocks, cut).into_iter().unzip();
         self.not_utf8 += not_utf8.iter().sum::<u64>();
         Ok(lists)
     }
@@ -90,11 +129,17 @@ impl Stream for TokenizerStage {
     type Item = WordBlock;
 
     fn next(&mut self, pool: &mut Pool) -> Result<Option<WordBlock>, Error> {
-        while self.ready.is_empty() && self.epoch < self.epochs {
+        while self.ready.is_empty() {
             let lists = self.read_and_split(pool)?;
             if lists.is_empty() {
-                (self.epoch, self.next_word) = (self.epoch + 1, 0);
-                self.reader = Reader::new(self.parts.clone());
+                let Some(Pass { parts, epoch, first_word, earlier }) =
+                    self.passes.next().transpose()?
+                else {
+                    break;
+                };
+                (self.epoch, self.next_word) = (epoch, first_word);
+                self.earlier = (earlier.words_read() > 0).then_some(earlier);
+                self.reader = Reader::new(parts, self.cutter.phrases.is_some());
             }
             lists.into_iter().for_each(|list| self.queue(list));
         }

@@ -7,17 +7,17 @@ use std::path::Path;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crc32fast::Hasher;
 
-use super::{Checkpoint, Header};
+use super::{Checkpoint, Checksums, Header};
 use crate::Error;
 use crate::vocabulary::Vocabulary;
 
 const MAGIC: &[u8; 12] = b"CONVOY-W2V\r\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 const _: () = assert!(cfg!(target_endian = "little"), "numbers are written as they lie in memory");
 
 impl Checkpoint {
-    /// Writes the current version of the format.
+    /// Writes the earliest version of the format that holds it.
     pub fn write(&self, mut output: impl Write) -> io::Result<()> {
         let header = serde_json::to_vec(&self.header)?;
         let (words, counts) = self.vocabulary.as_stored();
@@ -27,12 +27,29 @@ impl Checkpoint {
             output.write_all(bytes)
         };
         put(MAGIC)?;
-        put(&VERSION.to_le_bytes())?;
-        for section in [&header, words, cast_slice(counts), cast_slice(&self.values)] {
+        let is_plain =
+            self.header.checksums == Checksums::default() && self.header.choices().2.is_none();
+        let (version, count) = if is_plain { (1, 4) } else { (VERSION, 6) };
+        put(&version.to_le_bytes())?;
+        let sections = [
+            &header,
+            words,
+            cast_slice(counts),
+            cast_slice(&self.values),
+            cast_slice(&self.earlier_counts),
+            cast_slice(&self.buckets),
+        ];
+        for section in &sections[..count] {
             put(&(section.len() as u64).to_le_bytes())?;
             put(section)?;
         }
         output.write_all(&checksum.finalize().to_le_bytes())
+    }
+
+    /// By its first bytes.
+    pub(crate) fn is_one(path: &Path) -> bool {
+        let mut start = [0; MAGIC.len()];
+        File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *MAGIC
     }
 
     /// Fails unless the file is whole, and its checksum right.
@@ -55,13 +72,15 @@ fn read(path: &Path) -> io::Result<Checkpoint> {
         return Err(no_checkpoint());
     }
     let version = input.number::<u32>()?;
-    if version != VERSION {
+    if !(1..=VERSION).contains(&version) {
         return Err(io::Error::other(format!(
             "this checkpoint has format version {version}, and this Convoy reads up to {VERSION}"
         )));
     }
     let (header, words, counts, values) =
         (input.section()?, input.section()?, input.section()?, input.section()?);
+    let (earlier_counts, buckets) =
+        if version > 1 { (input.section()?, input.section()?) } else { Default::default() };
     if input.checksum.clone().finalize() != input.number::<u32>()? {
         return Err(damaged("its checksum is wrong"));
     }
@@ -69,9 +88,10 @@ fn read(path: &Path) -> io::Result<Checkpoint> {
     let dim = header.settings.get("dim").and_then(serde_json::Value::as_u64).unwrap_or(0);
     match Vocabulary::from_stored(words, counts) {
         Some(vocabulary)
-            if dim.saturating_mul(2 * vocabulary.len() as u64) == values.len() as u64 =>
+            if dim.saturating_mul((2 * vocabulary.len() + buckets.len()) as u64)
+                == values.len() as u64 =>
         {
-            Ok(Checkpoint { header, vocabulary, values })
+            Ok(Checkpoint { header, vocabulary, values, earlier_counts, buckets })
         }
         _ => Err(damaged("its parts do not fit together")),
     }

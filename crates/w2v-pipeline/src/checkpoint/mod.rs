@@ -10,7 +10,7 @@ pub(crate) use self::passes::Passes;
 use crate::report::LossHistory;
 use crate::text::decode;
 use crate::vocabulary::Vocabulary;
-use crate::{Error, Mode, Options, Tokenizer};
+use crate::{Error, Mode, Options, Subwords, Tokenizer};
 
 /// Both matrices, the vocabulary, and where the run stands. See [`Observer::save`].
 ///
@@ -19,8 +19,11 @@ use crate::{Error, Mode, Options, Tokenizer};
 pub struct Checkpoint {
     pub(crate) header: Header,
     pub(crate) vocabulary: Vocabulary,
-    /// For each word, its input vector and its output vector.
+    /// For each word, its input vector and its output vector, and then each bucket's.
     pub(crate) values: Vec<f32>,
+    /// For each word, if the run began from an earlier one.
+    pub(crate) earlier_counts: Vec<u64>,
+    pub(crate) buckets: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,39 @@ pub(crate) struct Header {
     pub settings: serde_json::Map<String, Value>,
     pub corpus_words: u64,
     pub position: Position,
+    #[serde(flatten)]
+    pub checksums: Checksums,
+}
+
+/// Of what a run is made from, beside its vocabulary.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checksums {
+    /// Of the vocabulary before phrases are joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unjoined: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub init: Option<u32>,
+}
+
+impl Header {
+    pub fn choices(&self) -> (Mode, Tokenizer, Option<Subwords>) {
+        let text = |name| self.settings.get(name).and_then(Value::as_str).unwrap_or_default();
+        let subwords = || {
+            let ((shortest, longest), buckets) =
+                (text("subwords").split_once(',')?, text("buckets").parse().ok()?);
+            Some(Subwords {
+                shortest: shortest.parse().ok()?,
+                longest: longest.parse().ok()?,
+                buckets,
+            })
+        };
+        let mode = if text("mode") == "cbow" { Mode::Cbow } else { Mode::SkipGram };
+        (
+            mode,
+            if text("tokenizer") == "words" { Tokenizer::Words } else { Tokenizer::Whitespace },
+            subwords(),
+        )
+    }
 }
 
 /// What has been done so far.
@@ -57,12 +93,23 @@ pub(crate) fn settings(options: &Options) -> serde_json::Map<String, Value> {
     let tokenizer = if options.tokenizer == Tokenizer::Words { "words" } else { "whitespace" };
     let Options { dim, window, negative, min_count, sample, epochs, seed, .. } = options;
     // Floats are kept as text, which reads back exactly.
-    let settings = json!({
+    let mut settings = json!({
         "mode": mode, "dim": dim, "window": window, "negative": negative, "min-count": min_count,
         "sample": sample.to_string(), "epochs": epochs, "lr": options.first_rate().to_string(),
         "seed": seed, "tokenizer": tokenizer,
     });
+    if let Some(threshold) = options.phrases {
+        settings["phrase-threshold"] = threshold.to_string().into();
+    }
+    if let Some(Subwords { shortest, longest, buckets }) = options.subwords {
+        (settings["subwords"], settings["buckets"]) =
+            (format!("{shortest},{longest}").into(), buckets.to_string().into());
+    }
     settings.as_object().cloned().unwrap_or_default()
+}
+
+pub(crate) fn plain(value: &Value) -> String {
+    value.as_str().map_or(value.to_string(), String::from)
 }
 
 impl Checkpoint {
@@ -71,12 +118,21 @@ impl Checkpoint {
         self.header.position.rounds
     }
 
-    pub(crate) fn check_settings(&self, options: &Options) -> Result<(), Error> {
-        let plain = |value: &Value| value.as_str().map_or(value.to_string(), String::from);
-        let differences = Vec::from_iter(settings(options).iter().filter_map(|(name, now)| {
-            let then = self.header.settings.get(name).unwrap_or(&Value::Null);
-            (then != now).then(|| format!("{name} {}, not {}", plain(then), plain(now)))
+    /// `init` is the checksum of what the run is given to begin from.
+    pub(crate) fn check_settings(&self, options: &Options, init: Option<u32>) -> Result<(), Error> {
+        let (then, now) = (&self.header.settings, settings(options));
+        let names = now.keys().chain(then.keys().filter(|name| !now.contains_key(*name)));
+        let mut differences = Vec::from_iter(names.filter_map(|name| {
+            let [then, now] =
+                [then, &now].map(|settings| settings.get(name).map_or("none".into(), plain));
+            (then != now).then(|| format!("{name} {then}, not {now}"))
         }));
+        differences.extend(match (self.header.checksums.init, init) {
+            (then, now) if then == now => None,
+            (None, _) => Some("no init".into()),
+            (_, None) => Some("an init, which must be given again".into()),
+            _ => Some("another init".into()),
+        });
         match differences.is_empty() {
             true => Ok(()),
             false => {
@@ -85,7 +141,16 @@ impl Checkpoint {
         }
     }
 
-    pub(crate) fn check_text(&self, vocabulary: &Vocabulary, words: u64) -> Result<(), Error> {
+    pub(crate) fn check_text(
+        &self,
+        vocabulary: &Vocabulary,
+        words: u64,
+        unjoined: Option<u32>,
+    ) -> Result<(), Error> {
+        // A long line is cut in other places on other ranks, and no phrase is joined across a cut.
+        if unjoined.is_some() && unjoined == self.header.checksums.unjoined {
+            return Ok(());
+        }
         let describe = |entry: Option<(&[u8], u64)>| {
             entry.map_or("no more words".into(), |(word, count)| {
                 format!("{:?} {count} times", decode(word))

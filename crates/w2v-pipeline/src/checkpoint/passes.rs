@@ -75,6 +75,19 @@ impl Passes {
         }
     }
 
+    /// Counts these `words` as trained once more.
+    pub fn add(&mut self, words: Range<u64>) {
+        let mut start = 0;
+        for [len, passes] in std::mem::take(&mut self.0) {
+            let [first, end] =
+                [words.start, words.end].map(|at| at.clamp(start, start + len) - start);
+            [[first, passes], [end - first, passes + 1], [len - end, passes]]
+                .into_iter()
+                .for_each(|stretch| self.push(stretch));
+            start += len;
+        }
+    }
+
     fn push(&mut self, [words, passes]: Stretch) {
         match self.0.last_mut() {
             Some([len, same]) if *same == passes => *len += words,

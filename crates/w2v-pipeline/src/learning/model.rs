@@ -6,6 +6,7 @@ use cpu_kernels::WordVectors;
 use rand::RngExt;
 use sched::Pool;
 
+use super::Rows;
 use crate::seed::{Purpose, Seed};
 use crate::{Error, Mode, Options};
 
@@ -19,10 +20,8 @@ pub(crate) struct Model {
 
 impl Model {
     /// The same on every learner. Inputs are uniform around zero, and outputs are zero.
-    pub(crate) fn new(words: usize, options: &Options, pool: &mut Pool) -> Result<Self, Error> {
-        let dim = options.dim.get().into();
-        let mut vectors =
-            WordVectors::zeroed(words, dim).map_err(|_| Error::OutOfMemory { words, dim })?;
+    pub(crate) fn new(rows: &Rows, options: &Options, pool: &mut Pool) -> Result<Self, Error> {
+        let Self { mut vectors, dim } = Self::zeroed(rows, options.dim.get().into())?;
         let (seed, word_len) =
             (Seed::new(options.seed, Purpose::FirstVectors), 2 * vectors.stride());
         let scale = match options.mode {
@@ -33,11 +32,46 @@ impl Model {
         };
         pool.for_each_chunk(vectors.values_mut(), CHUNK_WORDS * word_len, |index, chunk| {
             let mut random = seed.child(index as u64).generator();
-            for word in chunk.chunks_mut(word_len) {
-                word[..dim].fill_with(|| (random.random::<f32>() - 0.5) * scale);
+            for (row, values) in (2 * CHUNK_WORDS * index..).zip(chunk.chunks_mut(word_len / 2)) {
+                if row % 2 == 0 || row >= rows.first_ngram() {
+                    values[..dim].fill_with(|| (random.random::<f32>() - 0.5) * scale);
+                }
             }
         });
         Ok(Self { vectors, dim })
+    }
+
+    fn zeroed(rows: &Rows, dim: usize) -> Result<Self, Error> {
+        let vectors = WordVectors::zeroed(rows.len() / 2, dim);
+        Ok(Self {
+            vectors: vectors.map_err(|_| Error::OutOfMemory { words: rows.words, dim })?,
+            dim,
+        })
+    }
+
+    pub(crate) fn copy(&mut self, rows: &Rows) -> Result<Self, Error> {
+        let mut copy = Self::zeroed(rows, self.dim)?;
+        copy.vectors.values_mut().copy_from_slice(self.vectors.values_mut());
+        Ok(copy)
+    }
+
+    pub(crate) fn row(&mut self, row: usize) -> &mut [f32] {
+        let start = row * self.vectors.stride();
+        &mut self.vectors.values_mut()[start..][..self.dim]
+    }
+
+    /// A word's input vector.
+    pub(crate) fn input(&mut self, rows: &Rows, word: usize) -> Vec<f32> {
+        let Some(parts) = rows.parts.as_ref().map(|parts| parts.of(word)) else {
+            return self.row(2 * word).to_vec();
+        };
+        let mut mean = vec![0.0; self.dim];
+        for &part in parts {
+            mean.iter_mut()
+                .zip(self.row(part as usize))
+                .for_each(|(sum, value)| *sum += *value / parts.len() as f32);
+        }
+        mean
     }
 
     pub(super) fn is_finite(&mut self, pool: &mut Pool) -> bool {
@@ -51,31 +85,24 @@ impl Model {
         finite.into_inner()
     }
 
-    /// For each of the first `words`, its input vector, and with two `sides` its output vector too.
-    pub(super) fn rows(&mut self, words: usize, sides: usize) -> Vec<f32> {
-        let (stride, mut values) =
-            (self.vectors.stride(), Vec::with_capacity(words * sides * self.dim));
-        for word in self.vectors.values_mut().chunks(2 * stride).take(words) {
-            word.chunks(stride)
-                .take(sides)
-                .for_each(|row| values.extend_from_slice(&row[..self.dim]));
-        }
+    /// The input vectors of so many of the first `words`, end to end.
+    pub(super) fn inputs(&mut self, rows: &Rows, words: usize) -> Vec<f32> {
+        let mut values = Vec::with_capacity(words * self.dim);
+        (0..words).for_each(|word| values.extend(self.input(rows, word)));
         values
     }
 
-    /// From both sides of all words.
-    pub(crate) fn restore(&mut self, values: &[f32]) {
-        let stride = self.vectors.stride();
-        for (row, values) in
-            self.vectors.values_mut().chunks_mut(stride).zip(values.chunks(self.dim))
-        {
-            row[..self.dim].copy_from_slice(values);
-        }
+    /// As a checkpoint has them.
+    pub(super) fn all(&mut self, rows: &Rows) -> Vec<f32> {
+        let mut values = Vec::with_capacity(rows.len() * self.dim);
+        rows.in_use().for_each(|row| values.extend_from_slice(self.row(row)));
+        values
     }
 
-    /// The input vectors, end to end.
-    pub(crate) fn into_inputs(mut self) -> Vec<f32> {
-        let words = self.vectors.values_mut().len() / (2 * self.vectors.stride());
-        self.rows(words, 1)
+    /// From those.
+    pub(crate) fn restore(&mut self, rows: &Rows, values: &[f32]) {
+        rows.in_use()
+            .zip(values.chunks(self.dim))
+            .for_each(|(row, values)| self.row(row).copy_from_slice(values));
     }
 }

@@ -34,7 +34,7 @@ impl WindowMaker {
     pub(super) fn new(counts: &[u64], options: &Options) -> Self {
         let negatives_each = usize::from(options.negative.get());
         Self {
-            negatives: Negatives::new(counts),
+            negatives: Negatives::new(&counts[..counts.partition_point(|&count| count > 0)]),
             negatives_each,
             fresh_negatives: match options.mode {
                 Mode::SkipGram => negatives_each,

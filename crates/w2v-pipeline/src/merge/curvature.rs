@@ -4,17 +4,17 @@
 //! of the inputs. So the loss is far steeper there than anywhere else. How steep goes with the
 //! square of those vectors' length: at the start it is flat, and later a few steps reach its floor.
 
-use super::TILE_WORDS;
 use super::rule::{Slope, dot};
 use super::schedule::Schedule;
-use crate::learning::Model;
-use crate::{Mode, Options, Plan};
+use super::{LANES, TILE_ROWS};
+use crate::learning::{Model, Rows};
+use crate::{Options, Plan};
 
 /// The mean of so many words' vectors is near enough to that of the text.
 const SAMPLE_WORDS: usize = 128;
-/// The logistic function's greatest slope, times about a quarter of a vector's squared length,
-/// which is what lies along the shared direction.
-const CURVATURE_OF_A_PAIR: f32 = 0.25 * 0.25;
+/// The logistic function's usual slope, times about a quarter of a vector's squared length, which is
+/// what lies along the shared direction. Its greatest slope, 0.25, would hold many learners back.
+const CURVATURE_OF_A_PAIR: f32 = 0.085 * 0.25;
 
 pub(super) struct Curvature {
     /// Spread evenly over the text, so a frequent word may be here twice.
@@ -23,6 +23,8 @@ pub(super) struct Curvature {
     pairs: Vec<f32>,
     /// For an input row, and for an output row.
     sides: [Side; 2],
+    /// From it on, every row is an input.
+    first_ngram_tile: usize,
 }
 
 #[derive(Clone)]
@@ -33,42 +35,50 @@ struct Side {
 }
 
 impl Curvature {
+    /// From the occurrences `of_rows` in an epoch.
     pub(super) fn new(
-        kept_counts: &[f64],
+        (rows, of_rows): (&Rows, &[f64]),
         schedule: &Schedule,
         options: &Options,
         plan: &Plan,
     ) -> Self {
-        let spacing = kept_counts.iter().sum::<f64>() / SAMPLE_WORDS as f64;
+        let kept_counts = of_rows.iter().step_by(2).take(rows.words);
+        let spacing = kept_counts.clone().sum::<f64>() / SAMPLE_WORDS as f64;
         let (mut sample, mut passed) = (Vec::new(), spacing / 2.0);
-        for (word, count) in kept_counts.iter().enumerate() {
+        for (word, count) in kept_counts.enumerate() {
             passed += count;
             sample.resize((passed / spacing) as usize, word);
         }
 
-        let outputs = f64::from(options.negative.get()) + 1.0;
-        let pairs_an_occurrence = match options.mode {
-            Mode::SkipGram => outputs * (f64::from(options.window.get()) + 1.0),
-            Mode::Cbow => outputs,
-        };
-        let pairs = kept_counts.iter().step_by(TILE_WORDS).enumerate().map(|(tile, count)| {
+        let pairs = of_rows.iter().step_by(TILE_ROWS).enumerate().map(|(tile, count)| {
             let epochs = schedule.period(tile) as f64 / plan.rounds_an_epoch;
-            ((count * epochs / plan.trainers as f64).max(1.0) * pairs_an_occurrence) as f32
+            ((count * epochs / plan.trainers as f64).max(1.0) * options.pairs_an_occurrence())
+                as f32
         });
-        let side = Side { axis: vec![0.0; options.dim.get().into()], reach: 0.0 };
-        Self { sample, pairs: pairs.collect(), sides: [side.clone(), side] }
+        let side = Side {
+            axis: vec![0.0; usize::from(options.dim.get()).next_multiple_of(LANES)],
+            reach: 0.0,
+        };
+        Self {
+            sample,
+            pairs: pairs.collect(),
+            sides: [side.clone(), side],
+            first_ngram_tile: rows.first_ngram() / TILE_ROWS,
+        }
     }
 
-    pub(super) fn update(&mut self, model: &mut Model, rate: f32) {
-        let (row_len, dim) = (model.vectors.stride(), model.dim);
-        let values = model.vectors.values_mut();
+    pub(super) fn update(&mut self, model: &mut Model, rows: &Rows, rate: f32) {
         for (Side { axis, reach }, other_side) in self.sides.iter_mut().zip([1, 0]) {
             let mut squares = 0.0;
             axis.fill(0.0);
-            for word in &self.sample {
-                let row = &values[(2 * word + other_side) * row_len..][..dim];
+            for &word in &self.sample {
+                let row = &if other_side == 0 {
+                    model.input(rows, word)
+                } else {
+                    model.row(2 * word + 1).to_vec()
+                };
                 axis.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-                squares += dot(row, row);
+                squares += row.iter().map(|value| value * value).sum::<f32>();
             }
             *reach = rate * CURVATURE_OF_A_PAIR * squares / self.sample.len() as f32;
             let square = dot(axis, axis);
@@ -78,7 +88,8 @@ impl Curvature {
     }
 
     pub(super) fn slope(&self, tile: usize, row: usize) -> Slope<'_> {
-        let Side { axis, reach } = &self.sides[row % 2];
+        let Side { axis, reach } =
+            &self.sides[if tile < self.first_ngram_tile { row % 2 } else { 0 }];
         Slope { axis, descended: (reach * self.pairs[tile]).min(1.0) }
     }
 }

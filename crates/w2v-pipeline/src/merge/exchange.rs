@@ -8,11 +8,13 @@
 
 use std::ops::Range;
 
+use cpu_kernels::Isa;
 use sched::Pool;
 
 use super::Rules;
-use super::packet::{Packet, TILE_ROWS, TileChanges, TileWriter, narrow, widen};
+use super::packet::{Packet, TileChanges, TileWriter};
 use super::post::{Peers, Post};
+use super::tile::{TILE_ROWS, Tile, width};
 use crate::Error;
 use crate::learning::Model;
 use crate::protocol::MergeTags;
@@ -23,6 +25,9 @@ pub(super) struct Context<'a, 'c> {
     pub model: &'a mut Model,
     pub base: &'a mut Model,
     pub rules: &'a Rules,
+    pub isa: Isa,
+    /// A change is held back while it is under this share of its row, by their largest values.
+    pub least_change: f32,
 }
 
 /// The changes are on their way to the owners.
@@ -51,12 +56,18 @@ impl<'c> Collecting<'c> {
         tags: MergeTags,
     ) -> Result<Self, Error> {
         let Context { peers, pool, model, base, .. } = context;
-        let (me, dim) = (peers.own_index(), model.dim);
-        let mut views = Tile::all(model, base, &tiles);
+        let (me, dim, isa, least) =
+            (peers.own_index(), width(model), context.isa, context.least_change);
+        let views = Vec::from_iter(Tile::all(model, base, &tiles));
         let (mut sent, mut changes) = (Vec::new(), Vec::new());
         for owner in 0..peers.len() {
-            let jobs = views.by_ref().take(part(&tiles, owner, peers).len()).collect();
-            let packet = Packet::write(pool, dim, jobs, Tile::take_changes);
+            let packet =
+                Packet::write(pool, dim, &views[part(&tiles, owner, peers)], |tile, writer| {
+                    isa.vectorised(
+                        #[inline(always)]
+                        || tile.take_changes(least, writer),
+                    );
+                });
             changes.push(match owner {
                 _ if part(&tiles, me, peers).is_empty() => Post::Here(Packet::default()),
                 _ if owner == me => Post::Here(packet.clone()),
@@ -74,15 +85,19 @@ impl<'c> Collecting<'c> {
 
     pub(super) fn combine(self, context: &mut Context<'_, 'c>) -> Result<Returning<'c>, Error> {
         let Self { tiles, tags, sent, changes } = self;
-        let (peers, dim, rules) = (context.peers, context.model.dim, context.rules);
+        let (peers, dim, rules, isa) =
+            (context.peers, width(context.model), context.rules, context.isa);
         let packets = Post::wait_all(changes, peers)?;
         let mut by_learner = Vec::from_iter(packets.iter().map(|packet| packet.tiles(dim)));
         let by_tile = std::iter::from_fn(|| by_learner.iter_mut().map(Iterator::next).collect());
-        let jobs = tiles[part(&tiles, peers.own_index(), peers)].iter().zip(by_tile).collect();
-        let reply =
-            Packet::write(context.pool, dim, jobs, |(&tile, changes): (_, Vec<_>), writer| {
-                combine_tile(rules, tile, &changes, writer);
-            });
+        let jobs: Vec<(_, Vec<_>)> =
+            tiles[part(&tiles, peers.own_index(), peers)].iter().zip(by_tile).collect();
+        let reply = Packet::write(context.pool, dim, &jobs, |(tile, changes), writer| {
+            isa.vectorised(
+                #[inline(always)]
+                || combine_tile(rules, **tile, changes, dim, writer),
+            );
+        });
 
         let (mut replies, mut merged) = (Vec::new(), Vec::new());
         for peer in 0..peers.len() {
@@ -109,11 +124,16 @@ impl<'c> Returning<'c> {
         let Context { peers, pool, model, base, .. } = context;
         let (merged, sent) =
             (Post::wait_all(self.merged, peers)?, Post::wait_all(self.sent, peers)?);
-        let dim = model.dim;
+        let (dim, isa) = (width(model), context.isa);
         let [merged, sent] = [&merged, &sent]
             .map(|packets| packets.iter().flat_map(move |packet| packet.tiles(dim)));
         let jobs = Tile::all(model, base, &self.tiles).zip(merged.zip(sent));
-        pool.map(jobs, |(tile, (merged, sent))| tile.apply(merged, sent));
+        pool.map(jobs, |(tile, (merged, sent))| {
+            isa.vectorised(
+                #[inline(always)]
+                || tile.apply(merged, sent),
+            );
+        });
         Post::wait_all(self.replies, peers).map(drop)
     }
 }
@@ -122,73 +142,28 @@ fn part(tiles: &[usize], owner: usize, peers: &Peers) -> Range<usize> {
     tiles.len() * owner / peers.len()..tiles.len() * (owner + 1) / peers.len()
 }
 
-fn combine_tile(rules: &Rules, tile: usize, learners: &[TileChanges], writer: &mut TileWriter) {
-    let (mut changes, mut scratch) = (Vec::new(), Vec::new());
+#[inline(always)]
+fn combine_tile(
+    rules: &Rules,
+    tile: usize,
+    learners: &[TileChanges],
+    dim: usize,
+    writer: &mut TileWriter,
+) {
+    let (mut changes, mut values) = (Vec::new(), Vec::new());
     for row in 0..TILE_ROWS {
         changes.clear();
         changes.extend(learners.iter().filter_map(|learner| learner.row(row)));
-        if !changes.is_empty() {
-            writer.push(row, |merged| rules.of(tile, row).combine(&changes, &mut scratch, merged));
-        }
-    }
-}
-
-/// The same rows of the model and of the base.
-struct Tile<'a> {
-    model: &'a mut [f32],
-    base: &'a mut [f32],
-    stride: usize,
-    dim: usize,
-}
-
-impl<'a> Tile<'a> {
-    fn all(
-        model: &'a mut Model,
-        base: &'a mut Model,
-        tiles: &[usize],
-    ) -> impl Iterator<Item = Self> {
-        let (stride, dim) = (model.vectors.stride(), model.dim);
-        let [model, base] =
-            [model, base].map(|model| model.vectors.values_mut().chunks_mut(TILE_ROWS * stride));
-        let (mut pairs, mut next) = (model.zip(base), 0);
-        tiles.iter().map(move |&tile| {
-            let (model, base) = pairs.nth(tile - next).expect("the tile lies in the model");
-            next = tile + 1;
-            Self { model, base, stride, dim }
-        })
-    }
-
-    fn rows(self) -> impl Iterator<Item = (&'a mut [f32], &'a mut [f32])> {
-        let rows = self.model.chunks_mut(self.stride).zip(self.base.chunks_mut(self.stride));
-        rows.map(move |(model, base)| (&mut model[..self.dim], &mut base[..self.dim]))
-    }
-
-    /// Rounds the model's own changes too. A row that is left alone until the merge is applied then
-    /// equals its base exactly, and is not sent again.
-    fn take_changes(self, writer: &mut TileWriter) {
-        for (row, (model, base)) in self.rows().enumerate() {
-            if bytemuck::cast_slice::<_, u8>(model) == bytemuck::cast_slice::<_, u8>(base) {
-                continue;
-            }
-            writer.push(row, |changes| {
-                for ((value, base), change) in model.iter_mut().zip(&*base).zip(changes) {
-                    *change = narrow(*value - base);
-                    *value = base + widen(*change);
+        match (&changes[..], rules) {
+            ([], _) => {}
+            (&[only], Rules::Adasum(_)) => writer.pass_on(row, only),
+            _ => {
+                values.resize(changes.len() * dim, 0.0);
+                for (change, values) in changes.iter().zip(values.chunks_mut(dim)) {
+                    change.widen(values);
                 }
-            });
-        }
-    }
-
-    /// Puts the merged changes in the place of those `sent`, and keeps what was learned since.
-    fn apply(self, merged: TileChanges, sent: TileChanges) {
-        let no_change = vec![half::bf16::ZERO; self.dim];
-        for (row, (model, base)) in self.rows().enumerate() {
-            let Some(merged) = merged.row(row) else { continue };
-            let changes = merged.iter().zip(sent.row(row).unwrap_or(&no_change));
-            for ((value, base), (&merged, &sent)) in model.iter_mut().zip(base).zip(changes) {
-                let since = *value - (*base + widen(sent));
-                *base += widen(merged);
-                *value = *base + since;
+                rules.of(tile, row).combine(&mut values, dim);
+                writer.push(row, &values[..dim]);
             }
         }
     }

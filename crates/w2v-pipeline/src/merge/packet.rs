@@ -1,98 +1,161 @@
 //! Changes to some rows of some tiles, as they travel.
 
-use bytemuck::{cast, cast_slice, cast_slice_mut};
-use half::bf16;
 use sched::Pool;
 
-use super::TILE_WORDS;
+use super::TILE_ROWS;
 
-pub(super) const TILE_ROWS: usize = 2 * TILE_WORDS;
-const MASK_LEN: usize = 4;
+const MASK_LEN: usize = TILE_ROWS / 8;
+const SCALE_LEN: usize = size_of::<f32>();
+/// Adding this to a small float leaves the nearest integer in the sum's lowest bits.
+const ROUNDING: f32 = (3 << 22) as f32;
 
-/// For each tile: 64 bits that say which of its rows follow, and those rows.
+/// For each tile: 64 bits that say which of its rows follow, and those rows' [`Change`]s.
 #[derive(Clone, Default)]
-pub(super) struct Packet(pub Vec<u16>);
+pub(super) struct Packet(pub Vec<u8>);
+
+/// A float, and for each value a signed byte that it multiplies.
+#[derive(Clone, Copy)]
+pub(super) struct Change<'a>(&'a [u8]);
 
 #[derive(Clone, Copy)]
 pub(super) struct TileChanges<'a> {
     mask: u64,
-    rows: &'a [bf16],
-    dim: usize,
+    rows: &'a [u8],
+    row_len: usize,
 }
 
-/// Room for all of a tile's rows, which are to be offered in order.
+/// A tile's rows are to be offered in order.
 pub(super) struct TileWriter<'a> {
     mask: u64,
-    room: &'a mut [bf16],
-    len: usize,
-    dim: usize,
+    bytes: &'a mut Vec<u8>,
 }
 
 impl Packet {
     /// Writes a tile for each of `jobs`, on all threads.
-    pub(super) fn write<J: Send>(
+    pub(super) fn write<J: Sync>(
         pool: &mut Pool,
         dim: usize,
-        jobs: Vec<J>,
-        fill: impl Fn(J, &mut TileWriter) + Sync,
+        jobs: &[J],
+        fill: impl Fn(&J, &mut TileWriter) + Sync,
     ) -> Self {
-        let slot_len = MASK_LEN + TILE_ROWS * dim;
-        let mut units = vec![0; jobs.len() * slot_len];
-        let lens = pool.map(units.chunks_mut(slot_len).zip(jobs), |(slot, job)| {
-            let (mask, room) = slot.split_at_mut(MASK_LEN);
-            let mut writer = TileWriter { mask: 0, room: cast_slice_mut(room), len: 0, dim };
-            fill(job, &mut writer);
-            mask.copy_from_slice(&cast::<u64, [u16; MASK_LEN]>(writer.mask));
-            MASK_LEN + writer.len
-        });
-        let mut end = 0;
-        for (start, len) in (0..).step_by(slot_len).zip(lens) {
-            if start > end {
-                units.copy_within(start..start + len, end);
+        let runs = jobs.chunks(jobs.len().div_ceil(pool.threads() * 4 - 3).max(1));
+        let runs = pool.map(runs, |jobs| {
+            let mut bytes =
+                Vec::with_capacity(jobs.len() * (MASK_LEN + TILE_ROWS * (SCALE_LEN + dim)));
+            for job in jobs {
+                let start = bytes.len();
+                bytes.extend([0; MASK_LEN]);
+                let mut writer = TileWriter { mask: 0, bytes: &mut bytes };
+                fill(job, &mut writer);
+                let mask = writer.mask.to_ne_bytes();
+                bytes[start..][..MASK_LEN].copy_from_slice(&mask);
             }
-            end += len;
-        }
-        units.truncate(end);
-        Self(units)
+            bytes
+        });
+        Self(<[_; 1]>::try_from(runs).map_or_else(|runs| runs.concat(), |[only]| only))
     }
 
     pub(super) fn tiles(&self, dim: usize) -> impl Iterator<Item = TileChanges<'_>> {
-        let mut rest = self.0.as_slice();
+        let (mut rest, row_len) = (self.0.as_slice(), SCALE_LEN + dim);
         std::iter::from_fn(move || {
-            let (&mask, after) = rest.split_first_chunk::<MASK_LEN>()?;
-            let mask: u64 = cast(mask);
-            let (rows, after) = after.split_at(mask.count_ones() as usize * dim);
+            let (&mask, after) = rest.split_first_chunk()?;
+            let mask = u64::from_ne_bytes(mask);
+            let (rows, after) = after.split_at(mask.count_ones() as usize * row_len);
             rest = after;
-            Some(TileChanges { mask, rows: cast_slice(rows), dim })
+            Some(TileChanges { mask, rows, row_len })
         })
     }
 }
 
 impl<'a> TileChanges<'a> {
-    pub(super) fn row(self, row: usize) -> Option<&'a [bf16]> {
+    #[inline(always)]
+    pub(super) fn row(self, row: usize) -> Option<Change<'a>> {
         let before = (self.mask & !(u64::MAX << row)).count_ones() as usize;
-        (self.mask >> row & 1 == 1).then(|| &self.rows[before * self.dim..][..self.dim])
+        (self.mask >> row & 1 == 1)
+            .then(|| Change(&self.rows[before * self.row_len..][..self.row_len]))
     }
+}
+
+impl<'a> Change<'a> {
+    /// Its float, and its bytes.
+    #[inline(always)]
+    pub(super) fn parts(self) -> (f32, &'a [i8]) {
+        let (&scale, codes) = self.0.split_first_chunk().expect("it has a scale");
+        (f32::from_ne_bytes(scale), bytemuck::cast_slice(codes))
+    }
+
+    #[inline(always)]
+    pub(super) fn widen(self, values: &mut [f32]) {
+        let (scale, codes) = self.parts();
+        for (value, &code) in values.iter_mut().zip(codes) {
+            *value = scale * f32::from(code);
+        }
+    }
+}
+
+/// As integers, sizes compare as they do as floats, a NaN is the largest, and a search for that vectorises.
+#[inline(always)]
+pub(super) fn size(value: f32) -> u32 {
+    value.abs().to_bits()
 }
 
 impl TileWriter<'_> {
-    /// Lets `fill` write the row.
-    pub(super) fn push(&mut self, row: usize, fill: impl FnOnce(&mut [bf16])) {
-        fill(&mut self.room[self.len..][..self.dim]);
+    /// To the nearest 127th of the largest. If any value is not finite, none will be.
+    #[inline(always)]
+    pub(super) fn push(&mut self, row: usize, values: &[f32]) {
+        let mut largest = 0;
+        for &value in values {
+            largest = size(value).max(largest);
+        }
+        self.push_within(row, values, f32::from_bits(largest));
+    }
+
+    /// Likewise, where the `largest` is known.
+    #[inline(always)]
+    pub(super) fn push_within(&mut self, row: usize, values: &[f32], largest: f32) {
+        let scale = (largest * (1.0 / 127.0)).clamp(f32::MIN_POSITIVE, f32::INFINITY);
+        let factor = scale.recip();
+        self.bytes.extend(scale.to_ne_bytes());
+        self.bytes.extend(values.iter().map(|value| (value * factor + ROUNDING).to_bits() as u8));
         self.mask |= 1 << row;
-        self.len += self.dim;
+    }
+
+    #[inline(always)]
+    pub(super) fn pass_on(&mut self, row: usize, change: Change) {
+        self.bytes.extend_from_slice(change.0);
+        self.mask |= 1 << row;
     }
 }
 
-// `half`'s own conversions branch on NaN, which keeps loops over them from being vectorised.
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
 
-#[inline]
-pub(super) fn widen(value: bf16) -> f32 {
-    f32::from_bits(u32::from(value.to_bits()) << 16)
-}
+    use super::*;
 
-/// To the nearest. The NaNs that arithmetic makes stay NaN.
-#[inline]
-pub(super) fn narrow(value: f32) -> bf16 {
-    bf16::from_bits((value.to_bits().wrapping_add(0x8000) >> 16) as u16)
+    fn sent(values: &[f32]) -> Vec<f32> {
+        let mut pool = Pool::new(1.try_into().unwrap()).unwrap();
+        let packet = Packet::write(&mut pool, values.len(), &[(); 2], |(), it| it.push(9, values));
+        let tile = packet.tiles(values.len()).nth(1).unwrap();
+        assert!(tile.row(8).is_none() && tile.row(10).is_none());
+        let mut arrived = vec![0.0; values.len()];
+        tile.row(9).unwrap().widen(&mut arrived);
+        arrived
+    }
+
+    proptest! {
+        #![proptest_config(test_support::seeded(100))]
+
+        #[test]
+        fn a_change_arrives_to_half_a_step(values in prop::collection::vec(-3.0..3.0_f32, 1..70)) {
+            let largest = values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+            prop_assert!(sent(&values).iter().zip(&values).all(|(a, b)| (a - b).abs() <= largest / 253.0));
+        }
+    }
+
+    #[test]
+    fn zeros_stay_and_divergence_shows() {
+        assert_eq!(sent(&[0.0; 3]), [0.0; 3]);
+        assert!([f32::NAN, f32::INFINITY].iter().all(|&bad| !sent(&[1.0, bad])[1].is_finite()));
+    }
 }

@@ -32,15 +32,15 @@ impl<'c> Peers<'c> {
     }
 
     /// A packet for this learner itself, or one with no tiles, goes nowhere.
-    pub(super) fn send(&self, to: usize, tag: Tag<u16>, packet: Packet) -> Result<Post<'c>, Error> {
+    pub(super) fn send(&self, to: usize, tag: Tag<u8>, packet: Packet) -> Result<Post<'c>, Error> {
         if to == self.own_index() || packet.0.is_empty() {
             return Ok(Post::Here(packet));
         }
-        self.bytes_sent.set(self.bytes_sent() + size_of_val(packet.0.as_slice()) as u64);
+        self.bytes_sent.set(self.bytes_sent() + packet.0.len() as u64);
         Ok(Post::Moving(self.comm.start_send(self.ranks[to], tag, packet.0)?))
     }
 
-    pub(super) fn expect(&self, from: usize, tag: Tag<u16>) -> Post<'c> {
+    pub(super) fn expect(&self, from: usize, tag: Tag<u8>) -> Post<'c> {
         Post::Expected(self.ranks[from], tag)
     }
 }
@@ -48,8 +48,8 @@ impl<'c> Peers<'c> {
 /// A packet on its way to or from this learner.
 pub(super) enum Post<'c> {
     /// Its length is not known yet.
-    Expected(Rank, Tag<u16>),
-    Moving(Request<'c, u16>),
+    Expected(Rank, Tag<u8>),
+    Moving(Request<'c, u8>),
     Here(Packet),
 }
 

@@ -1,8 +1,6 @@
 //! Combines several learners' changes to one row.
 
-use half::bf16;
-
-use super::packet::{narrow, widen};
+use super::LANES;
 
 /// The rule, with what it needs to know of one row.
 #[derive(Clone, Copy)]
@@ -24,36 +22,34 @@ pub(super) struct Slope<'a> {
 }
 
 impl Rule<'_> {
-    /// `changes` is not empty.
-    pub(super) fn combine(self, changes: &[&[bf16]], scratch: &mut Vec<f32>, merged: &mut [bf16]) {
-        let dim = merged.len();
-        scratch.clear();
-        changes.iter().for_each(|change| scratch.extend(change.iter().copied().map(widen)));
+    /// Leaves the result in the first of the `changes`, which lie end to end.
+    #[inline(always)]
+    pub(super) fn combine(self, changes: &mut [f32], dim: usize) {
         match self {
             Self::Adasum(Slope { axis, descended }) => {
                 let mut sum_along = 0.0;
-                for change in scratch.chunks_mut(dim) {
+                for change in changes.chunks_mut(dim) {
                     let along = dot(change, axis);
                     mix(change, 1.0, axis, -along);
                     sum_along += along;
                 }
-                adasum(scratch, dim, descended);
-                let overshoot = 1.0 + descended * (changes.len() - 1) as f32;
-                mix(&mut scratch[..dim], 1.0, axis, sum_along / overshoot);
+                adasum(changes, dim, descended);
+                let overshoot = 1.0 + descended * (changes.len() / dim - 1) as f32;
+                mix(&mut changes[..dim], 1.0, axis, sum_along / overshoot);
             }
             Self::Mean { trainers } => {
-                let (sum, others) = scratch.split_at_mut(dim);
+                let (sum, others) = changes.split_at_mut(dim);
                 others.chunks(dim).for_each(|change| mix(sum, 1.0, change, 1.0));
                 sum.iter_mut().for_each(|value| *value /= trainers as f32);
             }
         }
-        merged.iter_mut().zip(scratch).for_each(|(merged, value)| *merged = narrow(*value));
     }
 }
 
 /// Combines pairs of rows, and then pairs of pairs, into the first. In a pair, each change gives
 /// up half of the other's projection on it, times the size of their cosine. Adasum as published
 /// lacks that factor, and holds back changes that are only a little alike, which slows learning.
+#[inline(always)]
 fn adasum(changes: &mut [f32], dim: usize, strength: f32) {
     let mut distance = dim;
     while distance < changes.len() {
@@ -71,18 +67,24 @@ fn adasum(changes: &mut [f32], dim: usize, strength: f32) {
     }
 }
 
+#[inline(always)]
 fn mix(a: &mut [f32], of_a: f32, b: &[f32], of_b: f32) {
-    a.iter_mut().zip(b).for_each(|(a, b)| *a = of_a * *a + of_b * b);
+    for (a, b) in a.iter_mut().zip(b) {
+        *a = of_a * *a + of_b * b;
+    }
 }
 
-/// In eight separate sums, so that it vectorises.
+/// Of whole groups of lanes.
+#[inline(always)]
 pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let mut sums = [0.0; 8];
-    for (a, b) in a.iter().zip(b) {
-        (0..8).for_each(|lane| sums[lane] += a[lane] * b[lane]);
+    let mut sums = [0.0; LANES];
+    for (a, b) in a.as_chunks::<LANES>().0.iter().zip(b.as_chunks::<LANES>().0) {
+        for lane in 0..LANES {
+            sums[lane] += a[lane] * b[lane];
+        }
     }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+    let [a, b, c, d, e, f, g, h] = sums;
+    ((a + e) + (c + g)) + ((b + f) + (d + h))
 }
 
 #[cfg(test)]
@@ -93,12 +95,14 @@ mod tests {
     use super::*;
 
     fn combine(rule: Rule, changes: &[Vec<f32>]) -> Vec<f32> {
-        let narrowed: Vec<Vec<_>> =
-            changes.iter().map(|change| change.iter().copied().map(narrow).collect()).collect();
-        let mut merged = vec![bf16::ZERO; changes[0].len()];
-        let changes = Vec::from_iter(narrowed.iter().map(Vec::as_slice));
-        rule.combine(&changes, &mut Vec::new(), &mut merged);
-        merged.into_iter().map(bf16::to_f32).collect()
+        let dim = changes[0].len();
+        let mut all = Vec::from_iter(changes.iter().flat_map(|change| filled_up(change)));
+        rule.combine(&mut all, dim.next_multiple_of(LANES));
+        all[..dim].to_vec()
+    }
+
+    fn filled_up(values: &[f32]) -> Vec<f32> {
+        [values, &[0.0; LANES][..values.len().next_multiple_of(LANES) - values.len()]].concat()
     }
 
     fn adasum_with(axis: &[f32]) -> Rule<'_> {
@@ -127,7 +131,7 @@ mod tests {
     #[test]
     fn the_steepest_axis_is_averaged_whatever_the_rest_does() {
         let changes = [vec![1.0, 8.0, 0.0], vec![3.0, 0.0, 8.0]];
-        assert_eq!(combine(adasum_with(&[1.0, 0.0, 0.0]), &changes), [2.0, 8.0, 8.0]);
+        assert_eq!(combine(adasum_with(&filled_up(&[1.0])), &changes), [2.0, 8.0, 8.0]);
     }
 
     #[test]
@@ -155,7 +159,7 @@ mod tests {
         ) {
             let merged = combine(adasum_with(&vec![0.0; changes[0].len()]), &changes);
             for (fast, plain) in merged.into_iter().zip(plain_adasum(&changes)) {
-                prop_assert!((f64::from(fast) - plain).abs() <= plain.abs() / 256.0 + 1e-3);
+                prop_assert!((f64::from(fast) - plain).abs() <= plain.abs() / 1e4 + 1e-3);
             }
         }
     }

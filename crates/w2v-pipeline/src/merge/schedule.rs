@@ -3,23 +3,26 @@
 //! The copies of a word's rows drift apart as it occurs, and every merge of them costs the same.
 //! For a given traffic, the drift is least if merges go with the square root of the occurrences.
 
-use super::TILE_WORDS;
+use super::TILE_ROWS;
 use crate::{Merge, Plan};
 
-/// Two learners merge a word with so many occurrences once an epoch. No word is merged less often.
+/// Two learners merge a word with so many occurrences once an epoch, at the first learning rate. No word is
+/// merged less often.
 const RAREST_OCCURRENCES: f64 = 10.0;
-/// A merge that goes on meanwhile takes two rounds. It must end before its tiles' next merge
+/// A leisurely merge takes two rounds. It must end before its tiles' next merge
 /// starts, and its delay should be small beside their period.
-const LEAST_PERIOD_MEANWHILE: u64 = 4;
+const LEAST_LEISURELY_PERIOD: u64 = 4;
 
 pub(super) struct Schedule {
     /// For each tile, the rounds from one merge to the next.
     periods: Vec<u64>,
-    rounds: u64,
+    /// In rounds, but it runs slower as the learning rate falls.
+    clock: f64,
 }
 
 impl Schedule {
-    pub(super) fn new(kept_counts: &[f64], merge: Merge, plan: &Plan) -> Self {
+    /// From the occurrences `of_rows` in an epoch.
+    pub(super) fn new(of_rows: &[f64], merge: Merge, plan: &Plan) -> Self {
         let period = |occurrences: &f64| {
             let merges_an_epoch = (occurrences / RAREST_OCCURRENCES).sqrt() * plan.haste();
             match merge {
@@ -29,7 +32,7 @@ impl Schedule {
                 Merge::Mean => 1,
             }
         };
-        Self { periods: kept_counts.iter().step_by(TILE_WORDS).map(period).collect(), rounds: 0 }
+        Self { periods: of_rows.iter().step_by(TILE_ROWS).map(period).collect(), clock: 0.0 }
     }
 
     pub(super) fn period(&self, tile: usize) -> u64 {
@@ -40,12 +43,18 @@ impl Schedule {
         (0..self.periods.len()).collect()
     }
 
-    /// The tiles to merge at once after the next round, and those to merge meanwhile.
-    pub(super) fn next_round(&mut self) -> (Vec<usize>, Vec<usize>) {
-        self.rounds += 1;
+    /// The tiles to merge promptly after the next round, and those to merge at leisure.
+    /// The clock goes on by `pace`, which is at most 1.
+    pub(super) fn next_round(&mut self, pace: f64) -> (Vec<usize>, Vec<usize>) {
+        let before = self.clock as u64;
+        self.clock += pace;
+        let now = self.clock as u64;
         // Tiles of one period take turns, so that every round has about the same traffic.
-        let is_due = |&tile: &usize| (self.rounds + tile as u64).is_multiple_of(self.periods[tile]);
+        let is_due = |&tile: &usize| {
+            self.periods[tile] == 1
+                || now > before && (now + tile as u64).is_multiple_of(self.periods[tile])
+        };
         let due = (0..self.periods.len()).filter(is_due);
-        due.partition(|&tile| self.periods[tile] < LEAST_PERIOD_MEANWHILE)
+        due.partition(|&tile| self.periods[tile] < LEAST_LEISURELY_PERIOD)
     }
 }

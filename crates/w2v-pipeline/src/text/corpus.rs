@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use comm::{Comm, Rank};
+use comm::{Comm, Rank, Reduction};
 use walk::Walker;
 
 use super::caveat::{Caveat, CaveatKind, Caveats};
@@ -16,6 +16,8 @@ use crate::{Error, Options, Role, agreement};
 /// One rank's share of the text.
 pub(crate) struct Corpus {
     pub parts: Vec<Part>,
+    /// The whole text, if every rank can read any of it.
+    pub files: Option<Vec<TextFile>>,
     /// In all files of records.
     pub skipped_lines: u64,
     /// Those of all ranks, on rank 0.
@@ -59,14 +61,19 @@ impl Corpus {
             }
             _ => Default::default(),
         };
+        let files = std::mem::take(&mut listing.files);
         let mut caveats = listing.into_caveats();
         let (spool, skipped_lines) = dealing.deal(comm, options, &mut caveats)?;
         parts.extend(share(spool.as_slice(), 0, 1)?);
-        Ok(Self { parts, skipped_lines, caveats: caveats.gather(comm)? })
+        let mut spools = [u64::from(spool.is_some())];
+        comm.all_reduce(Reduction::Sum, &mut spools)?;
+        let files = (role == Role::Fused && spools == [0]).then_some(files);
+        Ok(Self { parts, files, skipped_lines, caveats: caveats.gather(comm)? })
     }
 }
 
-/// Rank 0 reads the pipes, and the ranks take turns on the other streams. Collective.
+/// Rank 0 reads the pipes, and the ranks take turns on the other streams. The `listing` keeps the
+/// plain files. Collective.
 fn shared_by_all(
     comm: &Comm,
     paths: &[&Path],
@@ -84,10 +91,9 @@ fn shared_by_all(
     agreement::check_lengths(comm, &listing.files)?;
     let (plain, streams) = listing.sort_out();
     own.extend(streams.into_iter().skip(comm.rank().0).step_by(comm.size()));
-    Ok((
-        share(&plain, comm.rank().0, comm.size())?,
-        Dealing { streams: own, receivers: comm.ranks().collect() },
-    ))
+    let parts = share(&plain, comm.rank().0, comm.size())?;
+    listing.files = plain;
+    Ok((parts, Dealing { streams: own, receivers: comm.ranks().collect() }))
 }
 
 fn is_pipe(path: &Path) -> bool {

@@ -18,6 +18,6 @@ pub use self::caveat::{Caveat, CaveatKind};
 pub(crate) use self::corpus::Corpus;
 pub(crate) use self::file::TextFile;
 pub(crate) use self::reader::Reader;
-pub(crate) use self::share::{Part, share};
+pub(crate) use self::share::{Part, Sections, share};
 pub(crate) use self::split::{is_line_end, split};
-pub(crate) use self::word_list::{Packed, Token, Word, WordList};
+pub(crate) use self::word_list::{LONGEST_WORD, Packed, Token, Word, WordList};

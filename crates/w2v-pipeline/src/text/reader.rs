@@ -5,7 +5,7 @@ use std::io::{self, Read, Take};
 use std::{mem, vec};
 
 use super::Part;
-use super::split::is_space;
+use super::split::{is_line_end, is_space};
 use crate::Error;
 
 /// Small enough to stay in a core's cache from splitting to looking up.
@@ -15,6 +15,8 @@ const BLOCK_BYTES: usize = 32 << 10;
 pub(crate) struct Reader {
     parts: vec::IntoIter<Part>,
     open: Option<OpenPart>,
+    /// Whether blocks end with a line where they can.
+    keeps_lines: bool,
 }
 
 struct OpenPart {
@@ -25,8 +27,8 @@ struct OpenPart {
 }
 
 impl Reader {
-    pub(crate) fn new(parts: Vec<Part>) -> Self {
-        Self { parts: parts.into_iter(), open: None }
+    pub(crate) fn new(parts: Vec<Part>, keeps_lines: bool) -> Self {
+        Self { parts: parts.into_iter(), open: None, keeps_lines }
     }
 
     pub(crate) fn next_block(&mut self) -> Result<Option<Vec<u8>>, Error> {
@@ -42,7 +44,11 @@ impl Reader {
             block.push(b'\n');
             self.open = None;
         } else {
-            open.carried = block.split_off(last_cut(&block));
+            let line_end = self
+                .keeps_lines
+                .then(|| block.iter().rposition(|&byte| is_line_end(byte)))
+                .flatten();
+            open.carried = block.split_off(line_end.map_or_else(|| last_cut(&block), |at| at + 1));
         }
         Ok(Some(block))
     }

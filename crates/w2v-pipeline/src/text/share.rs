@@ -8,11 +8,34 @@ use crate::Error;
 
 /// A line that goes on for longer than this is divided between two words.
 const SEARCHED_BYTES: u64 = 64 << 10;
+/// Of a share. At the end of a run, a rank may wait while another reads one.
+const MOST_SECTIONS: u64 = 64;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Part {
     pub(super) file: TextFile,
     pub(super) bytes: Range<u64>,
+}
+
+/// Files that all ranks can read, with each rank's share cut into equally many sections.
+#[derive(Clone)]
+pub(crate) struct Sections {
+    files: Vec<TextFile>,
+    ranks: usize,
+    pub each: usize,
+}
+
+impl Sections {
+    /// None is much under `least_bytes`.
+    pub fn new(files: Vec<TextFile>, ranks: usize, least_bytes: u64) -> Self {
+        let share = files.iter().map(TextFile::len).sum::<u64>() / ranks as u64;
+        Self { files, ranks, each: (share / least_bytes).clamp(1, MOST_SECTIONS) as usize }
+    }
+
+    /// They are numbered through all shares.
+    pub fn parts(&self, section: usize) -> Result<Vec<Part>, Error> {
+        share(&self.files, section, self.ranks * self.each)
+    }
 }
 
 /// Share `index` of `shares` about equal ones, with the files taken end to end.

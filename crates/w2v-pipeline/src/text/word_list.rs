@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
 /// In bytes. Longer ones are dropped: they are links and encoded data, and no words.
-const LONGEST_WORD: usize = u8::MAX as usize;
+pub(crate) const LONGEST_WORD: usize = u8::MAX as usize;
 const LINE_END: u8 = 0;
 
 /// Each word is its length in one byte, and then its UTF-8. The length 0 ends a line.
@@ -32,6 +32,11 @@ pub(crate) struct Packed(pub [u64; 2]);
 impl WordList {
     pub(crate) fn push(&mut self, word: &[u8]) {
         self.push_start_of(word, word.len());
+    }
+
+    #[inline(always)]
+    pub(crate) fn push_word(&mut self, word: Word) {
+        self.push_start_of(&word.0[1..], word.0[0].into());
     }
 
     /// Pushes `text[..len]`. Copying a fixed 16 bytes is much faster than copying a few.

@@ -8,16 +8,17 @@ use serde_json::{Value, json};
 
 pub(crate) use self::gallery::{Gallery, serve_for_rank_0};
 pub(crate) use self::server::Server;
-use crate::Role;
+use crate::checkpoint;
 use crate::ledger::Ledger;
 use crate::text::decode;
 use crate::vocabulary::Vocabulary;
+use crate::{Options, Plan, Role};
 
 const MOST_WORDS: usize = 10_000;
 /// Keeps the page near a megabyte.
 const MOST_VALUES: usize = 1_000_000;
 
-/// A page of HTML with the loss by round, each rank's work, a map of frequent words and a search
+/// A page of HTML with the loss by round, each rank's work, the settings, a map of frequent words and a search
 /// for their neighbours. It makes no request to anywhere else.
 #[derive(Clone, Debug)]
 pub struct Page {
@@ -33,6 +34,7 @@ impl Page {
     /// `values` are the vectors of the words that are shown.
     pub(crate) fn new(
         ledger: &Ledger,
+        options: &Options,
         vocabulary: &Vocabulary,
         (values, dim): (&[f32], usize),
         has_ended: bool,
@@ -52,6 +54,7 @@ impl Page {
             "wordsRead": progress.words, "seconds": progress.seconds, "ownSeconds": seconds,
             "losses": ledger.losses().points(), "ranks": Value::from_iter(ranks),
             "vocabulary": vocabulary.len(), "words": Vec::from_iter(words), "dim": dim,
+            "settings": settings(options, ledger.plan),
             "directions": base64::prelude::BASE64_STANDARD.encode(directions(values, dim)),
         });
         Self { state: state.to_string() }
@@ -70,6 +73,28 @@ fn html(state: &str) -> String {
         include_str!("page.html").split_once("STATE").expect("it has a place for it");
     let after = after.replace("/* SCRIPT */", include_str!("page.js"));
     [before, state, &after].concat()
+}
+
+/// By the names of their flags.
+fn settings(options: &Options, plan: &Plan) -> Vec<(String, String)> {
+    let choice = |value: &dyn std::fmt::Debug| Some(format!("{value:?}").to_lowercase());
+    let others = [
+        ("text-field", options.text_field.clone()),
+        ("init", (plan.earlier_words > 0).then(|| format!("{} words", plan.earlier_words))),
+        ("target-loss", options.target_loss.map(|loss| loss.to_string())),
+        ("layout", choice(&options.layout)),
+        ("merge", choice(&options.merge)),
+        ("learner-fraction", Some(options.learner_fraction.to_string())),
+        ("rounds-by", choice(&plan.round_end)),
+        ("round-batches", Some(plan.round_batches.to_string())),
+        ("batch-size", Some(options.batch_size.to_string())),
+    ];
+    let of_training = checkpoint::settings(options)
+        .into_iter()
+        .map(|(name, value)| (name, checkpoint::plain(&value)));
+    of_training
+        .chain(others.into_iter().filter_map(|(name, value)| Some((name.into(), value?))))
+        .collect()
 }
 
 fn describe(role: Role) -> String {

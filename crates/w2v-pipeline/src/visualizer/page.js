@@ -163,6 +163,7 @@ function draw(state) {
     waited === null ? "" : `${waited.toFixed(1)} s, ${whole((100 * waited) / state.ownSeconds)}%`,
   ]);
   fillTable("ranks", rows);
+  fillTable("settings", state.settings.map(([name, value]) => [`--${name}`, value]));
 
   const bytes = Int8Array.from(atob(state.directions), (byte) => byte.charCodeAt(0));
   ({ words, vocabulary } = state);

@@ -15,6 +15,8 @@ pub(super) struct Counts {
 }
 
 impl Counts {
+    pub(super) const ENTRY_BYTES: usize = 32;
+
     #[inline(always)]
     pub(super) fn add(&mut self, word: Word, times: u64) {
         if let Some(packed) = word.packed() {
@@ -42,7 +44,7 @@ impl Counts {
 
     /// About what its entries take in memory.
     pub(super) fn bytes(&self) -> usize {
-        32 * (self.short.len() + self.long.len()) + self.long_bytes
+        Self::ENTRY_BYTES * (self.short.len() + self.long.len()) + self.long_bytes
     }
 
     /// In no order.

@@ -1,20 +1,27 @@
 //! The words that get vectors.
 
 mod census;
+mod counter;
 mod counts;
 mod index;
+mod phrases;
 mod spill;
+
+use comm::{Comm, Rank};
 
 pub(crate) use self::census::Census;
 pub(crate) use self::index::{Found, Index};
+pub(crate) use self::phrases::Phrases;
+use crate::Error;
 use crate::text::{Word, WordList};
 
 /// A word's place in the vocabulary, below 2³¹.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct WordId(pub u32);
 
-/// Most frequent first, and equally frequent ones in the order of their bytes.
-#[derive(Clone, Debug, PartialEq)]
+/// Most frequent first, and equally frequent ones in the order of their bytes. Those that only
+/// earlier text has come last, with the count 0.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Vocabulary {
     list: WordList,
     counts: Vec<u64>,
@@ -27,6 +34,39 @@ impl Vocabulary {
         let mut list = WordList::default();
         entries.iter().for_each(|(_, word)| list.push(word));
         Self { list, counts: entries.iter().map(|(count, _)| !count).collect() }
+    }
+
+    /// Returns false, and adds nothing, if it is empty or too long.
+    pub(crate) fn push(&mut self, word: &[u8], count: u64) -> bool {
+        self.list.push(word);
+        let is_added = self.list.words > self.counts.len() as u64;
+        self.counts.extend(is_added.then_some(count));
+        is_added
+    }
+
+    fn add_absent(&mut self, earlier: &Self) {
+        let present = foldhash::HashSet::from_iter(self.entries().map(|it| it.0));
+        let absent = Vec::from_iter(earlier.entries().filter(|it| !present.contains(it.0)));
+        absent.into_iter().for_each(|(word, _)| _ = self.push(word, 0));
+    }
+
+    pub(crate) fn add_counts(&mut self, more: &[u64]) {
+        self.counts
+            .iter_mut()
+            .zip(more)
+            .for_each(|(count, more)| *count = count.saturating_add(*more));
+    }
+
+    /// Gives all ranks rank 0's, if it has one. Collective.
+    pub(crate) fn broadcast(comm: &Comm, own: Option<&Self>) -> Result<Option<Self>, Error> {
+        let Self { mut list, mut counts } = own.cloned().unwrap_or_default();
+        comm.broadcast(Rank::ROOT, &mut list.bytes)?;
+        comm.broadcast(Rank::ROOT, &mut counts)?;
+        Ok(Self::from_stored(list.bytes, counts).filter(|it| it.len() > 0))
+    }
+
+    pub(crate) fn checksum(&self) -> u32 {
+        crc32fast::hash(&[&self.list.bytes, bytemuck::cast_slice(&self.counts)].concat())
     }
 
     /// The words, each with its length in a byte before it, and their counts.
@@ -59,17 +99,21 @@ impl Vocabulary {
         &self.counts
     }
 
-    /// Each word's chance to outlast subsampling, by the formula of word2vec and gensim.
-    pub(crate) fn chances(&self, sample: f64) -> impl Iterator<Item = f64> {
-        let threshold = sample * self.counts.iter().sum::<u64>() as f64;
-        self.counts.iter().map(move |&count| {
-            let ratio = threshold / count as f64;
-            if sample == 0.0 { 1.0 } else { (ratio.sqrt() + ratio).min(1.0) }
-        })
-    }
-
     /// How often each word is expected to be trained in an epoch. It never rises along the words.
     pub(crate) fn kept_counts(&self, sample: f64) -> impl Iterator<Item = f64> {
-        self.chances(sample).zip(&self.counts).map(|(chance, &count)| chance * count as f64)
+        kept_counts(&self.counts, sample)
     }
+}
+
+/// Each word's chance to outlast subsampling, by the formula of word2vec and gensim.
+pub(crate) fn chances(counts: &[u64], sample: f64) -> impl Iterator<Item = f64> {
+    let threshold = sample * counts.iter().map(|&count| count as f64).sum::<f64>();
+    counts.iter().map(move |&count| {
+        let ratio = threshold / count as f64;
+        if sample == 0.0 { 1.0 } else { (ratio.sqrt() + ratio).min(1.0) }
+    })
+}
+
+pub(crate) fn kept_counts(counts: &[u64], sample: f64) -> impl Iterator<Item = f64> {
+    chances(counts, sample).zip(counts).map(|(chance, &count)| chance * count as f64)
 }

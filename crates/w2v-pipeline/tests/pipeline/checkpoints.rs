@@ -4,7 +4,8 @@ use std::fs;
 
 use comm::threads::Job;
 use convoy_w2v_pipeline::{
-    Checkpoint, Error, Event, Layout, Observer, Options, Trained, train_from,
+    Checkpoint, Error, Event, Init, Layout, Observer, Options, Origin, RoundEnd, Subwords, Trained,
+    train_with,
 };
 use test_support::made_up_text::lines;
 
@@ -33,7 +34,7 @@ impl Observer for Keeper {
     }
 }
 
-fn read(bytes: &[u8]) -> Result<Checkpoint, String> {
+pub fn read(bytes: &[u8]) -> Result<Checkpoint, String> {
     Checkpoint::read(&files(&[bytes]).paths[0]).map_err(|error| error.to_string())
 }
 
@@ -43,11 +44,21 @@ fn run(
     text: &Files,
     options: &Options,
 ) -> Result<(Trained, Vec<Vec<u8>>), String> {
+    run_from((None, from), ranks, text, options)
+}
+
+/// Also returns the checkpoints.
+pub fn run_from(
+    (init, from): (Option<&Init>, Option<&[u8]>),
+    ranks: usize,
+    text: &Files,
+    options: &Options,
+) -> Result<(Trained, Vec<Vec<u8>>), String> {
     let checkpoint = from.map(read).transpose()?;
     let results = Job::new(ranks.try_into().unwrap()).unbuffered().run(|comm| {
-        let mut keeper = Keeper::default();
-        let trained =
-            train_from(checkpoint.clone(), comm, &mut pool(1), &text.paths, options, &mut keeper);
+        let (mut keeper, mut origin) = (Keeper::default(), Origin::default());
+        (origin.init, origin.checkpoint) = (init.cloned(), checkpoint.clone());
+        let trained = train_with(origin, comm, &mut pool(1), &text.paths, options, &mut keeper);
         trained.map(|trained| trained.map(|trained| (trained, keeper.saved)))
     });
     Ok(results.map_err(|failure| failure.cause)?.swap_remove(0).unwrap())
@@ -73,6 +84,44 @@ fn a_run_goes_on_in_any_layout_on_any_ranks() {
             );
         }
     }
+}
+
+/// The text is long enough for several sections on each rank.
+#[test]
+fn rounds_by_time_go_on_by_batches_and_the_reverse() {
+    let text = files(&[lines(1, 30_000, 20)]);
+    let ending = |end| {
+        let mut options = options(Layout::Fused);
+        (options.round_end, options.sample) = (Some(end), 1e-3);
+        options
+    };
+    for [first, second] in
+        [[RoundEnd::Time, RoundEnd::Batches], [RoundEnd::Batches, RoundEnd::Time]]
+    {
+        let (unbroken, saved) = run(None, 3, &text, &ending(first)).unwrap();
+        let resumed = run(Some(&saved[saved.len() / 2]), 2, &text, &ending(second)).unwrap().0;
+        for Trained { summary, vectors, .. } in [unbroken, resumed] {
+            assert_eq!(summary.words, 2 * summary.corpus_words);
+            assert!(topic_accuracy(&vectors) > 0.98);
+        }
+    }
+}
+
+#[test]
+fn phrases_and_ngrams_are_saved_in_version_2() {
+    // One long line, which other ranks cut elsewhere.
+    let (text, plain) =
+        (files(&[lines(1, 3000, 20).replace('\n', " new york ")]), options(Layout::Fused));
+    let mut options = plain.clone();
+    (options.phrases, options.subwords) =
+        (Some(0.5), Some(Subwords { shortest: 2, longest: 3, buckets: 300 }));
+    let (unbroken, saved) = run(None, 2, &text, &options).unwrap();
+    let last = saved.last().unwrap();
+    assert_eq!([last[12], run(None, 1, &files(&["a b"]), &plain).unwrap().1[0][12]], [2, 1]);
+    assert_eq!(run(Some(last), 2, &text, &options).unwrap().0.fasttext, unbroken.fasttext);
+    assert_eq!(run(Some(&saved[1]), 3, &text, &options).unwrap().0.counts, unbroken.counts);
+    assert!(run(Some(last), 1, &text, &plain).unwrap_err().contains("subwords 2,3, not none"));
+    assert!(run(Some(last), 1, &files(&["a b"]), &options).unwrap_err().contains("another text"));
 }
 
 #[test]
@@ -119,6 +168,21 @@ fn version_1_opens_whole() {
         (summary.rounds, summary.words, summary.first_loss, summary.best_loss),
         (5, 6, Some(9.0), Some(0.5))
     );
+}
+
+/// The first release wrote it, on two ranks, and was killed in the 28th epoch.
+#[test]
+fn a_released_checkpoint_resumes() {
+    const EPOCHS: u64 = 200;
+    let (mut options, text) = (options(Layout::Fused), files(&[include_bytes!("released.txt")]));
+    (options.dim, options.epochs) = (4.try_into().unwrap(), (EPOCHS as u32).try_into().unwrap());
+    let stored = include_bytes!("released.ckpt");
+    let Trained { summary, vectors, .. } = run(Some(stored), 3, &text, &options).unwrap().0;
+    assert!(
+        summary.rounds > read(stored).unwrap().rounds()
+            && summary.words == EPOCHS * summary.corpus_words
+    );
+    assert!(topic_accuracy(&vectors) > 0.9);
 }
 
 #[test]

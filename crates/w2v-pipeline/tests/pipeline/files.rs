@@ -94,7 +94,7 @@ fn damaged_files_are_named_as_such() {
         (b"2 2\na 1 2\nb 1\n", "vector 2: it has 1 numbers, and should have 2"),
         (b"2 2\na 1 x\nb 1 2\n", "vector 1: \"x\" is no number"),
         (b"1 2\na 1 NaN\n", "the vector of \"a\" is not finite"),
-        (b"\xba\x16\x4f\x2f\x0c", "this is a fastText model: use its .vec file"),
+        (b"\xba\x16\x4f\x2f\x0c", "the fastText model is cut off"),
         (b"Call me later.\n", "this is no file of word vectors"),
     ] {
         let error = read(bytes, usize::MAX).unwrap_err();

@@ -88,7 +88,7 @@ fn only_rows_that_changed_are_sent() {
     options.round_batches = Some(1.try_into().unwrap());
     let summary = run(2, &files(&[lines(1, 240, 1000)]), &options).trained.summary;
     // A learner changes at most 20 inputs and 60 outputs in a round. Each goes out and comes back.
-    let (most_rows, row_bytes) = (summary.rounds * 2 * 80 * 2, 2 * 200);
+    let (most_rows, row_bytes) = (summary.rounds * 2 * 80 * 2, 4 + 200);
     assert!(summary.vocabulary > 1000 && summary.merge_bytes > 0);
     assert!(summary.merge_bytes < most_rows * row_bytes, "{summary:?}");
 }

@@ -4,9 +4,12 @@ mod checkpoints;
 mod dashboard;
 mod ending;
 mod files;
+mod init;
 mod learning;
+mod phrases;
 mod reading;
 mod scoring;
+mod subwords;
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
