@@ -51,7 +51,8 @@ with tempfile.TemporaryDirectory() as name:
     assert np.allclose([loaded[it] for it in plain.index_to_key], plain.vectors, atol=1e-5)
     print("fastText and gensim load Convoy's model, and give its vectors and answers")
 
-    own = fasttext.train_unsupervised(str(text), dim=20, epoch=1, bucket=50000, verbose=0)
+    # With fewer than ten threads, fastText leaves some of its matrix unset.
+    own = fasttext.train_unsupervised(str(text), dim=20, epoch=1, bucket=50000, verbose=0, thread=12)
     own.save_model(str(model))
     check_queries(model)
     convoy("train", text, *SMALL, "--init", model, "--output", vectors)

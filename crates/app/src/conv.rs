@@ -18,6 +18,8 @@ struct Summary {
     /// Of the output.
     shape: Vec<usize>,
     seconds: f64,
+    /// Of those, until the first chunk was dealt.
+    start_up_seconds: f64,
     gflops: f64,
     /// Rank 0's.
     devices: String,
@@ -75,6 +77,7 @@ pub fn conv(args: &ConvArgs, rank: &RankContext) -> Result<()> {
     let summary = Summary {
         shape: sizes,
         seconds,
+        start_up_seconds: (report.begun - start).as_secs_f64(),
         gflops: shape.operations() / seconds / 1e9,
         devices: report.devices,
         images_per_rank: report.images,

@@ -124,9 +124,10 @@ impl FileJob {
         let party = Party::gather(comm, Some((&layer, chunks, Some(frame))), devices)?;
         drop(filters);
 
-        let (mut report, mut done) = (party.report(), 0);
         let files = Files::share(comm, frame, Some(Own { input, reader, output, path }))?;
-        party.seat(files.access())?.run_on(files, |rank, chunk| {
+        let mut seated = party.seat(files.access())?;
+        let (mut report, mut done) = (seated.report(), 0);
+        seated.run_on(files, |rank, chunk| {
             report.count(&chunks, rank, chunk);
             done += 1;
             progress(done as f64 / chunks.count() as f64);

@@ -1,6 +1,7 @@
 //! The rank that has the images, and gets the results.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use comm::{Comm, Rank};
 use conv::Layer;
@@ -24,6 +25,8 @@ pub struct Report {
     pub rows: Vec<usize>,
     /// Rank 0's devices, and how they compute.
     pub devices: String,
+    /// When the first chunk was dealt.
+    pub begun: Instant,
 }
 
 impl Report {
@@ -57,7 +60,7 @@ impl<'c> Leader<'c> {
         mut read: impl FnMut(Range<usize>, &mut [f32]) -> Result<(), BoxedError> + Send,
         mut write: impl FnMut(Range<usize>, &[f32]) -> Result<(), BoxedError> + Send,
     ) -> Result<Report, Error> {
-        let (chunks, mut report) = (self.0.party.chunks, self.0.party.report());
+        let (chunks, mut report) = (self.0.party.chunks, self.0.report());
         self.0.run(
             |chunk, input| read(chunks.images(chunk), input).map_err(Error::Stream),
             |chunk, output| write(chunks.images(chunk), output).map_err(Error::Stream),

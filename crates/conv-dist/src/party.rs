@@ -1,5 +1,7 @@
 //! What every rank does alike: it learns the job from rank 0, plans it, and takes chunks.
 
+use std::time::Instant;
+
 use comm::{Comm, Rank};
 use conv::{Activation, Geometry, Layer, Shape};
 use dealer::{Access, Dealer, Work};
@@ -107,12 +109,6 @@ impl<'c> Party<'c> {
         Ok(Self { comm, chunks, frame, largest, devices: Devices::new(&layer, devices)? })
     }
 
-    /// Of a run that has done nothing yet.
-    pub fn report(&self) -> Report {
-        let none = vec![0; self.comm.size()];
-        Report { images: none.clone(), rows: none, devices: self.devices.describe().to_owned() }
-    }
-
     /// Collective.
     pub fn seat(self, access: Access) -> Result<Seated<'c>, Error> {
         Ok(Seated { dealer: Dealer::new(self.comm, access, 1)?, party: self })
@@ -126,6 +122,13 @@ pub(crate) struct Seated<'c> {
 }
 
 impl Seated<'_> {
+    /// Of a run that is about to begin.
+    pub fn report(&self) -> Report {
+        let (none, devices) =
+            (vec![0; self.party.comm.size()], self.party.devices.describe().to_owned());
+        Report { images: none.clone(), rows: none, devices, begun: Instant::now() }
+    }
+
     pub fn run(
         &mut self,
         read: impl FnMut(usize, &mut [f32]) -> Result<(), Error> + Send,

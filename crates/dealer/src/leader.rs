@@ -40,7 +40,7 @@ pub(crate) fn lead<'scope, E: From<Error> + Send + 'scope>(
                 leader.inputs.push((), comm.start_send(rank, INPUT, values).map_err(Error::from)?);
             }
             Some(Event::Computed(output, time)) => {
-                leader.pace.done_at_home(output.chunk, time);
+                leader.pace.done_at_home(output.chunk, time, Instant::now());
                 on_done(Rank::ROOT, output.chunk);
                 hand.write(output);
             }

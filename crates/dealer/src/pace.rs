@@ -11,7 +11,11 @@ use crate::dealer::Seat;
 /// more to send away than to keep.
 const TCP_RATE: f64 = 1e9;
 
+/// Rank 0's first chunks fault its buffers in. Until it has done so many, a journey must pay several times over.
+const WARM_UP: usize = 3;
+
 pub(crate) struct Pace<'a> {
+    start: Instant,
     seats: &'a [Seat],
     bandwidth: f64,
     accounts: Vec<Account>,
@@ -35,7 +39,12 @@ struct Held {
 
 impl<'a> Pace<'a> {
     pub fn new(seats: &'a [Seat], bandwidth: f64) -> Self {
-        Self { seats, bandwidth, accounts: vec![Account::default(); seats.len()] }
+        Self {
+            start: Instant::now(),
+            seats,
+            bandwidth,
+            accounts: vec![Account::default(); seats.len()],
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -55,11 +64,11 @@ impl<'a> Pace<'a> {
         let so_far = home.held.first().map_or(0.0, |held| (now - held.since).as_secs_f64());
         let at_home = home.seconds.unwrap_or(so_far);
         let all_at_home = at_home * (undealt + home.held.len()) as f64;
+        let doubt = (1 + WARM_UP.saturating_sub(home.taken - home.held.len())) as f64;
         let pays = |seat: Seat, account: &Account| {
-            let (bytes, queue) =
-                ((seat.traffic(lens) * size_of::<f32>()) as f64, account.held.len() as f64 + 1.0);
-            let (travel, own) = (bytes / self.bandwidth, account.seconds.unwrap_or(0.0));
-            let there = f64::max(queue * own, queue * travel + at_home);
+            let bytes = doubt * (seat.traffic(lens) * size_of::<f32>()) as f64;
+            let (travel, queue) = (bytes / self.bandwidth, account.held.len() as f64 + 1.0);
+            let there = f64::max(queue * account.seconds.unwrap_or(0.0), queue * travel + at_home);
             at_home >= bytes / TCP_RATE && there <= all_at_home
         };
         let standing = (0..).zip(self.seats.iter().zip(&self.accounts)).filter_map(
@@ -86,10 +95,14 @@ impl<'a> Pace<'a> {
         self.accounts[rank.0].seconds = Some((now - since).as_secs_f64() / queue as f64);
     }
 
-    /// Only the time of `computing` counts, since rank 0 may have to read and write a chunk wherever it goes.
-    pub fn done_at_home(&mut self, chunk: usize, computing: Duration) {
+    /// Rank 0 may have to read and write a chunk wherever it goes, so only the time of `computing` counts. That is
+    /// too long where its threads share a core, which its pace so far shows.
+    pub fn done_at_home(&mut self, chunk: usize, computing: Duration, now: Instant) {
         self.release(Rank::ROOT, chunk);
-        self.accounts[0].seconds = Some(computing.as_secs_f64() / self.seats[0].computers as f64);
+        let home = &mut self.accounts[0];
+        let so_far =
+            (now - self.start) / u32::try_from(home.taken - home.held.len()).unwrap_or(u32::MAX);
+        home.seconds = Some(so_far.min(computing / self.seats[0].computers as u32).as_secs_f64());
     }
 
     fn release(&mut self, Rank(rank): Rank, chunk: usize) -> Held {
@@ -114,8 +127,11 @@ mod tests {
         let seats =
             [[1, 1, 1, 0], [1, is_shared.into(), is_shared.into(), 1_usize]].map(bytemuck::cast);
         let (mut pace, start) = (Pace::new(&seats, 1.2e8), Instant::now());
-        (0..3).for_each(|chunk| pace.dealt(Rank::ROOT, chunk, start));
-        pace.done_at_home(0, Duration::from_secs_f64(at_home));
+        let each = Duration::from_secs_f64(at_home);
+        (0..WARM_UP + 2).for_each(|chunk| pace.dealt(Rank::ROOT, chunk, start));
+        (0..WARM_UP).for_each(|chunk| {
+            pace.done_at_home(chunk, 2 * each, start + each * (chunk as u32 + 1))
+        });
         if let Some(seconds) = there {
             pace.dealt(Rank(1), 3, start);
             pace.done(Rank(1), 3, start + Duration::from_secs_f64(seconds));

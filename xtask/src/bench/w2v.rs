@@ -64,7 +64,7 @@ pub fn on_many_ranks() -> Result<()> {
     };
     for (name, text) in [("dictionaries", &corpus.shuffled), ("manuals", &manuals)] {
         for mode in ["skipgram", "cbow"] {
-            bench.compare(&format!("{mode}, {name}"), text, ROUNDS, &on(mode, &[1, 2, 8, 32]))?;
+            bench.compare(&format!("{mode}, {name}"), text, 1, &on(mode, &[1, 2, 8, 32]))?;
         }
     }
     bench.compare("skipgram, unshuffled", &corpus.ordered, 1, &on("skipgram", &[1, 2, 8]))?;

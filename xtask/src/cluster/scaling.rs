@@ -13,7 +13,8 @@ use crate::process::{Run, mpirun};
 use crate::python::python;
 use crate::{compare, corpus};
 
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
+const IN_MEMORY: &str = "/dev/shm/convoy-cluster.npy";
 const W2V: &str = "w2v train corpus.txt --output result.bin --sample 1e-4 --lr 0.05";
 
 #[derive(Clone, Copy)]
@@ -40,6 +41,11 @@ impl Scaling<'_> {
         self.make_arrays("640,256,28,28,256,3,3")?;
         let (shared, own) = (conv(""), conv("local/"));
         self.compare("conv, shared files", &[(On::Hosts(1), &shared), (On::Hosts(2), &shared)])?;
+        let to_memory = &shared.replace("y.npy", IN_MEMORY);
+        self.compare(
+            "the same, written to memory",
+            &[(On::Hosts(1), to_memory), (On::Hosts(2), to_memory)],
+        )?;
         self.compare("conv, files on rank 0", &[(On::Hosts(1), &own), (On::Hosts(2), &own)])?;
         self.make_arrays("640,256,28,28,16,1,1")?;
         self.compare("the same, little to compute", &[(On::Hosts(1), &own), (On::Hosts(2), &own)])?;
@@ -61,6 +67,10 @@ impl Scaling<'_> {
 
         self.make_arrays("1,64,2048,2048,64,3,3")?;
         self.compare("conv, one image", &[(On::OneHost(1), &shared), (On::OneHost(2), &shared)])?;
+        self.compare(
+            "the same, written to memory",
+            &[(On::OneHost(1), to_memory), (On::OneHost(2), to_memory)],
+        )?;
         [self.folder.to_owned(), self.hosts.own_folder(1)]
             .iter()
             .try_for_each(|folder| fs::remove_file(folder.join("x.npy")))?;
@@ -109,7 +119,7 @@ impl Scaling<'_> {
         let medians = |times: &[[f64; 3]]| {
             [0, 1, 2].map(|at| median(times.iter().map(|it| it[at]).collect()))
         };
-        println!("{title:<40}{:>15}{:>15}{:>9}", "its own seconds", "whole job", "MB sent");
+        println!("{title:<40}{:>15}{:>15}{:>9}", "after start-up", "whole job", "MB sent");
         for ((on, arguments), own) in jobs.iter().zip(&times) {
             let ([own, whole, sent], [first_own, first_whole, _]) =
                 (medians(own), medians(&times[0]));
@@ -128,7 +138,7 @@ impl Scaling<'_> {
         Ok(())
     }
 
-    /// Returns the seconds that it reports, all that it takes, and the bytes that cross the network.
+    /// Returns the seconds that it reports after start-up, all that it takes, and the bytes that cross the network.
     fn run(&self, on: On, arguments: &str) -> Result<[f64; 3]> {
         let mut launcher = match on {
             On::OneHost(ranks) => {
@@ -151,10 +161,13 @@ impl Scaling<'_> {
         let (whole, sent) =
             (start.elapsed().as_secs_f64(), self.hosts.bytes_sent()? - bytes_before);
         // Or the next run would be timed as it deletes one.
-        for folder in [self.folder.to_owned(), self.hosts.own_folder(1)] {
-            let _ = fs::remove_file(folder.join("y.npy"));
+        for output in
+            [self.folder.join("y.npy"), self.hosts.own_folder(1).join("y.npy"), IN_MEMORY.into()]
+        {
+            let _ = fs::remove_file(output);
         }
-        Ok([report["seconds"].as_f64().context("it reports no seconds")?, whole, sent as f64])
+        let seconds = report["seconds"].as_f64().context("it reports no seconds")?;
+        Ok([seconds - report["start_up_seconds"].as_f64().unwrap_or(0.0), whole, sent as f64])
     }
 }
 

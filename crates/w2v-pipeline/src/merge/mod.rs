@@ -6,7 +6,7 @@
 //! Training goes on during every merge. Frequent words' changes leave at a round's end, and are back by the
 //! middle of the next: the learner must have time to settle on the result before it sends again, or
 //! the two would chase each other. Rarer words are merged less often (`schedule.rs`), over two rounds. They
-//! leave just after the frequent words' results, which would otherwise queue behind them.
+//! leave in the middle of one, or the frequent words would queue behind them.
 //!
 //! Every step falls at a quarter of a round, whenever the messages arrive, so a run can be repeated exactly.
 
@@ -86,9 +86,11 @@ impl<'c> Lane<'c> {
 
     /// Of all `tiles`, and waits for it.
     fn merge(&mut self, context: &mut Context<'_, 'c>, tiles: &[usize]) -> Result<(), Error> {
-        tiles.chunks(SLICE_TILES * context.peers.len()).try_for_each(|slice| {
-            self.start(context, slice.to_vec(), PROMPT).and_then(|()| self.finish(context))
-        })
+        for slice in tiles.chunks(SLICE_TILES * context.peers.len()) {
+            self.advance(context)?;
+            self.start(context, slice.to_vec(), PROMPT)?;
+        }
+        self.finish(context)
     }
 
     fn poll(&mut self, peers: &Peers<'c>) -> Result<(), Error> {
@@ -145,10 +147,10 @@ impl<'c> Merger<'c> {
         pool: &mut Pool,
         quarter: u64,
     ) -> Result<(), Error> {
-        let due = std::mem::take(&mut self.due);
+        let due = (quarter == 2).then(|| std::mem::take(&mut self.due));
         let (context, [prompt, leisurely]) = &mut self.context(model, pool);
         prompt.advance(context)?;
-        if quarter == 1 {
+        if let Some(due) = due {
             leisurely.advance(context)?;
             leisurely.start(context, due, LEISURELY)?;
         }

@@ -8,7 +8,7 @@ use crate::{Merge, Plan};
 
 /// Two learners merge a word with so many occurrences once an epoch, at the first learning rate. No word is
 /// merged less often.
-const RAREST_OCCURRENCES: f64 = 10.0;
+const RAREST_OCCURRENCES: f64 = 20.0;
 /// A leisurely merge takes two rounds. It must end before its tiles' next merge
 /// starts, and its delay should be small beside their period.
 const LEAST_LEISURELY_PERIOD: u64 = 4;
