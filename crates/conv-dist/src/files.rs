@@ -3,8 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
 
-use comm::{Comm, Rank};
+use comm::Comm;
 use conv::Shape;
 use dealer::{Access, share_input, share_output};
 use npy::{Reader, Writer};
@@ -12,6 +15,8 @@ use npy::{Reader, Writer};
 use crate::arrays::unreadable;
 use crate::chunks::Chunks;
 use crate::{ArrayError, Error};
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How the arrays hold a convolution's images.
 #[derive(Clone, Copy, Debug)]
@@ -102,8 +107,6 @@ pub(crate) struct Files {
     frame: Frame,
     input: Option<(PathBuf, Reader)>,
     output: Option<File>,
-    /// Rank 0 leaves that to its caller, whose output may be a device.
-    must_sync: bool,
 }
 
 impl Files {
@@ -128,7 +131,7 @@ impl Files {
                 (input.map(open).transpose()?, output)
             }
         };
-        Ok(Self { frame, input, output, must_sync: comm.rank() != Rank::ROOT })
+        Ok(Self { frame, input, output })
     }
 
     pub fn access(&self) -> Access {
@@ -147,7 +150,7 @@ impl Files {
         ),
         Error,
     > {
-        let Self { frame, ref mut input, ref output, .. } = *self;
+        let Self { frame, ref mut input, ref output } = *self;
         let begin = |file| Writer::new(file, &frame.output_shape()).map(|writer| (file, writer));
         let mut output = output.as_ref().map(begin).transpose().map_err(unwritable)?;
         let read = move |chunk, values: &mut [f32]| {
@@ -165,10 +168,29 @@ impl Files {
         Ok((read, write))
     }
 
-    pub fn sync(self) -> Result<(), Error> {
-        self.output
-            .filter(|_| self.must_sync)
-            .map_or(Ok(()), |file| file.sync_data().map_err(unwritable))
+    /// Runs a `job` that writes the output, and returns once that is on the disk. A thread syncs meanwhile,
+    /// or a drive's own cache would be emptied only at the end.
+    pub fn syncing(
+        &mut self,
+        job: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let regular =
+            self.output.as_ref().filter(|file| file.metadata().is_ok_and(|it| it.is_file()));
+        let Some(file) = regular.map(File::try_clone).transpose().map_err(unwritable)? else {
+            return job(self);
+        };
+        let (running, ended) = mpsc::channel::<()>();
+        let sync = move || loop {
+            let has_ended = ended.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Timeout);
+            match file.sync_data() {
+                Ok(()) if !has_ended => {}
+                outcome => return outcome,
+            }
+        };
+        let syncer = thread::Builder::new().spawn(sync).map_err(Error::Thread)?;
+        job(self)?;
+        drop(running);
+        syncer.join().expect("it does not panic").map_err(unwritable)
     }
 }
 

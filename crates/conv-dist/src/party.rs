@@ -151,9 +151,9 @@ impl Seated<'_> {
         on_done: impl FnMut(Rank, usize),
     ) -> Result<(), Error> {
         let chunks = self.party.chunks;
-        let (read, write) = files.open(chunks)?;
-        self.run(read, write, on_done)?;
-        files.sync()?;
+        files.syncing(|files| {
+            files.open(chunks).and_then(|(read, write)| self.run(read, write, on_done))
+        })?;
         Ok(self.party.comm.barrier()?)
     }
 }

@@ -130,7 +130,7 @@ mod tests {
         let each = Duration::from_secs_f64(at_home);
         (0..WARM_UP + 2).for_each(|chunk| pace.dealt(Rank::ROOT, chunk, start));
         (0..WARM_UP).for_each(|chunk| {
-            pace.done_at_home(chunk, 2 * each, start + each * (chunk as u32 + 1))
+            pace.done_at_home(chunk, 2 * each, start + each * (chunk as u32 + 1));
         });
         if let Some(seconds) = there {
             pace.dealt(Rank(1), 3, start);

@@ -8,13 +8,16 @@ use super::rule::{Slope, dot};
 use super::schedule::Schedule;
 use super::{LANES, TILE_ROWS};
 use crate::learning::{Model, Rows};
-use crate::{Options, Plan};
+use crate::{Mode, Options, Plan};
 
 /// The mean of so many words' vectors is near enough to that of the text.
 const SAMPLE_WORDS: usize = 128;
-/// The logistic function's usual slope, times about a quarter of a vector's squared length, which is
-/// what lies along the shared direction. Its greatest slope, 0.25, would hold many learners back.
-const CURVATURE_OF_A_PAIR: f32 = 0.085 * 0.25;
+
+/// The logistic function's slope, times about a quarter of a vector's squared length, which is what lies
+/// along the shared direction. CBOW does best with the greatest slope, and skip-gram with a third of that.
+fn curvature_of_a_pair(mode: Mode) -> f32 {
+    0.25 * if mode == Mode::Cbow { 0.25 } else { 0.085 }
+}
 
 pub(super) struct Curvature {
     /// Spread evenly over the text, so a frequent word may be here twice.
@@ -23,6 +26,7 @@ pub(super) struct Curvature {
     pairs: Vec<f32>,
     /// For an input row, and for an output row.
     sides: [Side; 2],
+    of_a_pair: f32,
     /// From it on, every row is an input.
     first_ngram_tile: usize,
 }
@@ -63,6 +67,7 @@ impl Curvature {
             sample,
             pairs: pairs.collect(),
             sides: [side.clone(), side],
+            of_a_pair: curvature_of_a_pair(options.mode),
             first_ngram_tile: rows.first_ngram() / TILE_ROWS,
         }
     }
@@ -80,7 +85,7 @@ impl Curvature {
                 axis.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
                 squares += row.iter().map(|value| value * value).sum::<f32>();
             }
-            *reach = rate * CURVATURE_OF_A_PAIR * squares / self.sample.len() as f32;
+            *reach = rate * self.of_a_pair * squares / self.sample.len() as f32;
             let square = dot(axis, axis);
             let factor = if square.is_normal() { square.sqrt().recip() } else { 0.0 };
             axis.iter_mut().for_each(|value| *value *= factor);

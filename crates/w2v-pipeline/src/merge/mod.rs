@@ -120,7 +120,7 @@ impl<'c> Merger<'c> {
         base: Model,
     ) -> Self {
         let occurrences = rows.occurrences(vocabulary.kept_counts(options.sample));
-        let schedule = Schedule::new(&occurrences, options.merge, plan);
+        let schedule = Schedule::new(&occurrences, options, plan);
         let rules = match options.merge {
             Merge::Adasum => {
                 Rules::Adasum(Curvature::new((rows, &occurrences), &schedule, options, plan))

@@ -4,11 +4,14 @@
 //! For a given traffic, the drift is least if merges go with the square root of the occurrences.
 
 use super::TILE_ROWS;
-use crate::{Merge, Plan};
+use crate::{Merge, Mode, Options, Plan};
 
 /// Two learners merge a word with so many occurrences once an epoch, at the first learning rate. No word is
 /// merged less often.
-const RAREST_OCCURRENCES: f64 = 20.0;
+fn rarest_occurrences(mode: Mode) -> f64 {
+    if mode == Mode::Cbow { 10.0 } else { 20.0 }
+}
+
 /// A leisurely merge takes two rounds. It must end before its tiles' next merge
 /// starts, and its delay should be small beside their period.
 const LEAST_LEISURELY_PERIOD: u64 = 4;
@@ -22,10 +25,11 @@ pub(super) struct Schedule {
 
 impl Schedule {
     /// From the occurrences `of_rows` in an epoch.
-    pub(super) fn new(of_rows: &[f64], merge: Merge, plan: &Plan) -> Self {
+    pub(super) fn new(of_rows: &[f64], options: &Options, plan: &Plan) -> Self {
         let period = |occurrences: &f64| {
-            let merges_an_epoch = (occurrences / RAREST_OCCURRENCES).sqrt() * plan.haste();
-            match merge {
+            let merges_an_epoch =
+                (occurrences / rarest_occurrences(options.mode)).sqrt() * plan.haste();
+            match options.merge {
                 Merge::Adasum => {
                     (plan.rounds_an_epoch / merges_an_epoch.max(1.0)).round().max(1.0) as u64
                 }
