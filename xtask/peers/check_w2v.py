@@ -47,21 +47,32 @@ with tempfile.TemporaryDirectory() as name:
     convoy(*training, "--output", model)
     convoy(*training, "--output", vectors)
     check_queries(model)
-    plain, loaded = KeyedVectors.load_word2vec_format(vectors), fasttext.load_model(str(model))
-    assert np.allclose([loaded[it] for it in plain.index_to_key], plain.vectors, atol=1e-5)
+    plain, loaded = (
+        KeyedVectors.load_word2vec_format(vectors),
+        fasttext.load_model(str(model)),
+    )
+    assert np.allclose(
+        [loaded[it] for it in plain.index_to_key], plain.vectors, atol=1e-5
+    )
     print("fastText and gensim load Convoy's model, and give its vectors and answers")
 
     # With fewer than ten threads, fastText leaves some of its matrix unset.
-    own = fasttext.train_unsupervised(str(text), dim=20, epoch=1, bucket=50000, verbose=0, thread=12)
+    own = fasttext.train_unsupervised(
+        str(text), dim=20, epoch=1, bucket=50000, verbose=0, thread=12
+    )
     own.save_model(str(model))
     check_queries(model)
     convoy("train", text, *SMALL, "--init", model, "--output", vectors)
     print("Convoy gives their answers on fastText's own model, and trains on from it")
 
-    convoy("train", text, *SMALL, "--phrases", "--output", vectors, "--save-vocab", counts)
+    convoy(
+        "train", text, *SMALL, "--phrases", "--output", vectors, "--save-vocab", counts
+    )
     sentences = [line.split() for line in lines]
     phrases = Phrases(sentences).freeze()
     joined = Counter(word for sentence in sentences for word in phrases[sentence])
-    found = {word: int(n) for word, n in map(str.split, counts.read_text().splitlines())}
+    found = {
+        word: int(n) for word, n in map(str.split, counts.read_text().splitlines())
+    }
     assert found == {word: count for word, count in joined.items() if count >= 5}
     print(f"{sum('_' in word for word in found)} phrases, and all counts, are gensim's")
