@@ -186,7 +186,7 @@ fn a_model_with_ngrams_answers_for_unseen_words_and_trains_on() {
         2,
         "train new.txt --init a.bin --output b.bin --sample 0 --json",
     ));
-    for query in ["a.bin c100", "b.bin c100", "b.bin c1 quark"] {
+    for query in ["a.bin c100", "b.bin c100", "b.bin quark"] {
         let rows = json_lines(&w2v(folder.path(), PLAIN, &format!("similar {query} --json")));
         assert!(rows.iter().all(|row| row["word"].as_str().unwrap().starts_with('c')), "{rows:?}");
     }

@@ -18,6 +18,8 @@ const PULLS: f64 = 64.0;
 const STIFFNESS: f64 = 0.05;
 
 pub(crate) struct Anchor {
+    /// In both texts, to draw negatives by. A short text's own would be its new words' very neighbours.
+    pub counts: Vec<u64>,
     values: Vec<f32>,
     ties: Vec<Tie>,
     stiffness: f64,
@@ -62,7 +64,13 @@ impl Anchor {
         };
         let ties = of_words.chain(of_ngrams).map(tie).collect();
         let stiffness = STIFFNESS * options.pairs_an_occurrence() * f64::from(options.epochs.get());
-        Self { values: init.values, ties, stiffness, pulled: None }
+        let counts = vocabulary
+            .counts()
+            .iter()
+            .zip(&lineage.counts)
+            .map(|(new, old)| new.saturating_add(*old))
+            .collect();
+        Self { counts, values: init.values, ties, stiffness, pulled: None }
     }
 
     /// Gives the old rows their old values.
@@ -92,7 +100,10 @@ impl Anchor {
         let exposure = (self.stiffness * share) as f32 * plan.rate_after(before.midpoint(words));
         let dim = model.dim;
         let mut shift = vec![0.0; dim];
-        for &Tie { row, old_row, old, new } in self.ties.iter().filter(|tie| tie.new > 0.0) {
+        // Any output may have been a negative.
+        for &Tie { row, old_row, old, new } in
+            self.ties.iter().filter(|tie| tie.new > 0.0 || tie.row % 2 == 1)
+        {
             // An implicit step, so a row that the new text has drawn all the way ends at the weighted mean.
             let back = exposure * old / (1.0 + exposure * (old + new));
             let merged = base.as_deref_mut().unwrap_or(model).row(row);

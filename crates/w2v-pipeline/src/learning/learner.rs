@@ -72,7 +72,10 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
     ) -> Result<Self, Error> {
         let learners = plan.assigned.learners();
         let index = learners.binary_search(&comm.rank()).expect("only a learner learns");
-        let maker = WindowMaker::new(vocabulary.counts(), options);
+        let maker = WindowMaker::new(
+            start.anchor.as_ref().map_or(vocabulary.counts(), |it| &it.counts),
+            options,
+        );
         let share = pieces(0..validation.len()).skip(index).step_by(learners.len()).map(|piece| {
             let seed = Seed::new(options.seed, Purpose::HeldOut).child(piece.start as u64);
             let mut windows = Windows::default();

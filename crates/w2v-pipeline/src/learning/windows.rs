@@ -1,5 +1,6 @@
 //! Slides windows along text, and draws their negatives.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use cpu_kernels::{Window, Windows};
@@ -25,6 +26,8 @@ pub(super) fn pieces(centres: Range<usize>) -> impl Iterator<Item = Range<usize>
 
 pub(super) struct WindowMaker {
     negatives: Negatives,
+    /// The words from the most frequent on, unless that is their own order.
+    order: Vec<u32>,
     negatives_each: usize,
     fresh_negatives: usize,
     most_reach: usize,
@@ -33,8 +36,15 @@ pub(super) struct WindowMaker {
 impl WindowMaker {
     pub(super) fn new(counts: &[u64], options: &Options) -> Self {
         let negatives_each = usize::from(options.negative.get());
+        let (mut order, mut sorted) = (Vec::new(), counts.to_vec());
+        if !counts.iter().rev().is_sorted() {
+            order.extend(0..counts.len() as u32);
+            order.sort_by_key(|&word| Reverse(counts[word as usize]));
+            sorted.sort_by_key(|&count| Reverse(count));
+        }
         Self {
-            negatives: Negatives::new(&counts[..counts.partition_point(|&count| count > 0)]),
+            negatives: Negatives::new(&sorted[..sorted.partition_point(|&count| count > 0)]),
+            order,
             negatives_each,
             fresh_negatives: match options.mode {
                 Mode::SkipGram => negatives_each,
@@ -77,6 +87,9 @@ impl WindowMaker {
             }));
         }
         self.draw_negatives(made, &mut random);
+        if !self.order.is_empty() {
+            made.negatives.iter_mut().for_each(|word| *word = self.order[*word as usize]);
+        }
     }
 
     /// What a window does not draw, it takes from the first negatives of an earlier window.
