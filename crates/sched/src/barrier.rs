@@ -21,36 +21,76 @@ const GENERATION: usize = 2;
 ///   comes first, and the waiter sees the new generation.
 ///
 /// All that a thread wrote before it arrived is visible to every thread after the release: the
-/// arrivals form one `AcqRel` chain, whose last link publishes the generation.
+/// arrivals form a tree of `AcqRel` chains, whose last link publishes the generation.
 pub(crate) struct Barrier {
-    missing: CachePadded<AtomicUsize>,
+    /// Arrivals at one counter queue for its cache line, so many parties first meet in groups.
+    groups: Box<[CachePadded<Countdown>]>,
+    group_size: usize,
+    /// Of the groups. A single one does without it.
+    all: CachePadded<Countdown>,
     state: CachePadded<AtomicUsize>,
-    parties: AtomicUsize,
     lock: Mutex<()>,
     released: Condvar,
 }
 
-impl Barrier {
-    pub(crate) fn new(parties: usize) -> Self {
-        Self {
-            missing: CachePadded::new(AtomicUsize::new(parties)),
-            state: CachePadded::new(AtomicUsize::new(0)),
+struct Countdown {
+    missing: AtomicUsize,
+    parties: AtomicUsize,
+}
+
+impl Countdown {
+    fn new(parties: usize) -> CachePadded<Self> {
+        CachePadded::new(Self {
+            missing: AtomicUsize::new(parties),
             parties: AtomicUsize::new(parties),
+        })
+    }
+
+    /// Says whether this was the last to arrive, and then starts again.
+    fn arrive(&self) -> bool {
+        let is_last = self.missing.fetch_sub(1, AcqRel) == 1;
+        if is_last {
+            self.missing.store(self.parties.load(Relaxed), Relaxed);
+        }
+        is_last
+    }
+
+    /// Like an arrival, for good.
+    fn leave(&self) -> bool {
+        self.parties.fetch_sub(1, Relaxed);
+        self.arrive()
+    }
+}
+
+impl Barrier {
+    pub(crate) fn new(parties: usize, group_size: usize) -> Self {
+        let firsts = (0..parties).step_by(group_size);
+        let groups =
+            Box::from_iter(firsts.map(|first| Countdown::new(group_size.min(parties - first))));
+        Self {
+            all: Countdown::new(groups.len()),
+            groups,
+            group_size,
+            state: CachePadded::new(AtomicUsize::new(0)),
             lock: Mutex::new(()),
             released: Condvar::new(),
         }
     }
 
-    /// Gives up on parties that never started. The caller is a party that has yet to arrive.
-    pub(crate) fn excuse(&self, absent: usize) {
-        self.parties.fetch_sub(absent, Relaxed);
-        self.missing.fetch_sub(absent, AcqRel);
+    /// Gives up on a `party` that never started. The caller is one that has yet to arrive.
+    pub(crate) fn excuse(&self, party: usize) {
+        let group = &self.groups[party / self.group_size];
+        if group.leave() {
+            _ = if group.parties.load(Relaxed) == 0 { self.all.leave() } else { self.all.arrive() };
+        }
     }
 
     /// Waits for all parties. The last to arrive runs `while_alone` before any goes on.
-    pub(crate) fn wait(&self, while_alone: impl FnOnce()) {
+    pub(crate) fn wait(&self, party: usize, while_alone: impl FnOnce()) {
         let generation = self.state.load(Relaxed) & !PARKED;
-        if self.missing.fetch_sub(1, AcqRel) == 1 {
+        if self.groups[party / self.group_size].arrive()
+            && (self.groups.len() == 1 || self.all.arrive())
+        {
             while_alone();
             self.release(generation);
         } else if !spin_until(|| self.state.load(Acquire) & !PARKED != generation) {
@@ -59,7 +99,6 @@ impl Barrier {
     }
 
     fn release(&self, generation: usize) {
-        self.missing.store(self.parties.load(Relaxed), Relaxed);
         if self.state.swap(generation.wrapping_add(GENERATION), Release) & PARKED != 0 {
             drop(self.lock.lock());
             self.released.notify_all();

@@ -119,11 +119,11 @@ impl Pool {
         slots.into_iter().filter_map(|(_, result)| result).collect()
     }
 
-    /// Runs a series of nodes as one job, with a barrier between each two.
+    /// Runs a series of nodes as one job, with a barrier after each that has several units.
     ///
     /// `work(scratch, node, range)` covers `0..node_units[node]` exactly once, and sees all that
-    /// earlier nodes wrote. The calling thread runs `between` after each barrier, while the others
-    /// start on the next node: the place for chores that are tied to that thread.
+    /// earlier nodes wrote. The calling thread runs `between` once for each node but the last,
+    /// after it and while the others go on: the place for chores that are tied to that thread.
     ///
     /// # Panics
     ///

@@ -68,7 +68,9 @@ fn together<T: Send + Sync + 'static>(workers: usize, shared: T, work: fn(&T, us
 fn drain_together<const UNITS: usize>(workers: usize) {
     let state = (allocator::Allocator::new(workers, 2), Counters::new(UNITS));
     let state = together(workers, state, |(allocator, runs), worker| {
-        allocator.drain(worker, UNITS, |range| range.for_each(|unit| runs.bump(unit)));
+        let mut turn = allocator::Turn::default();
+        allocator.begin(worker, &mut turn);
+        allocator.drain((worker, turn), UNITS, |range| range.for_each(|unit| runs.bump(unit)));
     });
     assert_eq!(state.1.read(), [1; UNITS]);
 }
@@ -83,11 +85,11 @@ fn three_workers_run_each_unit_once() {
     model(1, || drain_together::<4>(3));
 }
 
-fn reuse_the_barrier(parties: usize) {
-    let state = (barrier::Barrier::new(parties), Counters::new(1));
-    let state = together(parties, state, |(barrier, rounds), _| {
+fn reuse_the_barrier(parties: usize, group_size: usize) {
+    let state = (barrier::Barrier::new(parties, group_size), Counters::new(1));
+    let state = together(parties, state, |(barrier, rounds), party| {
         for round in 1..=2 {
-            barrier.wait(|| rounds.bump(0));
+            barrier.wait(party, || rounds.bump(0));
             assert_eq!(rounds.read(), [round]);
         }
     });
@@ -96,25 +98,31 @@ fn reuse_the_barrier(parties: usize) {
 
 #[test]
 fn a_barrier_of_two_can_be_reused_at_once() {
-    model(8, || reuse_the_barrier(2));
+    model(8, || reuse_the_barrier(2, 2));
 }
 
 #[test]
 fn a_barrier_of_three_can_be_reused_at_once() {
-    model(1, || reuse_the_barrier(3));
+    model(1, || reuse_the_barrier(3, 3));
+    model(1, || reuse_the_barrier(3, 2));
+}
+
+fn excuse_two_of_four(group_size: usize) {
+    let state = (barrier::Barrier::new(4, group_size), Counters::new(1));
+    let state = together(2, state, |(barrier, rounds), party| {
+        if party == 0 {
+            (2..4).for_each(|absent| barrier.excuse(absent));
+        }
+        barrier.wait(party, || rounds.bump(0));
+    });
+    assert_eq!(state.1.read(), [1]);
 }
 
 #[test]
 fn a_barrier_opens_without_its_excused_parties() {
-    model(8, || {
-        let state = together(2, (barrier::Barrier::new(3), Counters::new(1)), |state, worker| {
-            if worker == 0 {
-                state.0.excuse(1);
-            }
-            state.0.wait(|| state.1.bump(0));
-        });
-        assert_eq!(state.1.read(), [1]);
-    });
+    model(8, || excuse_two_of_four(4));
+    model(8, || excuse_two_of_four(3));
+    model(8, || excuse_two_of_four(1));
 }
 
 #[test]
@@ -124,8 +132,8 @@ fn nodes_and_jobs_see_what_came_before() {
         assert_eq!(team.threads(), 2);
         let runs = Counters::new(3);
         let work = |_, _, range: std::ops::Range<usize>| range.for_each(|unit| runs.bump(unit));
-        team.run(&[3, 2], &work, &mut || ());
-        team.run(&[1], &work, &mut || ());
-        assert_eq!(runs.read(), [3, 2, 1]);
+        team.run(&[3, 1, 2], &work, &mut || ());
+        team.run(&[1, 2, 1], &work, &mut || ());
+        assert_eq!(runs.read(), [6, 3, 1]);
     });
 }

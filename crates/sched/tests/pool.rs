@@ -24,9 +24,9 @@ proptest! {
 
     #[test]
     fn every_unit_runs_once_and_after_the_node_before(
-        threads in 1..7usize,
+        threads in prop_oneof![9 => 1..7usize, 1 => 9..21usize],
         multiplier in 1..9u16,
-        node_units in prop::collection::vec(0..70usize, 0..12),
+        node_units in prop::collection::vec(prop_oneof![0..2usize, 2..70usize], 0..12),
     ) {
         let runs: Vec<Vec<_>> =
             node_units.iter().map(|&n| (0..n).map(|_| AtomicUsize::new(0)).collect()).collect();
@@ -104,6 +104,20 @@ fn a_helpers_panic_reaches_the_caller_and_the_pool_lives_on() {
     let units = AtomicUsize::new(0);
     pool.for_each_range(100, |range| _ = units.fetch_add(range.len(), Relaxed));
     assert_eq!(units.into_inner(), 100);
+}
+
+#[test]
+fn a_panic_in_a_node_of_one_unit_cuts_the_job_short() {
+    let mut pool = pool(3, 2);
+    let mut scratch = pool.scratch(|| ());
+    for node_units in [[1, 6, 6], [6, 1, 6], [6, 1, 1]] {
+        let work = |(): &mut (), node: usize, _| {
+            assert!(node < 2, "the job went on");
+            assert!(node_units[node] > 1, "alone");
+        };
+        let job = AssertUnwindSafe(|| pool.run_nodes(&mut scratch, &node_units, work, || ()));
+        assert_eq!(catch_unwind(job).unwrap_err().downcast_ref(), Some(&"alone"));
+    }
 }
 
 #[test]
