@@ -6,11 +6,9 @@
 use cpu_kernels::Isa;
 use cpu_kernels::convolution::{LANES, strip_vectors};
 
+use super::caches::Caches;
 use super::{CpuOptions, Layout};
 
-const FIRST_CACHE: f64 = 32e3;
-/// A core's share of the last cache is about this many bytes, on the whole.
-const LAST_CACHE: f64 = 8e6;
 /// Cycles for each line that comes from the last cache, and from memory.
 const LINE_FROM_LAST_CACHE: f64 = 4.0;
 const LINE_FROM_MEMORY: f64 = 11.0;
@@ -25,8 +23,7 @@ const HIGH_RENT: f64 = 6.0;
 pub(super) struct Machine {
     pub isa: Isa,
     pub threads: usize,
-    /// The bytes of a core's second cache.
-    cache: usize,
+    caches: Caches,
     pub options: CpuOptions,
     /// That of the layer being planned.
     pub layout: Layout,
@@ -42,12 +39,10 @@ pub(super) struct Estimate {
 
 impl Machine {
     pub fn new(isa: Isa, threads: usize) -> Self {
-        let listed = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").ok();
-        let kibibytes = listed.and_then(|size| size.trim().strip_suffix('K')?.parse().ok());
         Self {
             isa,
             threads,
-            cache: kibibytes.unwrap_or(512_usize).clamp(256, 2048) << 10,
+            caches: Caches::of_this_machine(),
             options: CpuOptions::default(),
             layout: Layout::ChannelsFirst,
         }
@@ -83,7 +78,7 @@ impl Machine {
 
     /// How much longer a product takes if its factors, of so many `floats`, leave the first cache.
     pub fn past_first_cache(&self, floats: usize) -> f64 {
-        1.0 + 0.2 * (4.0 * floats as f64 / FIRST_CACHE - 0.5).clamp(0.0, 1.0)
+        1.0 + 0.2 * (4.0 * floats as f64 / self.caches.first - 0.5).clamp(0.0, 1.0)
     }
 
     /// Copying one plane's `runs` of `len` values, which lie `step` apart.
@@ -107,7 +102,9 @@ impl Machine {
         // The share that a cache misses grows from when it is half full.
         let missed = |cache: f64| (4.0 * floats / cache - 0.5).clamp(0.0, 1.0);
         let beyond = LINE_FROM_MEMORY - LINE_FROM_LAST_CACHE;
-        vectors * (missed(self.cache as f64) * LINE_FROM_LAST_CACHE + missed(LAST_CACHE) * beyond)
+        vectors
+            * (missed(self.caches.second) * LINE_FROM_LAST_CACHE
+                + missed(self.caches.last) * beyond)
     }
 
     /// Reading or writing a tensor in `runs` of `len` floats.

@@ -18,7 +18,7 @@ use super::output::{Destination, Sums};
 use super::{Algorithm, room_for_filters};
 use crate::{Axis, Error, Layer, Shape};
 
-const LONGEST_PANEL: usize = 8 * TILE_ROWS;
+const LONGEST_PANEL: usize = 16 * TILE_ROWS;
 
 /// How the taps of one axis are spread over copies of the input.
 #[derive(Clone, Copy, Debug)]
@@ -146,8 +146,12 @@ impl Design for Direct {
     fn filters(&self) -> Panels {
         let group_len = self.shape.group_filters();
         // A long panel uses each strip of input often. A short one writes few streams at once,
-        // which counts for more where the sums are short.
-        let longest = if self.shape.depth() > 64 { LONGEST_PANEL } else { LONGEST_PANEL / 2 };
+        // which counts for more where the strips are wide and the sums are short.
+        let longest = match (self.strip, self.shape.depth()) {
+            (LANES, _) => LONGEST_PANEL,
+            (_, 65..) => LONGEST_PANEL / 2,
+            _ => LONGEST_PANEL / 4,
+        };
         let len = group_len.div_ceil(group_len.div_ceil(longest)).next_multiple_of(TILE_ROWS);
         Panels::of(&self.shape, len.min(group_len))
     }

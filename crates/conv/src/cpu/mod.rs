@@ -18,6 +18,7 @@
 //! next filters.
 
 mod blocks;
+mod caches;
 mod choice;
 mod cost;
 mod depthwise;
