@@ -72,16 +72,17 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
     ) -> Result<Self, Error> {
         let learners = plan.assigned.learners();
         let index = learners.binary_search(&comm.rank()).expect("only a learner learns");
-        let maker = WindowMaker::new(
-            start.anchor.as_ref().map_or(vocabulary.counts(), |it| &it.counts),
-            options,
-        );
+        let counts = start.anchor.as_ref().map_or(vocabulary.counts(), |it| &it.counts);
+        // The loss must not depend on the threads.
+        let maker = WindowMaker::new(counts, options, 1);
         let share = pieces(0..validation.len()).skip(index).step_by(learners.len()).map(|piece| {
             let seed = Seed::new(options.seed, Purpose::HeldOut).child(piece.start as u64);
             let mut windows = Windows::default();
-            maker.make(validation, piece, seed, &mut windows);
+            maker.make(validation, piece, (seed, [0, 1]), &mut windows);
             windows
         });
+        let validation = share.collect();
+        let maker = WindowMaker::new(counts, options, pool.threads());
         let (mut model, anchor) = (Model::new(rows, options, pool)?, start.anchor.take());
         let mut seed = Seed::new(options.seed, Purpose::Windows).child(index as u64);
         match start.values.take() {
@@ -96,7 +97,7 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
         Ok(Self {
             comm,
             waited_before: comm.time_waited(),
-            validation: share.collect(),
+            validation,
             next_batch: batches.next(pool)?,
             merger: base.map(|base| Merger::new(comm, (options, plan), (vocabulary, rows), base)),
             scratch: pool.scratch(Default::default),
@@ -266,8 +267,10 @@ impl<'a, S: Stream<Item = Batch>> Learner<'a, S> {
             &mut self.scratch,
             work.len(),
             |(windows, trained), range| {
-                for (batch, piece, position) in &work[range] {
-                    maker.make(&batch.text, piece.clone(), seed.child(*position), windows);
+                for at in range {
+                    let (batch, piece, position) = &work[at];
+                    let place = (seed.child(*position), [at, work.len()]);
+                    maker.make(&batch.text, piece.clone(), place, windows);
                     match parts {
                         Some(parts) => {
                             vectors.train_parts(isa, predictor, windows, rate_at(*position), parts);

@@ -6,10 +6,30 @@
 
 use std::hint::select_unpredictable;
 
-use crate::vocabulary::WordId;
-
 /// The lightest word of a class weighs at least this much of the heaviest.
 const CLASS_SPREAD: f64 = 0.981;
+
+/// More would add to the noise of the steps, and save little more.
+const MOST_SHARES: usize = 16;
+/// The lightest share weighs at least this much of the heaviest.
+const SHARE_SPREAD: f64 = 0.9;
+
+/// Deals the words out in turn, to a share for each thread. A thread that keeps to its own negatives
+/// finds their rows in its cache, and not in another core's. `counts` never rise.
+pub(super) fn shares(counts: &[u64], threads: usize) -> Vec<Negatives> {
+    let share = |first, shares| counts.iter().copied().skip(first).step_by(shares);
+    let are_even = |&shares: &usize| {
+        let total = |first| share(first, shares).map(weight).sum::<f64>();
+        total(shares - 1) >= SHARE_SPREAD * total(0)
+    };
+    let shares = (2..=threads.min(MOST_SHARES)).rfind(are_even).unwrap_or(1);
+    (0..shares).map(|first| Negatives::new(&Vec::from_iter(share(first, shares)))).collect()
+}
+
+/// Square roots are exact on every platform, which `powf` is not.
+fn weight(count: u64) -> f64 {
+    (count as f64 * (count as f64).sqrt()).sqrt()
+}
 
 pub(super) struct Negatives(Vec<Slot>);
 
@@ -28,10 +48,8 @@ struct Slot {
 }
 
 impl Negatives {
-    /// `counts` never rise.
-    pub(super) fn new(counts: &[u64]) -> Self {
-        // Square roots are exact on every platform, which `powf` is not.
-        let weights = Vec::from_iter(counts.iter().map(|&n| (n as f64 * (n as f64).sqrt()).sqrt()));
+    fn new(counts: &[u64]) -> Self {
+        let weights = Vec::from_iter(counts.iter().copied().map(weight));
         let (mut slots, mut shares, mut first) = (Vec::new(), Vec::new(), 0);
         while first < weights.len() {
             let rest = &weights[first..];
@@ -57,13 +75,13 @@ impl Negatives {
         Self(slots)
     }
 
-    /// The high half of `random` picks the class, and the low half the word in it.
+    /// The high half of `random` picks the class, and the low half the word in it. Returns its place in the share.
     #[inline]
-    pub(super) fn pick(&self, random: u64) -> WordId {
+    pub(super) fn pick(&self, random: u64) -> u32 {
         let product = (random >> 32) * self.0.len() as u64;
         let Slot { limit, own, alias } = &self.0[(product >> 32) as usize];
         let class = select_unpredictable((product as u32) < *limit, own, alias);
-        WordId(class.first + ((u64::from(random as u32) * u64::from(class.len)) >> 32) as u32)
+        class.first + ((u64::from(random as u32) * u64::from(class.len)) >> 32) as u32
     }
 }
 
@@ -72,7 +90,16 @@ mod tests {
     use proptest::prelude::*;
     use test_support::seeded;
 
-    use super::Negatives;
+    use super::{Negatives, shares};
+
+    #[test]
+    fn words_are_only_shared_out_evenly() {
+        let by_rank = Vec::from_iter((1..=50_000).map(|rank| 1_000_000 / rank));
+        assert_eq!([1, 2, 3].map(|threads| shares(&by_rank, threads).len()), [1, 2, 3]);
+        assert!((4..=16).contains(&shares(&by_rank, 64).len()));
+        assert_eq!(shares(&[9, 5, 5], 3).len(), 1);
+        assert_eq!(shares(&[5, 5], 8).len(), 2);
+    }
 
     proptest! {
         #![proptest_config(seeded(40))]
@@ -91,7 +118,7 @@ mod tests {
             for draw in 0..DRAWS {
                 // An even lattice over both halves.
                 let random = draw << 44 | u64::from((draw as u32).reverse_bits());
-                shares[negatives.pick(random).0 as usize] += 1.0 / DRAWS as f64;
+                shares[negatives.pick(random) as usize] += 1.0 / DRAWS as f64;
             }
             let total: f64 = counts.iter().map(|&count| (count as f64).powf(0.75)).sum();
             for (share, count) in shares.into_iter().zip(counts) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use cpu_kernels::{Window, Windows};
 use rand::Rng;
 
-use super::negatives::Negatives;
+use super::negatives::{Negatives, shares};
 use crate::chain::Occurrence;
 use crate::seed::Seed;
 use crate::{Mode, Options};
@@ -25,7 +25,8 @@ pub(super) fn pieces(centres: Range<usize>) -> impl Iterator<Item = Range<usize>
 }
 
 pub(super) struct WindowMaker {
-    negatives: Negatives,
+    /// In shares.
+    negatives: Vec<Negatives>,
     /// The words from the most frequent on, unless that is their own order.
     order: Vec<u32>,
     negatives_each: usize,
@@ -34,7 +35,7 @@ pub(super) struct WindowMaker {
 }
 
 impl WindowMaker {
-    pub(super) fn new(counts: &[u64], options: &Options) -> Self {
+    pub(super) fn new(counts: &[u64], options: &Options, threads: usize) -> Self {
         let negatives_each = usize::from(options.negative.get());
         let (mut order, mut sorted) = (Vec::new(), counts.to_vec());
         if !counts.iter().rev().is_sorted() {
@@ -43,7 +44,7 @@ impl WindowMaker {
             sorted.sort_by_key(|&count| Reverse(count));
         }
         Self {
-            negatives: Negatives::new(&sorted[..sorted.partition_point(|&count| count > 0)]),
+            negatives: shares(&sorted[..sorted.partition_point(|&count| count > 0)], threads),
             order,
             negatives_each,
             fresh_negatives: match options.mode {
@@ -54,12 +55,13 @@ impl WindowMaker {
         }
     }
 
-    /// Replaces `made` with a window for each of `centres` that is not alone on its line.
+    /// Replaces `made` with a window for each of `centres` that is not alone on its line. They are
+    /// piece number `piece` of so many `pieces`, which threads share out in order.
     pub(super) fn make(
         &self,
         text: &[Occurrence],
         centres: Range<usize>,
-        seed: Seed,
+        (seed, [piece, pieces]): (Seed, [usize; 2]),
         made: &mut Windows,
     ) {
         let first = centres.start.saturating_sub(self.most_reach);
@@ -86,20 +88,25 @@ impl WindowMaker {
                 }
             }));
         }
-        self.draw_negatives(made, &mut random);
+        // Every share is equally likely, however few the pieces are.
+        let shares = self.negatives.len();
+        let share = (piece * shares + seed.child(0).bits() as usize % shares) / pieces;
+        self.draw_negatives(made, share, &mut random);
         if !self.order.is_empty() {
             made.negatives.iter_mut().for_each(|word| *word = self.order[*word as usize]);
         }
     }
 
     /// What a window does not draw, it takes from the first negatives of an earlier window.
-    fn draw_negatives(&self, made: &mut Windows, random: &mut impl Rng) {
+    fn draw_negatives(&self, made: &mut Windows, share: usize, random: &mut impl Rng) {
+        let (own, shares) = (&self.negatives[share], self.negatives.len() as u32);
         let (each, fresh) = (self.negatives_each, self.fresh_negatives);
         let (negatives, lag) = (&mut made.negatives, REUSE_LAG * each);
         negatives.resize(made.windows.len() * each, 0);
         for start in (0..negatives.len()).step_by(each) {
             let drawn = if start < lag { each } else { fresh };
-            negatives[start..start + drawn].fill_with(|| self.negatives.pick(random.next_u64()).0);
+            negatives[start..start + drawn]
+                .fill_with(|| own.pick(random.next_u64()) * shares + share as u32);
             for at in start + drawn..start + each {
                 negatives[at] = negatives[at - lag - fresh];
             }
@@ -120,8 +127,8 @@ mod tests {
     fn make(line_starts: &[bool], centres: Range<usize>, options: &Options) -> Windows {
         let text = (0..).zip(line_starts).map(|(at, &starts)| Occurrence::new(WordId(at), starts));
         let (seed, mut made) = (Seed::new(1, Purpose::Windows), Windows::default());
-        let maker = WindowMaker::new(&vec![1; 1 << 16], options);
-        maker.make(&Vec::from_iter(text), centres, seed, &mut made);
+        let maker = WindowMaker::new(&vec![1; 1 << 16], options, 1);
+        maker.make(&Vec::from_iter(text), centres, (seed, [0, 1]), &mut made);
         made
     }
 
@@ -154,6 +161,24 @@ mod tests {
                 prop_assert!((1..=most_reach.into()).any(|reach| with(reach) == found));
             }
         }
+    }
+
+    #[test]
+    fn each_thread_has_its_own_negatives_and_a_lone_piece_any() {
+        let text = [Occurrence::new(WordId(0), false); 20];
+        let maker = WindowMaker::new(&[1; 300], &Options::default(), 3);
+        let shares_of = |place| {
+            let (mut made, mut found) = (Windows::default(), [false; 3]);
+            for seed in 0..20 {
+                maker.make(&text, 0..20, (Seed::new(seed, Purpose::Windows), place), &mut made);
+                made.negatives.iter().for_each(|&word| found[word as usize % 3] = true);
+            }
+            found
+        };
+        assert_eq!(shares_of([0, 6]), [true, false, false]);
+        assert_eq!(shares_of([3, 6]), [false, true, false]);
+        assert_eq!(shares_of([5, 6]), [false, false, true]);
+        assert_eq!(shares_of([0, 1]), [true; 3]);
     }
 
     #[test]
