@@ -94,6 +94,8 @@ fn what_does_not_fit_goes_to_the_cpu_unless_a_number_was_given() {
     assert_fails(&all, 1, "--gpu-layers: the layers do not fit that way; by default, ");
     let none = run(model.path(), &[format!("{line} --backend cpu --gpu-layers 1")]);
     assert_fails(&none, 1, "--gpu-layers: rank 0 has no GPU");
+    let bytes = run(model.path(), &[format!("{line} --backend cuda --kv-cache q8_0")]);
+    assert_fails(&bytes, 1, "--kv-cache: GPUs keep theirs only in f16");
 }
 
 #[test]

@@ -110,6 +110,7 @@ fn a_journal_of_another_job_is_refused_and_none_is_lost() {
         (resume.replace("model.gguf", "other/model.gguf"), "other files of the model"),
         (resume.replace("--seed 1", "--seed 2"), "seed was 1, and is 2"),
         (format!("{resume} --json"), "json was false"),
+        (format!("{resume} --kv-cache q8_0"), "kv_cache was"),
         (format!("{resume} --top-p 0.9"), "top_p was 0.95, and is 0.9"),
     ] {
         assert_fails(&run_in(folder, PLAIN, &arguments), 1, expected);

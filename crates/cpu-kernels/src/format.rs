@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::Isa;
 use crate::blocks::{self, BLOCK_COLUMNS, PANEL_ROWS, Rounded, WeightBlock};
+use crate::product::Multiply;
 use crate::simd::{Kernel, Simd};
 
 /// How [`Weights`](crate::Weights) are stored.
@@ -127,7 +128,8 @@ impl WeightFormat {
 
     /// The memory that [`Weights`](crate::Weights) of this size take.
     pub fn matrix_bytes(self, rows: usize, columns: usize) -> usize {
-        rows.div_ceil(PANEL_ROWS).saturating_mul(self.panel_bytes(columns))
+        let (blocks, block_bytes) = self.panel_blocks(columns);
+        rows.div_ceil(PANEL_ROWS).saturating_mul(blocks).saturating_mul(block_bytes)
     }
 
     /// Unpacks whole blocks, as a GGUF file stores them.
@@ -141,7 +143,8 @@ impl WeightFormat {
     }
 
     pub(crate) fn assert_holds(self, stored: &[u8], columns: usize) {
-        let (bytes, slabs) = with_block_type!(self, B => (B::STORED_BYTES, B::SLABS));
+        let (bytes, slabs) =
+            with_block_type!(self, B => (B::STORED_BYTES, <B as WeightBlock>::SLABS));
         let is_float = !self.rounds_inputs();
         assert!(is_float || stored.len().is_multiple_of(bytes), "the bytes end within a block");
         assert_eq!(stored.len() * slabs * BLOCK_COLUMNS, columns * bytes);
@@ -155,7 +158,8 @@ impl WeightFormat {
     /// The number of words that an input row of `columns` values packs into.
     pub fn packed_input_len(self, columns: usize) -> usize {
         with_block_type!(self, B => {
-            blocks::slabs::<B>(columns) * size_of::<<B as WeightBlock>::Input>() / size_of::<u32>()
+            type M = <B as WeightBlock>::Multiplied;
+            blocks::slabs::<M>(columns) * size_of::<<M as Multiply>::Input>() / size_of::<u32>()
         })
     }
 
@@ -191,10 +195,9 @@ impl WeightFormat {
         });
     }
 
-    pub(crate) fn panel_bytes(self, columns: usize) -> usize {
-        with_block_type!(self, B => {
-            (blocks::slabs::<B>(columns) / B::SLABS).saturating_mul(size_of::<B>())
-        })
+    /// How many blocks a panel has, and the bytes of each.
+    pub(crate) fn panel_blocks(self, columns: usize) -> (usize, usize) {
+        with_block_type!(self, B => (columns.div_ceil(<B as WeightBlock>::SLABS * BLOCK_COLUMNS), size_of::<B>()))
     }
 }
 
@@ -228,28 +231,28 @@ impl fmt::Display for WeightFormat {
     }
 }
 
-struct Pack<'a, B: WeightBlock> {
+struct Pack<'a, B: Multiply> {
     inputs: &'a [f32],
     columns: usize,
     packed: &'a mut [B::Input],
 }
 
-impl<B: WeightBlock> Kernel for Pack<'_, B> {
+impl<B: Multiply> Kernel for Pack<'_, B> {
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        blocks::pack_inputs::<B>(self.inputs, self.columns, self.packed);
+    fn run<S: Simd>(self, simd: S) {
+        blocks::pack_inputs::<S, B>(simd, self.inputs, self.columns, self.packed);
     }
 }
 
-struct PackRounded<'a, B: WeightBlock> {
+struct PackRounded<'a, B: Multiply> {
     rounded: &'a [Rounded],
     slabs: usize,
     packed: &'a mut [B::Input],
 }
 
-impl<B: WeightBlock> Kernel for PackRounded<'_, B> {
+impl<B: Multiply> Kernel for PackRounded<'_, B> {
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        blocks::pack_rounded::<B>(self.rounded, self.slabs, self.packed);
+    fn run<S: Simd>(self, simd: S) {
+        blocks::pack_rounded::<S, B>(simd, self.rounded, self.slabs, self.packed);
     }
 }

@@ -33,6 +33,7 @@ mod delta_rule;
 mod elementwise;
 mod format;
 mod isa;
+mod planes;
 mod prefetch;
 mod product;
 mod rounding;
@@ -42,7 +43,7 @@ mod word2vec;
 
 pub use activations::{Curve, layer_norm, softmax};
 pub use arena::{Arena, Floats};
-pub use attention::{HeadCache, PAGE_POSITIONS, Scoring};
+pub use attention::{CacheFormat, HeadCache, PAGE_POSITIONS, Scoring};
 pub use blocks::{GROUP_ROWS, PANEL_ROWS, SlabCodes};
 pub use delta_rule::DeltaStep;
 pub use elementwise::{Gate, rms_norm, rotate_halves, silu, soft_cap, swiglu};

@@ -3,78 +3,64 @@
 
 use crate::simd::Simd;
 
-/// A block calls [`Prefetch::step`] once for each so many of its bytes.
-pub(crate) const STEP_BYTES: usize = 128;
-const PAGE: usize = 4096;
-const LINE: usize = 64;
-const SHORT_WAY: usize = 20 * LINE;
-/// Further gains nothing on Zen 4, and fetches more of what another thread will take.
-const LONG_WAY: usize = 2 * PAGE;
+pub(crate) const LINE: usize = 64;
+/// The runs of memory that are fetched side by side.
+pub(crate) const PLANES: usize = 4;
+/// A product calls [`Prefetch::step`] at least once for each so many bytes of weights.
+pub(crate) const STEP_BYTES: usize = PLANES * LINE;
 
 pub(crate) trait Prefetch {
-    /// `reading` is the piece of weights that is about to be used.
-    fn step<S: Simd, T>(&mut self, simd: S, reading: &T);
+    fn step<S: Simd>(&mut self, simd: S);
 }
 
-/// For a tile of one or two rows, which waits for memory: fetches what follows into L1.
-///
-/// With AVX-512 it takes a line of each of the next two pages in turn, which keeps two of the
-/// hardware's own streams going. That reads a tenth faster than one stream on Skylake. Elsewhere it
-/// stays a short way ahead, which is a tenth faster than those two on Zen 3.
-pub(crate) struct JustAhead;
-
-impl Prefetch for JustAhead {
-    #[inline(always)]
-    fn step<S: Simd, T>(&mut self, simd: S, reading: &T) {
-        let reading = std::ptr::from_ref(reading).cast::<u8>();
-        let offset = reading.addr() % (2 * PAGE);
-        let (ahead, apart) = if S::REGISTERS >= 32 {
-            (2 * PAGE - offset + offset / 2, PAGE)
-        } else {
-            (SHORT_WAY, LINE)
-        };
-        simd.prefetch_to_l1(reading.wrapping_add(ahead));
-        simd.prefetch_to_l1(reading.wrapping_add(ahead + apart));
-    }
-}
-
-/// For tiles that compute for longer: fetches into L2, evenly over all their passes. A single pass
-/// stays a long way ahead of itself, and several fetch the next panel.
+/// Fetches a line of each of some runs of memory into L2, and moves on by the `stride`.
 #[derive(Clone, Copy)]
-pub(crate) struct FarAhead {
-    next: *const u8,
-    stride: usize,
+pub(crate) struct Ahead {
+    pub next: *const u8,
+    /// From one run to the next.
+    pub apart: usize,
+    pub stride: usize,
 }
 
-impl FarAhead {
-    #[inline(always)]
-    pub(crate) fn new<B>(panel: &[B], passes: usize) -> Self {
-        let steps = size_of::<B>().div_ceil(STEP_BYTES) * passes.max(1);
-        let ahead = if passes > 1 { size_of_val(panel) } else { LONG_WAY };
-        let next = panel.as_ptr().cast::<u8>().wrapping_add(ahead);
-        Self { next, stride: size_of::<B>().div_ceil(steps) }
-    }
+/// Likewise into L1, for a product that mostly waits for memory.
+pub(crate) struct JustAhead(pub Ahead);
+
+/// How many bytes a product of one pass fetches ahead of itself.
+#[inline(always)]
+pub(crate) fn lead<S: Simd>(simd: S) -> usize {
+    if simd.reads_best_through_l2() { 128 * LINE } else { 16 * LINE }
 }
 
-impl Prefetch for FarAhead {
+impl Ahead {
     #[inline(always)]
-    fn step<S: Simd, T>(&mut self, simd: S, _: &T) {
-        simd.prefetch_to_l2(self.next);
-        // Only so many registers make a single pass, whose steps are two lines long.
-        if S::REGISTERS >= 32 {
-            simd.prefetch_to_l2(self.next.wrapping_add(LINE));
+    fn advance(&mut self, fetch: impl Fn(*const u8)) {
+        for run in 0..PLANES {
+            fetch(self.next.wrapping_add(run * self.apart));
         }
         self.next = self.next.wrapping_add(self.stride);
     }
 }
 
-/// For the pages of a KV cache, which may lie anywhere: fetches two runs of memory, a line of each in
-/// turn, as [`JustAhead`] does.
-pub(crate) struct TwoRuns(pub [*const u8; 2]);
-
-impl Prefetch for TwoRuns {
+impl Prefetch for Ahead {
     #[inline(always)]
-    fn step<S: Simd, T>(&mut self, simd: S, _: &T) {
+    fn step<S: Simd>(&mut self, simd: S) {
+        self.advance(|line| simd.prefetch_to_l2(line));
+    }
+}
+
+impl Prefetch for JustAhead {
+    #[inline(always)]
+    fn step<S: Simd>(&mut self, simd: S) {
+        self.0.advance(|line| simd.prefetch_to_l1(line));
+    }
+}
+
+/// For the pages of a KV cache, which may lie anywhere.
+pub(crate) struct Runs(pub [*const u8; PLANES]);
+
+impl Prefetch for Runs {
+    #[inline(always)]
+    fn step<S: Simd>(&mut self, simd: S) {
         for next in &mut self.0 {
             simd.prefetch_to_l1(*next);
             *next = next.wrapping_add(LINE);

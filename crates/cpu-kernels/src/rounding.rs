@@ -1,7 +1,7 @@
 //! Rounding a product's input ahead of time, so that it travels in little more than a byte a value.
 
 use crate::Isa;
-use crate::blocks::{BLOCK_COLUMNS, Rounded, for_each_block};
+use crate::blocks::{BLOCK_COLUMNS, Rounded};
 use crate::simd::{Kernel, Simd};
 
 /// So many values share a scale. Parts of a row that are cut at multiples of it can be rounded apart.
@@ -30,11 +30,12 @@ struct Round<'a> {
 
 impl Kernel for Round<'_> {
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        for_each_block(
+    fn run<S: Simd>(self, simd: S) {
+        Rounded::for_each(
+            simd,
             self.row,
             #[inline(always)]
-            |slab, values| self.rounded[slab] = Rounded::new(values),
+            |slab, rounded| self.rounded[slab] = *rounded,
         );
     }
 }

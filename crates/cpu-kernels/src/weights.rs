@@ -1,13 +1,16 @@
 //! A matrix of weights, packed for products.
 
 use std::io;
+use std::marker::PhantomData;
 use std::ops::Range;
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice};
 
 use crate::arena::Region;
 use crate::blocks::{BLOCK_COLUMNS, F32Column, FloatBlock, PANEL_ROWS, SlabCodes, WeightBlock};
 use crate::format::with_block_type;
+use crate::planes::{Blocks, BlocksMut, room_for};
+use crate::prefetch::LINE;
 use crate::product::PanelProduct;
 use crate::simd::{Kernel, Simd};
 use crate::{Arena, Isa, WeightFormat};
@@ -20,7 +23,9 @@ pub struct Weights {
     format: WeightFormat,
     rows: usize,
     columns: usize,
-    panel_bytes: usize,
+    panel_blocks: usize,
+    /// The bytes of its planes.
+    room: usize,
     memory: Region,
 }
 
@@ -37,9 +42,10 @@ impl Weights {
         columns: usize,
     ) -> io::Result<Self> {
         assert!(columns > 0, "a matrix needs a column");
-        let panel_bytes = format.panel_bytes(columns);
-        let memory = arena.allocate(format.matrix_bytes(rows, columns))?;
-        Ok(Self { format, rows, columns, panel_bytes, memory })
+        let (panel_blocks, block_bytes) = format.panel_blocks(columns);
+        let blocks = room_for(rows.div_ceil(PANEL_ROWS).saturating_mul(panel_blocks));
+        let room = blocks.saturating_mul(block_bytes);
+        Ok(Self { format, rows, columns, panel_blocks, room, memory: arena.allocate(room)? })
     }
 
     /// How the weights are stored.
@@ -59,10 +65,12 @@ impl Weights {
 
     /// The panels, in order, for filling.
     pub fn panels_mut(&mut self) -> impl ExactSizeIterator<Item = PanelMut<'_>> {
-        let Self { format, rows, columns, panel_bytes, .. } = *self;
-        self.memory.bytes_mut().chunks_exact_mut(panel_bytes).enumerate().map(move |(at, bytes)| {
+        let Self { format, rows, columns, .. } = *self;
+        let (blocks, block_bytes) = format.panel_blocks(columns);
+        let mut rest = BlocksMut::all(&mut self.memory.bytes_mut()[..self.room]);
+        (0..rows.div_ceil(PANEL_ROWS)).map(move |at| {
             let rows = at * PANEL_ROWS..rows.min((at + 1) * PANEL_ROWS);
-            PanelMut { format, rows, columns, bytes }
+            PanelMut { format, rows, columns, blocks: rest.take(blocks, block_bytes) }
         })
     }
 
@@ -75,10 +83,10 @@ impl Weights {
         assert!(row < self.rows, "there is no row {row} among {}", self.rows);
         assert_eq!(values.len(), self.columns);
         with_block_type!(self.format, B => {
-            let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
-            let slabs = blocks.iter().flat_map(|block| (0..B::SLABS).map(move |slab| (block, slab)));
-            for ((block, slab), values) in slabs.zip(values.chunks_mut(BLOCK_COLUMNS)) {
-                values.copy_from_slice(&block.row(row % PANEL_ROWS, slab)[..values.len()]);
+            let blocks = self.panel::<B>(row / PANEL_ROWS);
+            for (slab, values) in values.chunks_mut(BLOCK_COLUMNS).enumerate() {
+                let (block, slab) = (slab / B::SLABS, slab - slab / B::SLABS * B::SLABS);
+                values.copy_from_slice(&blocks.get(block).row(row % PANEL_ROWS, slab)[..values.len()]);
             }
         });
     }
@@ -92,9 +100,8 @@ impl Weights {
     pub fn codes(&self, row: usize, slab: usize) -> Option<SlabCodes> {
         assert!(row < self.rows, "there is no row {row} among {}", self.rows);
         with_block_type!(self.format, B => {
-            let blocks: &[B] = cast_slice(self.panel(row / PANEL_ROWS));
-            let block = slab / B::SLABS;
-            blocks.get(block)?.codes(row % PANEL_ROWS, slab - block * B::SLABS)
+            let (blocks, block) = (self.panel::<B>(row / PANEL_ROWS), slab / B::SLABS);
+            (block < blocks.len).then(|| blocks.get(block))?.codes(row % PANEL_ROWS, slab - block * B::SLABS)
         })
     }
 
@@ -111,14 +118,16 @@ impl Weights {
         packed_inputs: &[u32],
         sums: &mut [[f32; PANEL_ROWS]],
     ) {
+        assert!(panel * PANEL_ROWS < self.rows, "there is no panel {panel}");
         with_block_type!(self.format, B => {
-            let (panel, inputs) = (cast_slice(self.panel(panel)), cast_slice(packed_inputs));
-            isa.run(PanelProduct::<<B as WeightBlock>::Multiplied> { panel, inputs, sums });
+            let (panel, inputs) = (self.panel(panel), cast_slice(packed_inputs));
+            isa.run(PanelProduct::<<B as WeightBlock>::Multiplied, _> { panel, inputs, sums });
         });
     }
 
-    fn panel(&self, panel: usize) -> &[u8] {
-        &self.memory.bytes()[panel * self.panel_bytes..][..self.panel_bytes]
+    fn panel<B: Pod>(&self, panel: usize) -> Blocks<'_, B> {
+        let (len, bytes) = (self.panel_blocks, self.room);
+        Blocks { planes: cast_slice(&self.memory.bytes()[..bytes]), first: panel * len, len }
     }
 }
 
@@ -144,7 +153,7 @@ pub struct PanelMut<'a> {
     format: WeightFormat,
     rows: Range<usize>,
     columns: usize,
-    bytes: &'a mut [u8],
+    blocks: BlocksMut<'a>,
 }
 
 impl PanelMut<'_> {
@@ -161,8 +170,7 @@ impl PanelMut<'_> {
     pub fn fill(&mut self, isa: Isa, values: &[f32]) {
         assert_eq!(values.len(), self.rows.len() * self.columns);
         with_block_type!(self.format, B => {
-            let blocks = cast_slice_mut(self.bytes);
-            isa.run(Fill::<B> { blocks, values, columns: self.columns });
+            isa.run(Fill::<B> { blocks: &mut self.blocks, kind: PhantomData, values, columns: self.columns });
         });
     }
 
@@ -174,51 +182,70 @@ impl PanelMut<'_> {
     pub fn copy_stored(&mut self, isa: Isa, row: usize, stored: &[u8]) {
         assert!(self.rows.contains(&row), "row {row} is not in the panel");
         self.format.assert_holds(stored, self.columns);
+        let mut rows = [&[][..]; PANEL_ROWS];
+        rows[row - self.rows.start] = stored;
+        self.copy_stored_rows(isa, &rows[..self.rows.len()]);
+    }
+
+    /// Likewise for each of the panel's rows, and much faster. Those that are empty stay as they are.
+    ///
+    /// # Panics
+    ///
+    /// If `stored` has another number of rows, or one of another length.
+    pub fn copy_stored_rows(&mut self, isa: Isa, stored: &[&[u8]]) {
+        assert_eq!(stored.len(), self.rows.len());
+        for row in stored.iter().filter(|row| !row.is_empty()) {
+            self.format.assert_holds(row, self.columns);
+        }
         with_block_type!(self.format, B => {
-            let blocks = cast_slice_mut(self.bytes);
-            isa.run(CopyStored::<B> { blocks, row: row - self.rows.start, stored });
+            isa.run(CopyStored::<B> { blocks: &mut self.blocks, kind: PhantomData, stored });
         });
     }
 }
 
-struct CopyStored<'a, B> {
-    blocks: &'a mut [B],
-    row: usize,
-    stored: &'a [u8],
+struct CopyStored<'a, 'm, B> {
+    blocks: &'a mut BlocksMut<'m>,
+    kind: PhantomData<B>,
+    stored: &'a [&'a [u8]],
 }
 
-impl<B: WeightBlock> Kernel for CopyStored<'_, B> {
+impl<B: WeightBlock> Kernel for CopyStored<'_, '_, B> {
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        for (block, bytes) in self.blocks.iter_mut().zip(self.stored.chunks(B::STORED_BYTES)) {
-            block.set_stored(self.row, bytes);
+    fn run<S: Simd>(self, simd: S) {
+        /// The processor does not foresee so many runs.
+        const AHEAD: usize = 4 * LINE;
+        let mut rest = [&[][..]; PANEL_ROWS];
+        rest[..self.stored.len()].copy_from_slice(self.stored);
+        for at in 0..self.blocks.len::<B>() {
+            let mut rows = rest;
+            for (row, rest) in rows.iter_mut().zip(&mut rest) {
+                (*row, *rest) = rest.split_at(rest.len().min(B::STORED_BYTES));
+                for line in 0..B::STORED_BYTES.div_ceil(LINE) {
+                    simd.prefetch_to_l2(row.as_ptr().wrapping_add(AHEAD + line * LINE));
+                }
+            }
+            self.blocks.get_mut::<B>(at).set_all_stored(simd, &rows);
         }
     }
 }
 
-struct Fill<'a, B> {
-    blocks: &'a mut [B],
+struct Fill<'a, 'm, B> {
+    blocks: &'a mut BlocksMut<'m>,
+    kind: PhantomData<B>,
     values: &'a [f32],
     columns: usize,
 }
 
-impl<B: WeightBlock> Kernel for Fill<'_, B> {
+impl<B: WeightBlock> Kernel for Fill<'_, '_, B> {
     #[inline(always)]
-    fn run<S: Simd>(self, _: S) {
-        for (row, values) in self.values.chunks(self.columns).enumerate() {
-            for (block, values) in
-                self.blocks.iter_mut().zip(values.chunks(B::SLABS * BLOCK_COLUMNS))
-            {
-                let padded = &mut [[0.0; BLOCK_COLUMNS]; 8][..B::SLABS];
-                let whole = match values.as_chunks().0 {
-                    whole if whole.len() == B::SLABS => whole,
-                    _ => {
-                        padded.as_flattened_mut()[..values.len()].copy_from_slice(values);
-                        padded
-                    }
-                };
-                block.set_row(row, whole);
+    fn run<S: Simd>(self, simd: S) {
+        let (len, mut rows) = (B::SLABS * BLOCK_COLUMNS, [&[][..]; PANEL_ROWS]);
+        let rows = &mut rows[..self.values.len() / self.columns];
+        for at in 0..self.blocks.len::<B>() {
+            for (row, values) in rows.iter_mut().zip(self.values.chunks(self.columns)) {
+                *row = &values[at * len..self.columns.min((at + 1) * len)];
             }
+            self.blocks.get_mut::<B>(at).set_rows(simd, rows);
         }
     }
 }

@@ -1,30 +1,19 @@
 //! Every kernel, on every instruction set of this processor, against plain f64 arithmetic.
 
+mod numbers;
+
 use convoy_cpu_kernels::{
-    Arena, HeadCache, Isa, PANEL_ROWS, Scoring, WeightFormat, Weights, rms_norm, rotate_halves,
-    round_row, rounded_len, swiglu,
+    Arena, Isa, PANEL_ROWS, WeightFormat, Weights, rms_norm, rotate_halves, round_row, rounded_len,
+    swiglu,
 };
 use half::{bf16, f16};
 use proptest::prelude::*;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
 use test_support::stored_blocks;
+
+use self::numbers::{bits, dot, random};
 
 const FORMATS: [WeightFormat; 4] =
     [WeightFormat::F32, WeightFormat::F16, WeightFormat::Bf16, WeightFormat::Q8_0];
-
-fn random(seed: u64, len: usize) -> Vec<f32> {
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed);
-    (0..len).map(|_| rng.random_range(-2.0..2.0)).collect()
-}
-
-fn dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
-}
-
-fn bits(values: &[f32]) -> Vec<u32> {
-    values.iter().map(|value| value.to_bits()).collect()
-}
 
 fn largest(values: impl Iterator<Item = f32>) -> f32 {
     values.map(f32::abs).fold(0.0, f32::max)
@@ -44,13 +33,24 @@ fn rounded_weights(format: WeightFormat, row: &[f32]) -> Vec<f32> {
 }
 
 fn rounded_inputs(format: WeightFormat, row: &[f32]) -> Vec<f32> {
-    let round_block = |block: &[f32]| {
+    use WeightFormat::*;
+    let scale = |block: &[f32]| {
         let pair_sums = block.chunks(2).map(|pair| pair.iter().sum());
-        let scale = largest(block.iter().copied().chain(pair_sums)) * (1.0 / 127.0);
-        Vec::from_iter(block.iter().map(|value| (value * scale.recip()).round_ties_even() * scale))
+        largest(block.iter().copied().chain(pair_sums)) * (1.0 / 127.0)
+    };
+    let unit = largest(row.chunks(32).map(scale)) / 32767.0;
+    let round_block = |block: &[f32]| {
+        let (scale, inverse) = (scale(block), scale(block).recip());
+        let scale = match format {
+            Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q2K | Q4K | Q5K | Q6K => {
+                (scale * unit.recip()).round_ties_even() * unit
+            }
+            _ => scale,
+        };
+        Vec::from_iter(block.iter().map(|value| (value * inverse).round_ties_even() * scale))
     };
     match format {
-        WeightFormat::F32 | WeightFormat::F16 | WeightFormat::Bf16 => row.to_vec(),
+        F32 | F16 | Bf16 => row.to_vec(),
         _ => row.chunks(32).flat_map(round_block).collect(),
     }
 }
@@ -73,7 +73,14 @@ fn pack_stored(
     let (mut weights, len) =
         (Weights::zeroed(&mut Arena::new(), format, rows, columns).unwrap(), stored.len() / rows);
     for mut panel in weights.panels_mut() {
-        panel.rows().for_each(|row| panel.copy_stored(isa, row, &stored[row * len..][..len]));
+        // The last panel is mostly short, and takes the other way.
+        let own = Vec::from_iter(stored.chunks(len).skip(panel.rows().start).take(PANEL_ROWS));
+        match own.len() {
+            PANEL_ROWS => panel.copy_stored_rows(isa, &own),
+            _ => {
+                panel.rows().zip(own).for_each(|(row, stored)| panel.copy_stored(isa, row, stored));
+            }
+        }
     }
     weights
 }
@@ -94,23 +101,15 @@ fn multiply(isa: Isa, weights: &Weights, inputs: &[f32]) -> Vec<Vec<f32>> {
     outputs
 }
 
-fn plain_attention(query: &[f32], keys: &[f32], values: &[f32], visible: usize) -> Vec<f64> {
-    let dim = query.len();
-    let (keys, values) = [keys, values].map(|all| rounded_weights(WeightFormat::F16, all)).into();
-    let weight = |key| (dot(query, key) / (dim as f64).sqrt()).exp();
-    let weights: Vec<_> = keys.chunks(dim).take(visible).map(weight).collect();
-    let total: f64 = weights.iter().sum();
-    let mix =
-        |d| weights.iter().zip(values.chunks(dim)).map(|(w, v)| w * f64::from(v[d])).sum::<f64>();
-    (0..dim).map(|d| mix(d) / total).collect()
-}
-
 proptest! {
     #![proptest_config(test_support::seeded(40))]
 
     #[test]
     fn products_are_right_and_blind_to_their_batch(
-        outputs in 1..70usize, columns in 1..140usize, rows in 1..30usize, seed: u64,
+        outputs in 1..70usize,
+        columns in prop_oneof![4 => 1..140usize, 1 => 390..420usize],
+        rows in prop_oneof![4 => 1..30usize, 1 => 49..80usize],
+        seed: u64,
     ) {
         let (values, inputs) = (random(seed, outputs * columns), random(!seed, rows * columns));
         for format in FORMATS {
@@ -129,7 +128,7 @@ proptest! {
                     let input = rounded_inputs(format, input);
                     for (&actual, row) in actual.iter().zip(&rounded) {
                         let error = (f64::from(actual) - dot(&input, row)).abs();
-                        prop_assert!(error < 5e-5, "{format} on {isa} is off by {error}");
+                        prop_assert!(error < 5e-5 * (1 + columns / 140) as f64, "{format} on {isa} is off by {error}");
                     }
                 }
             }
@@ -138,7 +137,7 @@ proptest! {
 
     #[test]
     fn stored_blocks_keep_their_values_and_multiply_rightly(
-        outputs in 1..40usize, blocks in 1..3usize, rows in 1..30usize, seed: u64,
+        outputs in 1..70usize, blocks in 1..3usize, rows in 1..30usize, seed: u64,
     ) {
         for &format in WeightFormat::ALL {
             let kind = format.to_string();
@@ -176,65 +175,6 @@ proptest! {
             let expected = dot(&rounded_inputs(format, &values), &rounded);
             let actual = f64::from(multiply(isa, &weights, &values)[0][0]);
             prop_assert!((actual - expected).abs() < 1e-3, "{format}: {actual}, {expected}");
-        }
-    }
-
-    #[test]
-    fn attention_is_right_and_blind_to_its_batch_and_to_later_positions(
-        dim in 1..100usize, visible in prop::collection::vec(1..100u32, 1..30), seed: u64,
-    ) {
-        let (keys, values) = (random(seed, 100 * dim), random(seed ^ 1, 100 * dim));
-        let queries = random(!seed, visible.len() * dim);
-        let cache_of = |stored: usize| {
-            let mut cache = HeadCache::new(dim, 100).unwrap();
-            let junk = [f32::INFINITY, f32::NAN, -1e9].repeat(dim);
-            (0..100).for_each(|position| cache.store(position, &junk[..dim], &junk[1..=dim]));
-            for position in 0..stored {
-                let own = position * dim..(position + 1) * dim;
-                cache.store(position, &keys[own.clone()], &values[own]);
-            }
-            cache
-        };
-        let full = cache_of(100);
-        let mut scratch = vec![f32::NAN; full.scratch_len()];
-        let first_only = cache_of(visible[0] as usize);
-        for isa in Isa::available() {
-            let mut together = queries.clone();
-            full.attend(isa, &mut together, &visible, &mut scratch);
-            let pairs = queries.chunks(dim).zip(together.chunks(dim));
-            for (row, (query, actual)) in pairs.enumerate() {
-                let mut alone = query.to_vec();
-                let cache = if row == 0 { &first_only } else { &full };
-                cache.attend(isa, &mut alone, &visible[row..=row], &mut scratch);
-                prop_assert_eq!(bits(actual), bits(&alone));
-                let expected = plain_attention(query, &keys, &values, visible[row] as usize);
-                for (&actual, expected) in actual.iter().zip(expected) {
-                    prop_assert!((f64::from(actual) - expected).abs() < 1e-5, "on {isa}");
-                }
-            }
-        }
-    }
-
-    #[test]
-    fn attention_is_blind_to_where_its_pages_lie(
-        dim in 1..100usize,
-        visible in prop::collection::vec(1..=128u32, 1..30),
-        pages in Just(Vec::from_iter(0..7u32)).prop_shuffle(),
-        seed: u64,
-    ) {
-        let (mut whole, mut paged) = (HeadCache::new(dim, 128).unwrap(), HeadCache::new(dim, 224).unwrap());
-        for (position, both) in random(seed, 256 * dim).chunks(2 * dim).enumerate() {
-            whole.store(position, &both[..dim], &both[dim..]);
-            paged.store(pages[position / 32] as usize * 32 + position % 32, &both[..dim], &both[dim..]);
-        }
-        paged.copy_page(pages[1] as usize, pages[6] as usize);
-        let table = [pages[0], pages[6], pages[2], pages[3]];
-        let mut scratch = vec![f32::NAN; paged.paged_scratch_len(4)];
-        for isa in Isa::available() {
-            let [mut expected, mut actual] = [(); 2].map(|()| random(!seed, visible.len() * dim));
-            whole.attend(isa, &mut expected, &visible, &mut scratch);
-            paged.attend_paged(isa, (&table, Scoring::usual(dim)), &mut actual, &visible, &mut scratch);
-            prop_assert_eq!(bits(&actual), bits(&expected));
         }
     }
 
@@ -296,6 +236,24 @@ fn the_largest_codes_do_not_overflow() {
                 "{format} on {isa}"
             );
         }
+    }
+}
+
+#[test]
+fn beside_a_huge_input_the_others_lose_less_than_its_own_rounding_costs() {
+    let (isa, values) = (Isa::from_env().unwrap(), random(1, 32 * 4096));
+    let weights = pack(isa, WeightFormat::Q4K, &values, 4096);
+    for huge in [1e1, 1e2, 1e3, 1e4, 1e5, 1e6] {
+        let mut input = random(2, 4096);
+        input[..32].iter_mut().for_each(|value| *value *= huge);
+        let in_bytes = rounded_inputs(WeightFormat::Q8_0, &input);
+        let (mut row, mut of_scales, mut of_bytes) = (vec![0.0; 4096], 0.0, 0.0);
+        for (at, &actual) in multiply(isa, &weights, &input)[0].iter().enumerate() {
+            weights.copy_row(at, &mut row);
+            of_scales += (f64::from(actual) - dot(&in_bytes, &row)).powi(2);
+            of_bytes += (dot(&input, &row) - dot(&in_bytes, &row)).powi(2);
+        }
+        assert!(of_scales < 0.01 * of_bytes, "beside {huge}: {of_scales}, {of_bytes}");
     }
 }
 

@@ -2,7 +2,7 @@
 
 use comm::{Rank, Tag};
 use conv::{CpuOptions, Layout};
-use cpu_kernels::Isa;
+use cpu_kernels::{CacheFormat, Isa};
 
 use crate::host::Kernel;
 use crate::node::{HOST, flat};
@@ -21,6 +21,7 @@ pub struct Graph {
     /// Whether it is a [`Processor`](crate::Processor)'s. The CPU then takes products in `f32` as convolutions,
     /// which need no packed input, and are faster for many rows.
     pub(crate) is_network: bool,
+    pub(crate) cache_format: CacheFormat,
     /// Those that no root depends on are dead, and only keep their indices.
     pub(crate) nodes: Vec<Node>,
     /// The most rows that each [`Rows`] can stand for.
@@ -42,6 +43,7 @@ impl Graph {
             isa,
             convolution,
             is_network: false,
+            cache_format: CacheFormat::default(),
             nodes,
             capacities,
             subsets,

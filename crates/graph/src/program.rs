@@ -99,6 +99,7 @@ impl<'d, D: DerefMut<Target = dyn Device + 'd>> Program<D> {
     ) -> Result<Self, Error> {
         let mut host = Cpu::new(graph.isa());
         (host.convolution, host.is_for_network) = (graph.convolution, graph.is_network);
+        host.cache_format = graph.cache_format;
         let has = |device: usize, op: &Op| devices[device - 1].supports(op);
         let order = passes::plan(graph, devices.len(), has, |first, node| match node.device {
             HOST => host.can_reuse(first, node),

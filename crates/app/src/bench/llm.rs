@@ -22,9 +22,10 @@ struct Report {
 
 pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
     let models = open(&args.model, Purpose::Timing, rank)?;
-    let [prompt_len, depth, new] =
-        [args.prompt_tokens, args.depth, args.new_tokens].map(|count| count as usize);
-    let (longest, mut model) = (prompt_len.max(depth + new), args.model.clone());
+    let [prompt_len, prompt_depth, depth, new] =
+        [args.prompt_tokens, args.prompt_depth, args.depth, args.new_tokens]
+            .map(|count| count as usize);
+    let (longest, mut model) = ((prompt_depth + prompt_len).max(depth + new), args.model.clone());
     model.ctx = model.ctx.or(longest.clamp(1, models.target.max_context()).try_into().ok());
     let plan = plan(&models, &model, args.sequences, rank)?;
     let (context, vocabulary, fitting) = (plan.context(), plan.vocabulary(), plan.sequences());
@@ -40,8 +41,9 @@ pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
     load(plan, rank, |session| {
         report.tensor_parallel = session.plan().tensor_parallel();
         if prompt_len > 0 {
-            report.prompt_tokens_per_s =
-                Some(prompt_rate(session, &made_up(0, prompt_len), repeats)?);
+            let prompt = |run| [made_up(0, prompt_depth), made_up(run, prompt_len)].concat();
+            let seconds = prompt_seconds(session, prompt, prompt_depth, repeats)?;
+            report.prompt_tokens_per_s = Some(prompt_len as f64 / seconds);
         }
         if new > 0 {
             let scripts = Vec::from_iter((0..fitting).map(|first| made_up(first, depth + new)));
@@ -58,14 +60,24 @@ pub fn llm(args: &BenchLlmArgs, rank: &RankContext) -> Result<()> {
     }
 }
 
-fn prompt_rate(session: &mut Session, tokens: &[u32], repeats: usize) -> Result<f64> {
+/// Each run has a `prompt` of its own, whose first `depth` tokens stay in the cache.
+fn prompt_seconds(
+    session: &mut Session,
+    prompt: impl Fn(usize) -> Vec<u32>,
+    depth: usize,
+    repeats: usize,
+) -> Result<f64> {
+    let mut runs = 0;
     let mut run = || {
-        session.clear();
-        Ok(session.logits(tokens).map(drop)?)
+        if depth == 0 {
+            session.clear();
+        }
+        runs += 1;
+        Ok(session.logits(&prompt(runs)).map(drop)?)
     };
     // Warms the caches and the buffers' pages.
     run()?;
-    Ok(tokens.len() as f64 / median_of(repeats, || seconds(&mut run))?)
+    median_of(repeats, || seconds(&mut run))
 }
 
 /// Each script's first `depth` tokens are in the cache before the timing starts.

@@ -106,6 +106,9 @@ pub struct BenchLlmArgs {
     /// The length of the prompt; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 512)]
     pub prompt_tokens: u32,
+    /// Time the prompt after this many tokens of context
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub prompt_depth: u32,
     /// Tokens to generate; 0 skips it
     #[arg(long, value_name = "N", default_value_t = 128)]
     pub new_tokens: u32,
@@ -150,6 +153,9 @@ pub struct ModelArgs {
     /// Convert the weights while loading
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub quantize: Option<Quantization>,
+    /// How the CPU keeps the KV cache; q8_0 takes about half the memory
+    #[arg(long, value_name = "FORMAT", value_enum, ignore_case = true, default_value_t)]
+    pub kv_cache: KvCache,
     /// The most tokens in a sequence [default: the model's limit, up to 8192]
     #[arg(long, value_name = "N")]
     pub ctx: Option<NonZeroUsize>,
@@ -199,6 +205,14 @@ fn group_size(text: &str) -> Result<GroupSize, &'static str> {
             .map(GroupSize::Ranks)
             .map_err(|_| "it must be auto, or a whole number from 1 up"),
     }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub enum KvCache {
+    #[default]
+    F16,
+    #[value(name = "q8_0")]
+    Q8_0,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

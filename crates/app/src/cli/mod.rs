@@ -19,8 +19,8 @@ pub use self::classify::{BenchClassifyArgs, ClassifyArgs, NetworkArgs};
 pub use self::conv::{BenchConvArgs, ConvArgs, DeviceFlags, DevicesArgs, Part};
 pub use self::infer::{BenchInferArgs, InferArgs, NamedFile, OnnxArgs};
 pub use self::llm::{
-    BenchLlmArgs, ChatArgs, GenerateArgs, GroupSize, ModelArgs, ModelSource, PerplexityArgs,
-    Quantization, SamplingArgs, ServeArgs,
+    BenchLlmArgs, ChatArgs, GenerateArgs, GroupSize, KvCache, ModelArgs, ModelSource,
+    PerplexityArgs, Quantization, SamplingArgs, ServeArgs,
 };
 use self::numbers::{timeout, whole};
 pub use self::w2v::{

@@ -64,7 +64,12 @@ impl RankContext<'_> {
 
     /// As many threads again, for work that overlaps with theirs. Collective.
     pub fn another_pool(&self) -> Result<Pool> {
-        start_pool(self.flags.threads.unwrap_or(self.comm.core_share()?.threads))
+        start_pool(self.threads_without_note()?)
+    }
+
+    /// Collective.
+    pub fn threads_without_note(&self) -> Result<NonZeroUsize> {
+        Ok(self.flags.threads.unwrap_or(self.comm.core_share()?.threads))
     }
 }
 

@@ -10,7 +10,7 @@ use llm::{Checkpoint, Prompts};
 use serde_json::json;
 
 use super::{Purpose, generate, load, open, plan, usual_sequences};
-use crate::cli::GenerateArgs;
+use crate::cli::{GenerateArgs, KvCache};
 use crate::console;
 use crate::launch::{Incomplete, RankContext};
 use crate::output::{JournalPlace, Output, Results};
@@ -70,10 +70,14 @@ fn with_journal(
 ) -> Result<Batch> {
     let quantize =
         args.model.quantize.and_then(|it| Some(it.to_possible_value()?.get_name().to_owned()));
-    let further = json!({
+    let mut further = json!({
         "quantize": quantize, "template_var": args.model.template_var,
         "literal_text": args.model.literal_text, "json": rank.flags.json,
     });
+    // Journals without it have the default.
+    if args.model.kv_cache == KvCache::Q8_0 {
+        further["kv_cache"] = "q8_0".into();
+    }
     let files = [checkpoint.files(), service.tokenizer().files().into()].concat();
     let journal = place.open(&files, Batch::settings(service, further), "answer", rank)?;
     batch.with_journal::<anyhow::Error>(journal).context(place.flag())

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use comm::Rank;
-use cpu_kernels::WeightFormat;
+use cpu_kernels::{CacheFormat, WeightFormat};
 use indicatif::DecimalBytes;
 use llm::{Checkpoint, Draft, LoadOptions, Plan, Session, Tokenizer};
 
-use crate::cli::{GroupSize, ModelArgs, Quantization};
+use crate::cli::{GroupSize, KvCache, ModelArgs, Quantization};
 use crate::launch::RankContext;
 use crate::{devices, downloads};
 
@@ -118,6 +118,11 @@ pub fn plan<'a>(
         Quantization::Q8_0 => WeightFormat::Q8_0,
         Quantization::Q4_0 => WeightFormat::Q4_0,
     });
+    options.kv_cache = match args.kv_cache {
+        KvCache::F16 => CacheFormat::F16,
+        KvCache::Q8_0 => CacheFormat::Q8_0,
+    };
+    options.threads = Some(rank.threads_without_note()?);
     options.sequences = sequences.try_into().ok();
     options.memory = args.memory;
     options.context = args.ctx;

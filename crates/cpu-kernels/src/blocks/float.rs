@@ -4,16 +4,23 @@ use bytemuck::{Pod, Zeroable};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
-use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums, WeightBlock};
-use crate::prefetch::{Prefetch, STEP_BYTES};
-use crate::simd::{LANES, Simd};
+use super::words::{are_whole, words_from};
+use super::{
+    BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Rounded, WeightBlock, for_each_block,
+    set_each_row, set_each_stored,
+};
+use crate::simd::{LANES, SIDE, Simd};
 
 /// The weights that a panel's rows give to one input value.
 pub(crate) trait Column: Pod {
     fn set_row(columns: &mut [Self; BLOCK_COLUMNS], row: usize, values: &BlockRow);
     fn decode(bytes: &[u8], values: &mut [f32]);
+    fn of_values(values: &[f32; PANEL_ROWS]) -> Self;
+    /// From one word of each row in a file, which has one column or two.
+    fn set_words(columns: &mut [Self], words: &[u32; PANEL_ROWS]);
     fn get(&self, row: usize) -> f32;
-    fn load<S: Simd>(&self, simd: S, vector: usize) -> S::F32;
+    /// Register number `at` across the panel.
+    fn load<S: Simd>(&self, simd: S, at: usize) -> S::Register;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -28,17 +35,15 @@ pub(crate) struct F32Column([f32; PANEL_ROWS]);
 #[repr(transparent)]
 pub(crate) struct F16Column(pub [f16; PANEL_ROWS]);
 
-/// Rows `i` and `i + 16` share a word, so that one shift or one mask widens a whole vector.
+/// Rows `i` and `i + 16` share a word, so that one shift or one mask widens a whole register.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
 pub(crate) struct Bf16Column([u32; LANES]);
 
 impl<C: Column> WeightBlock for FloatBlock<C> {
-    type Input = BlockRow;
     type Multiplied = Self;
 
     const STORED_BYTES: usize = size_of::<Self>() / PANEL_ROWS;
-    const TILE_ROWS: [usize; 2] = [6, 12];
 
     #[inline(always)]
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -52,6 +57,35 @@ impl<C: Column> WeightBlock for FloatBlock<C> {
         C::set_row(&mut self.0, row, &values);
     }
 
+    #[inline(always)]
+    fn set_all_stored<S: Simd>(&mut self, simd: S, rows: &[&[u8]; PANEL_ROWS]) {
+        if !are_whole(rows, Self::STORED_BYTES) {
+            return set_each_stored(self, rows);
+        }
+        let in_a_word = 4 * BLOCK_COLUMNS / Self::STORED_BYTES;
+        for (part, columns) in self.0.chunks_mut(SIDE * in_a_word).enumerate() {
+            let words = words_from(simd, rows, part * 4 * SIDE);
+            for (columns, words) in columns.chunks_mut(in_a_word).zip(&words) {
+                C::set_words(columns, words);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn set_rows<S: Simd>(&mut self, simd: S, rows: &[&[f32]]) {
+        if rows.len() < PANEL_ROWS || rows[0].len() < BLOCK_COLUMNS {
+            return set_each_row(self, rows);
+        }
+        let mut bytes = [&[][..]; PANEL_ROWS];
+        bytes.iter_mut().zip(rows).for_each(|(bytes, row)| *bytes = bytemuck::cast_slice(row));
+        for (part, columns) in self.0.chunks_mut(SIDE).enumerate() {
+            for (column, words) in columns.iter_mut().zip(words_from(simd, &bytes, part * 4 * SIDE))
+            {
+                *column = C::of_values(&bytemuck::cast(words));
+            }
+        }
+    }
+
     fn row(&self, row: usize, _: usize) -> BlockRow {
         self.0.each_ref().map(|column| column.get(row))
     }
@@ -59,41 +93,20 @@ impl<C: Column> WeightBlock for FloatBlock<C> {
     fn decode(bytes: &[u8], values: &mut [f32]) {
         C::decode(bytes, values);
     }
-
-    #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (_, first_vector): (usize, usize),
-        inputs: &[BlockRow; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        for pair in 0..BLOCK_COLUMNS / 2 {
-            for index in [2 * pair, 2 * pair + 1] {
-                let column = &self.0[index];
-                if (index * size_of::<C>()).is_multiple_of(STEP_BYTES) {
-                    prefetch.step(simd, column);
-                }
-                let mut weights = [simd.splat(0.0); VECTORS];
-                for (vector, weights) in weights.iter_mut().enumerate() {
-                    *weights = column.load(simd, first_vector + vector);
-                }
-                for (input, sums) in inputs.iter().zip(sums.iter_mut()) {
-                    let input = simd.splat(input[index]);
-                    for (sum, &weights) in sums.iter_mut().zip(&weights) {
-                        *sum = simd.mul_add(weights, input, *sum);
-                    }
-                }
-            }
-        }
-    }
 }
 
 impl InputBlock for BlockRow {
     #[inline(always)]
-    fn encode(values: &BlockRow) -> Self {
-        *values
+    fn encode<S: Simd>(_: S, row: &[f32], mut put: impl FnMut(usize, Self)) {
+        for_each_block(
+            row,
+            #[inline(always)]
+            |slab, values| put(slab, *values),
+        );
+    }
+
+    fn of_rounded<S: Simd>(_: S, _: &Rounded) -> Option<Self> {
+        None
     }
 }
 
@@ -112,28 +125,30 @@ impl Column for F32Column {
         }
     }
 
+    #[inline(always)]
+    fn of_values(values: &[f32; PANEL_ROWS]) -> Self {
+        Self(*values)
+    }
+
+    #[inline(always)]
+    fn set_words(columns: &mut [Self], words: &[u32; PANEL_ROWS]) {
+        columns[0] = bytemuck::cast(*words);
+    }
+
     fn get(&self, row: usize) -> f32 {
         self.0[row]
     }
 
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, vector: usize) -> S::F32 {
-        simd.load(&self.0.as_chunks().0[vector])
-    }
-}
-
-impl F16Column {
-    pub(crate) fn new(values: &BlockRow) -> Self {
-        let mut column = Self::zeroed();
-        column.0.convert_from_f32_slice(values);
-        column
+    fn load<S: Simd>(&self, simd: S, at: usize) -> S::Register {
+        simd.load_f32(&self.0, at)
     }
 }
 
 impl Column for F16Column {
     #[inline(always)]
     fn set_row(columns: &mut [Self; BLOCK_COLUMNS], row: usize, values: &BlockRow) {
-        for (column, value) in columns.iter_mut().zip(Self::new(values).0) {
+        for (column, value) in columns.iter_mut().zip(Self::of_values(values).0) {
             column.0[row] = value;
         }
     }
@@ -150,13 +165,29 @@ impl Column for F16Column {
         }
     }
 
+    #[inline(always)]
+    fn of_values(values: &[f32; PANEL_ROWS]) -> Self {
+        let mut column = Self::zeroed();
+        column.0.convert_from_f32_slice(values);
+        column
+    }
+
+    #[inline(always)]
+    fn set_words(columns: &mut [Self], words: &[u32; PANEL_ROWS]) {
+        for (column, shift) in columns.iter_mut().zip([0, 16]) {
+            for (half, word) in column.0.iter_mut().zip(words) {
+                *half = f16::from_bits((word >> shift) as u16);
+            }
+        }
+    }
+
     fn get(&self, row: usize) -> f32 {
         self.0[row].to_f32()
     }
 
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, vector: usize) -> S::F32 {
-        simd.load_f16(&self.0.as_chunks().0[vector])
+    fn load<S: Simd>(&self, simd: S, at: usize) -> S::Register {
+        simd.load_f16(&self.0, at)
     }
 }
 
@@ -186,12 +217,31 @@ impl Column for Bf16Column {
         }
     }
 
+    #[inline(always)]
+    fn of_values(values: &[f32; PANEL_ROWS]) -> Self {
+        let (mut column, bits) =
+            (Self::zeroed(), |row: usize| bf16::from_f32(values[row]).to_bits());
+        for (row, pair) in column.0.iter_mut().enumerate() {
+            *pair = u32::from(bits(row)) | u32::from(bits(row + LANES)) << 16;
+        }
+        column
+    }
+
+    #[inline(always)]
+    fn set_words(columns: &mut [Self], words: &[u32; PANEL_ROWS]) {
+        for (column, shift) in columns.iter_mut().zip([0, 16]) {
+            for (row, pair) in column.0.iter_mut().enumerate() {
+                *pair = words[row] >> shift & 0xffff | words[row + LANES] >> shift << 16;
+            }
+        }
+    }
+
     fn get(&self, row: usize) -> f32 {
         bytemuck::cast_slice::<_, bf16>(&self.0)[Self::half_index(row)].to_f32()
     }
 
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, vector: usize) -> S::F32 {
-        simd.load_bf16(&self.0, vector == 1)
+    fn load<S: Simd>(&self, simd: S, at: usize) -> S::Register {
+        simd.load_bf16(&self.0, at)
     }
 }

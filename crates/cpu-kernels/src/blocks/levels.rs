@@ -1,11 +1,8 @@
-//! The product of the formats whose codes stand for unevenly spaced *levels*, which one instruction looks up.
+//! Codes that stand for unevenly spaced *levels*, which one instruction looks up.
 
 use bytemuck::{Pod, Zeroable};
 
-use super::narrow::{Codes, Steps, for_each_quad};
-use super::rounded::{QUADS, Rounded};
-use super::{BLOCK_COLUMNS, BlockRow, InputBlock, Sums};
-use crate::prefetch::Prefetch;
+use super::{BLOCK_COLUMNS, BlockRow};
 use crate::simd::Simd;
 
 /// What each code stands for, with 128 added as in Q8_0.
@@ -21,6 +18,11 @@ impl Levels {
             code += 1;
         }
         Self(bytes)
+    }
+
+    #[inline(always)]
+    pub(super) fn look_up<S: Simd>(&self, simd: S, codes: S::Quads) -> S::Quads {
+        simd.look_up(&self.0, codes)
     }
 
     pub(super) fn signed(self) -> [i8; 16] {
@@ -53,75 +55,4 @@ pub(super) fn nearest_levels<const N: usize>(
         }
     }
     codes.map(|code| code as u8)
-}
-
-/// 32 input values, rounded as for Q8_0.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct LookUpInput {
-    rounded: Rounded,
-    /// For [`Simd::start_dots`]: of each half, and of the whole.
-    offsets: [i32; 3],
-}
-
-impl InputBlock for LookUpInput {
-    #[inline(always)]
-    fn encode(values: &BlockRow) -> Self {
-        Self::new(Rounded::new(values))
-    }
-
-    #[inline(always)]
-    fn of_rounded(rounded: &Rounded) -> Option<Self> {
-        Some(Self::new(*rounded))
-    }
-}
-
-impl LookUpInput {
-    #[inline(always)]
-    fn new(rounded: Rounded) -> Self {
-        let [first, second] = rounded.sums();
-        Self { rounded, offsets: [-128 * first, -128 * second, -128 * (first + second)] }
-    }
-}
-
-impl<const BITS: usize> Codes<BITS> {
-    /// As [`WeightBlock::accumulate`](super::WeightBlock::accumulate) does.
-    #[inline(always)]
-    pub(super) fn accumulate_levels<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (levels, steps, first_vector): (&Levels, impl Steps, usize),
-        inputs: &[LookUpInput; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        let len = QUADS / Self::PIECES;
-        let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
-        for_each_quad!(QUAD, {
-            self.prefetch_line::<S, QUAD>(simd, prefetch);
-            if QUAD.is_multiple_of(len) {
-                let piece = if Self::PIECES == 1 { 2 } else { QUAD / len };
-                for (dots, input) in dots.iter_mut().zip(inputs) {
-                    *dots = [simd.start_dots(input.offsets[piece]); VECTORS];
-                }
-            }
-            for vector in 0..VECTORS {
-                let codes = self.load_quad::<S, QUAD>(simd, first_vector + vector);
-                let weights = simd.look_up(&levels.0, codes);
-                for (dots, input) in dots.iter_mut().zip(inputs) {
-                    dots[vector] = simd.dot(dots[vector], weights, &input.rounded.quads[QUAD]);
-                }
-            }
-            if const { (QUAD + 1).is_multiple_of(QUADS / Self::PIECES) } {
-                for vector in 0..VECTORS {
-                    let scales = steps.load(simd, first_vector + vector, QUAD / len, 0);
-                    for row in 0..ROWS {
-                        let scales = simd.mul(scales, simd.splat(inputs[row].rounded.scale));
-                        let dots = simd.to_f32(dots[row][vector]);
-                        sums[row][vector] = simd.mul_add(dots, scales, sums[row][vector]);
-                    }
-                }
-            }
-        });
-    }
 }

@@ -6,25 +6,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::rounded::{QUADS, Rounded};
-use super::{BLOCK_COLUMNS, BlockRow, InputBlock, PANEL_ROWS, Sums};
-use crate::prefetch::Prefetch;
-use crate::simd::Simd;
+use super::rounded::{QUADS, Rounded, each_quad, reciprocal};
+use super::{BLOCK_COLUMNS, BlockRow, GROUP_ROWS, InputBlock, PANEL_ROWS, QuantizedInput};
+use crate::simd::{Multiple, Simd};
 
 /// Times a byte, it gives a quad with that in each place.
 pub(super) const EACH_BYTE: u32 = 0x0101_0101;
-
-/// A loop over a slab's quads. The compiler finds it too long to unroll by itself, and
-/// only then are the shifts constants.
-macro_rules! for_each_quad {
-    ($quad:ident, $body:block) => {
-        for_each_quad!($quad, $body; 0 1 2 3 4 5 6 7)
-    };
-    ($quad:ident, $body:block; $($value:literal)*) => {
-        $({ const $quad: usize = $value; $body })*
-    };
-}
-pub(super) use for_each_quad;
 
 /// Some bits of a quad's codes.
 #[derive(Clone, Copy)]
@@ -70,42 +57,56 @@ pub(super) struct Codes<const BITS: usize>([[[u8; 4]; PANEL_ROWS]; BITS]);
 /// slab's products of 5 bits, or half a slab's of 6, in 16 bits.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(crate) struct NarrowInput<const BITS: usize, const STEPS: usize>(WithTotals);
+pub(crate) struct NarrowInput<const BITS: usize, const STEPS: usize>(InUnits);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct WithTotals {
-    rounded: Rounded,
-    /// Of each piece's rounded values. With one step, times the negative of the middle code.
+struct InUnits {
+    quads: [[i8; 4]; QUADS],
+    /// A whole number of units, which x86 applies for nothing as it widens the sums. To round it errs by
+    /// under a tenth of what rounding the largest block to bytes does.
+    scale: Multiple,
+    /// In units, of each piece's values. With one step, times the negative of the middle code.
     totals: [f32; 2],
+    /// The same for a whole row.
+    unit: f32,
 }
 
 impl<const BITS: usize, const STEPS: usize> InputBlock for NarrowInput<BITS, STEPS> {
+    /// Until its group is finished, a block's unit is its own scale.
     #[inline(always)]
-    fn encode(values: &BlockRow) -> Self {
-        Self::new(Rounded::new(values))
+    fn of_rounded<S: Simd>(simd: S, rounded: &Rounded) -> Option<Self> {
+        let factor = if STEPS == 1 { -Codes::<BITS>::MIDDLE } else { 1.0 };
+        let [first, second] = rounded.sums(simd, Codes::<BITS>::PIECES);
+        let (totals, scale) = ([first as f32 * factor, second as f32 * factor], Zeroable::zeroed());
+        Some(Self(InUnits { quads: rounded.quads, scale, totals, unit: rounded.scale }))
     }
 
     #[inline(always)]
-    fn of_rounded(rounded: &Rounded) -> Option<Self> {
-        Some(Self::new(*rounded))
+    fn finish_group(blocks: &mut [Self], rows: usize) {
+        // Comparing bits keeps a NaN.
+        let mut largest = [0; GROUP_ROWS];
+        for slab in blocks.chunks(rows) {
+            for (largest, Self(block)) in largest.iter_mut().zip(slab) {
+                *largest = block.unit.to_bits().max(*largest);
+            }
+        }
+        let units = largest.map(|bits| f32::from_bits(bits) / f32::from(i16::MAX));
+        let inverses = units.map(reciprocal);
+        for slab in blocks.chunks_mut(rows) {
+            for ((Self(block), unit), inverse) in slab.iter_mut().zip(units).zip(inverses) {
+                let (scale, [first, second]) =
+                    (Multiple::nearest(block.unit * inverse), block.totals);
+                let totals = [first * scale.value, second * scale.value];
+                (block.scale, block.totals, block.unit) = (scale, totals, unit);
+            }
+        }
     }
-}
 
-impl<const BITS: usize, const STEPS: usize> NarrowInput<BITS, STEPS> {
     #[inline(always)]
-    fn new(rounded: Rounded) -> Self {
-        let (scale, [first, second]) = (rounded.scale, rounded.sums());
-        let factor = if STEPS == 1 { -Codes::<BITS>::MIDDLE * scale } else { scale };
-        let sums = if Codes::<BITS>::PIECES == 1 { [first + second, 0] } else { [first, second] };
-        Self(WithTotals { rounded, totals: [sums[0] as f32 * factor, sums[1] as f32 * factor] })
+    fn unit(&self) -> Option<f32> {
+        Some(self.0.unit)
     }
-}
-
-/// The steps of a slab's rows.
-pub(super) trait Steps: Copy {
-    /// The scales if `step` is 0, and else the least values.
-    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize, step: usize) -> S::F32;
 }
 
 impl<const BITS: usize> Codes<BITS> {
@@ -121,20 +122,30 @@ impl<const BITS: usize> Codes<BITS> {
 
     #[inline(always)]
     pub(super) fn set_quads(&mut self, row: usize, quads: &[u32; QUADS]) {
-        let mut words = [0; BITS];
-        for_each_quad!(QUAD, {
+        self.set_rows(row, &quads.map(|quad| [quad]));
+    }
+
+    /// For `N` rows from the `first` on. Each step is a short loop over them, which vectorises.
+    #[inline(always)]
+    pub(super) fn set_rows<const N: usize>(&mut self, first: usize, quads: &[[u32; N]; QUADS]) {
+        let mut lines = [[0; N]; BITS];
+        each_quad!(QUAD => {
             for Field { line, above, mask } in const { fields(BITS, QUAD) } {
-                words[line] |= (quads[QUAD] & (u32::from(mask) * EACH_BYTE)) << above;
+                for (word, quad) in lines[line].iter_mut().zip(&quads[QUAD]) {
+                    *word |= (quad & (u32::from(mask) * EACH_BYTE)) << above;
+                }
             }
         });
-        for (line, word) in self.0.iter_mut().zip(words) {
-            line[row] = word.to_le_bytes();
+        for (line, words) in self.0.iter_mut().zip(&lines) {
+            for (bytes, word) in line[first..first + N].iter_mut().zip(words) {
+                *bytes = word.to_le_bytes();
+            }
         }
     }
 
     pub(super) fn quads(&self, row: usize) -> [u32; QUADS] {
         let (words, mut quads) = (self.0.each_ref().map(|it| u32::from_le_bytes(it[row])), [0; 8]);
-        for_each_quad!(QUAD, {
+        each_quad!(QUAD => {
             for Field { line, above, mask } in const { fields(BITS, QUAD) } {
                 quads[QUAD] |= words[line] >> above & (u32::from(mask) * EACH_BYTE);
             }
@@ -156,94 +167,59 @@ impl<const BITS: usize> Codes<BITS> {
     }
 
     #[inline(always)]
-    pub(super) fn load_quad<S: Simd, const QUAD: usize>(&self, simd: S, vector: usize) -> S::Quads {
+    pub(super) fn load_quad<S: Simd, const QUAD: usize>(&self, simd: S, at: usize) -> S::Quads {
         let [first, second, third] = const { fields(BITS, QUAD) };
-        let mut codes = self.load(simd, first, vector);
+        let mut codes = self.load(simd, first, at);
         if second.mask != 0 {
-            codes = simd.or(codes, self.load(simd, second, vector));
+            codes = simd.or(codes, self.load(simd, second, at));
         }
         if third.mask != 0 {
-            codes = simd.or(codes, self.load(simd, third, vector));
+            codes = simd.or(codes, self.load(simd, third, at));
         }
         codes
     }
 
     #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, field: Field, vector: usize) -> S::Quads {
-        simd.load_bits(&self.0[field.line].as_chunks().0[vector], field.above, field.mask)
-    }
-
-    /// One line for each of the first quads.
-    #[inline(always)]
-    pub(super) fn prefetch_line<S: Simd, const QUAD: usize>(
-        &self,
-        simd: S,
-        prefetch: &mut impl Prefetch,
-    ) {
-        if let Some(line) = self.0.get(QUAD) {
-            prefetch.step(simd, line);
-        }
-    }
-
-    /// As [`WeightBlock::accumulate`](super::WeightBlock::accumulate) does.
-    #[inline(always)]
-    pub(super) fn accumulate<
-        S: Simd,
-        const STEPS: usize,
-        const VECTORS: usize,
-        const ROWS: usize,
-    >(
-        &self,
-        simd: S,
-        (steps, first_vector): (impl Steps, usize),
-        inputs: &[NarrowInput<BITS, STEPS>; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        const { assert!(Self::LARGEST as usize * 128 * QUADS / Self::PIECES <= i16::MAX as usize) };
-        let len = QUADS / Self::PIECES;
-        let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
-        for_each_quad!(QUAD, {
-            self.prefetch_line::<S, QUAD>(simd, prefetch);
-            for vector in 0..VECTORS {
-                let codes = self.load_quad::<S, QUAD>(simd, first_vector + vector);
-                for (dots, input) in dots.iter_mut().zip(inputs) {
-                    let earlier = if QUAD.is_multiple_of(len) { None } else { Some(dots[vector]) };
-                    dots[vector] = simd.narrow_dot(earlier, codes, &input.0.rounded.quads[QUAD]);
-                }
-            }
-            if const { (QUAD + 1).is_multiple_of(QUADS / Self::PIECES) } {
-                add_piece(simd, (steps, first_vector, QUAD / len), inputs, &dots, sums);
-            }
-        });
+    fn load<S: Simd>(&self, simd: S, field: Field, at: usize) -> S::Quads {
+        simd.load_bits(&self.0[field.line], at, field.above, field.mask)
     }
 }
 
-#[inline(always)]
-fn add_piece<
-    S: Simd,
-    const BITS: usize,
-    const STEPS: usize,
-    const VECTORS: usize,
-    const ROWS: usize,
->(
-    simd: S,
-    (steps, first_vector, piece): (impl Steps, usize, usize),
-    inputs: &[NarrowInput<BITS, STEPS>; ROWS],
-    dots: &[[S::I32; VECTORS]; ROWS],
-    sums: &mut Sums<S, VECTORS, ROWS>,
-) {
-    for vector in 0..VECTORS {
-        let scales = steps.load(simd, first_vector + vector, piece, 0);
-        let least = steps.load(simd, first_vector + vector, piece, STEPS - 1);
-        for (row, NarrowInput(input)) in inputs.iter().enumerate() {
-            let (scale, total) = (simd.splat(input.rounded.scale), simd.splat(input.totals[piece]));
-            let (dots, sum) = (simd.narrow_to_f32(dots[row][vector]), &mut sums[row][vector]);
-            *sum = match STEPS {
-                1 => simd.mul_add(simd.mul_add(dots, scale, total), scales, *sum),
-                _ => simd.mul_add(simd.mul(dots, scale), scales, simd.mul_add(least, total, *sum)),
-            };
-        }
+impl<const BITS: usize, const STEPS: usize> QuantizedInput for NarrowInput<BITS, STEPS> {
+    const PIECES: usize = Codes::<BITS>::PIECES;
+
+    #[inline(always)]
+    fn dot<S: Simd, const QUAD: usize>(
+        &self,
+        simd: S,
+        dots: S::Dots,
+        weights: S::Quads,
+    ) -> S::Dots {
+        const { assert!(Codes::<BITS>::LARGEST as usize * 128 * QUADS / Self::PIECES < 1 << 15) };
+        let earlier = if QUAD.is_multiple_of(QUADS / Self::PIECES) { None } else { Some(dots) };
+        simd.narrow_dot(earlier, weights, &self.0.quads[QUAD])
+    }
+
+    #[inline(always)]
+    fn product<S: Simd>(&self, simd: S, piece: usize, dots: S::Dots) -> S::Register {
+        let total = if STEPS == 1 { Some(simd.splat(self.0.totals[piece])) } else { None };
+        simd.narrow_times(dots, &self.0.scale, total)
+    }
+
+    #[inline(always)]
+    fn add<S: Simd>(
+        &self,
+        simd: S,
+        piece: usize,
+        product: S::Register,
+        [scales, least]: [S::Register; 2],
+        sum: S::Register,
+    ) -> S::Register {
+        let sum = match STEPS {
+            1 => sum,
+            _ => simd.mul_add(least, simd.splat(self.0.totals[piece]), sum),
+        };
+        simd.mul_add(product, scales, sum)
     }
 }
 

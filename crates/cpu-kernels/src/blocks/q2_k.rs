@@ -4,11 +4,10 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::narrow::{Codes, EACH_BYTE, NarrowInput, Steps, bounds, nearest_codes, quads_in};
+use super::narrow::{Codes, EACH_BYTE, NarrowInput, bounds, nearest_codes, quads_in};
 use super::{
-    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
+    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Quantized, SlabCodes, WeightBlock, bits_of_units, half_at,
 };
-use crate::prefetch::Prefetch;
 use crate::simd::{ROUNDING, Simd};
 
 const SLABS: usize = 8;
@@ -36,7 +35,7 @@ impl Q2KBlock {
         self.multiples[slab][half][row].cast_unsigned() ^ 128
     }
 
-    fn steps(&self, row: usize, slab: usize, half: usize) -> [f32; 2] {
+    fn row_steps(&self, row: usize, slab: usize, half: usize) -> [f32; 2] {
         let both = self.stored_multiples(row, slab, half);
         let step = |unit: usize, multiple: u8| self.units[unit][row].to_f32() * f32::from(multiple);
         [step(0, both & 15), -step(1, both >> 4)]
@@ -44,12 +43,10 @@ impl Q2KBlock {
 }
 
 impl WeightBlock for Q2KBlock {
-    type Input = NarrowInput<2, 2>;
     type Multiplied = Self;
 
     const SLABS: usize = SLABS;
     const STORED_BYTES: usize = 84;
-    const TILE_ROWS: [usize; 2] = [4, 6];
 
     /// By each half's range alone.
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -70,7 +67,7 @@ impl WeightBlock for Q2KBlock {
         for slab in 0..SLABS {
             let mut codes = [0; BLOCK_COLUMNS];
             for (half, codes) in codes.chunks_mut(HALF).enumerate() {
-                nearest_codes(&halves[2 * slab + half], self.steps(row, slab, half), 3, codes);
+                nearest_codes(&halves[2 * slab + half], self.row_steps(row, slab, half), 3, codes);
             }
             self.codes[slab].set_row(row, &codes);
         }
@@ -92,7 +89,7 @@ impl WeightBlock for Q2KBlock {
     }
 
     fn row(&self, row: usize, slab: usize) -> BlockRow {
-        let steps = [0, 1].map(|half| self.steps(row, slab, half));
+        let steps = [0, 1].map(|half| self.row_steps(row, slab, half));
         self.codes[slab].row(row, |column| steps[column / HALF])
     }
 
@@ -101,44 +98,28 @@ impl WeightBlock for Q2KBlock {
         let (quads, units) = (self.codes[slab].quads(row), bits_of_units(&self.units, row));
         Some(SlabCodes { quads, units, multiples, ..Default::default() })
     }
+}
+
+impl Quantized for Q2KBlock {
+    type Rounded = NarrowInput<2, 2>;
+
+    const SLAB_COUNT: usize = SLABS;
 
     #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (slab, first_vector): (usize, usize),
-        inputs: &[Self::Input; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        if slab == 0 {
-            prefetch.step(simd, &self.units);
-            for pair in self.multiples.as_chunks::<2>().0 {
-                prefetch.step(simd, pair);
-            }
-        }
-        let steps = SlabSteps { units: &self.units, multiples: &self.multiples[slab] };
-        self.codes[slab].accumulate(simd, (steps, first_vector), inputs, sums, prefetch);
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, slab: usize, at: usize) -> S::Quads {
+        self.codes[slab].load_quad::<S, QUAD>(simd, at)
     }
-}
 
-#[derive(Clone, Copy)]
-struct SlabSteps<'a> {
-    units: &'a [[f16; PANEL_ROWS]; 2],
-    multiples: &'a [[i8; PANEL_ROWS]; 2],
-}
-
-impl Steps for SlabSteps<'_> {
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize, step: usize) -> S::F32 {
+    fn steps<S: Simd>(&self, simd: S, [slab, piece]: [usize; 2], at: usize) -> [S::Register; 2] {
         // Each byte is `16 * (high - 8) + low`, and rounding its sixteenth parts the two.
-        let both = simd.load_i8(&self.multiples[piece].as_chunks().0[vector]);
+        let both = simd.load_i8(&self.multiples[slab][piece], at);
         let nearly = simd.mul_add(both, simd.splat(1.0 / 16.0), simd.splat(-7.5 / 16.0));
         let rounded = simd.add(nearly, simd.splat(ROUNDING));
-        let multiples = match step {
-            0 => simd.mul_add(simd.sub(simd.splat(ROUNDING), rounded), simd.splat(16.0), both),
-            _ => simd.sub(simd.splat(ROUNDING - 8.0), rounded),
-        };
-        simd.mul(simd.load_f16(&self.units[step].as_chunks().0[vector]), multiples)
+        let low = simd.mul_add(simd.sub(simd.splat(ROUNDING), rounded), simd.splat(16.0), both);
+        simd.mul(
+            [simd.load_f16(&self.units[0], at), simd.load_f16(&self.units[1], at)],
+            [low, simd.sub(simd.splat(ROUNDING - 8.0), rounded)],
+        )
     }
 }

@@ -3,11 +3,13 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::rounded::{QUADS, Rounded, largest_magnitude, nearest_byte, reciprocal};
+use super::bytes::ByteInput;
+use super::rounded::{QUADS, largest_magnitude, nearest_byte, reciprocal};
+use super::words::{are_whole, words_from};
 use super::{
-    BlockRow, InputBlock, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
+    BlockRow, PANEL_ROWS, Quantized, SlabCodes, WeightBlock, bits_of_units, half_at,
+    set_each_stored,
 };
-use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -20,20 +22,10 @@ pub(crate) struct Q8Block {
 
 const _: () = assert!(size_of::<Q8Block>() == PANEL_ROWS * 34);
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Q8Input {
-    rounded: Rounded,
-    /// See [`Simd::start_dots`].
-    offset: i32,
-}
-
 impl WeightBlock for Q8Block {
-    type Input = Q8Input;
     type Multiplied = Self;
 
     const STORED_BYTES: usize = 34;
-    const TILE_ROWS: [usize; 2] = [4, 6];
 
     #[inline(always)]
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -56,6 +48,18 @@ impl WeightBlock for Q8Block {
         self.scales[row] = half_at(bytes, 0);
     }
 
+    #[inline(always)]
+    fn set_all_stored<S: Simd>(&mut self, simd: S, rows: &[&[u8]; PANEL_ROWS]) {
+        if !are_whole(rows, Self::STORED_BYTES) {
+            return set_each_stored(self, rows);
+        }
+        let words = words_from(simd, rows, 2);
+        for (quad, word) in self.quads.as_flattened_mut().iter_mut().zip(words.as_flattened()) {
+            *quad = (word ^ 0x8080_8080).to_ne_bytes();
+        }
+        self.scales.iter_mut().zip(rows).for_each(|(scale, row)| *scale = half_at(row, 0));
+    }
+
     fn row(&self, row: usize, _: usize) -> BlockRow {
         let scale = self.scales[row].to_f32();
         std::array::from_fn(|at| (f32::from(self.quads[at / 4][row][at % 4]) - 128.0) * scale)
@@ -66,57 +70,48 @@ impl WeightBlock for Q8Block {
         let units = bits_of_units(std::slice::from_ref(&self.scales), row);
         Some(SlabCodes { quads, units, ..Default::default() })
     }
+}
+
+impl Quantized for Q8Block {
+    type Rounded = ByteInput<1>;
 
     #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (_, first_vector): (usize, usize),
-        inputs: &[Q8Input; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        let mut dots = [[simd.start_dots(0); VECTORS]; ROWS];
-        for (dots, input) in dots.iter_mut().zip(inputs) {
-            *dots = [simd.start_dots(input.offset); VECTORS];
-        }
-        for (index, quads) in self.quads.iter().enumerate() {
-            prefetch.step(simd, quads);
-            for vector in 0..VECTORS {
-                let weights = simd.load_quads(&quads.as_chunks().0[first_vector + vector]);
-                for (dots, input) in dots.iter_mut().zip(inputs) {
-                    dots[vector] = simd.dot(dots[vector], weights, &input.rounded.quads[index]);
-                }
-            }
-        }
-        prefetch.step(simd, &self.scales);
-        for vector in 0..VECTORS {
-            let scales = simd.load_f16(&self.scales.as_chunks().0[first_vector + vector]);
-            for row in 0..ROWS {
-                let scales = simd.mul(scales, simd.splat(inputs[row].rounded.scale));
-                let dots = simd.to_f32(dots[row][vector]);
-                sums[row][vector] = simd.mul_add(dots, scales, sums[row][vector]);
-            }
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, _: usize, at: usize) -> S::Quads {
+        simd.load_quads(&self.quads[QUAD], at)
+    }
+
+    #[inline(always)]
+    fn steps<S: Simd>(&self, simd: S, _: [usize; 2], at: usize) -> [S::Register; 2] {
+        [simd.load_f16(&self.scales, at); 2]
+    }
+}
+
+/// Likewise, filled column by column. Each column has its own scale, which is left to the inputs.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct ByteColumns([[[u8; 4]; PANEL_ROWS]; QUADS]);
+
+impl ByteColumns {
+    #[inline(always)]
+    pub fn set_column(&mut self, column: usize, values: &[f32; PANEL_ROWS], scale: f32) {
+        let (inverse, shift) = (reciprocal(scale), column % 4 * 8);
+        for (quad, value) in self.0[column / 4].iter_mut().zip(values) {
+            let byte = u32::from(nearest_byte(value * inverse).cast_unsigned() ^ 128);
+            *quad = (u32::from_le_bytes(*quad) & !(255 << shift) | byte << shift).to_le_bytes();
         }
     }
 }
 
-impl InputBlock for Q8Input {
+impl Quantized for ByteColumns {
+    type Rounded = ByteInput<1>;
+
     #[inline(always)]
-    fn encode(values: &BlockRow) -> Self {
-        Self::new(Rounded::new(values))
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, _: usize, at: usize) -> S::Quads {
+        simd.load_quads(&self.0[QUAD], at)
     }
 
     #[inline(always)]
-    fn of_rounded(rounded: &Rounded) -> Option<Self> {
-        Some(Self::new(*rounded))
-    }
-}
-
-impl Q8Input {
-    #[inline(always)]
-    fn new(rounded: Rounded) -> Self {
-        let [first, second] = rounded.sums();
-        Self { rounded, offset: -128 * (first + second) }
+    fn steps<S: Simd>(&self, simd: S, _: [usize; 2], _: usize) -> [S::Register; 2] {
+        simd.splat(1.0)
     }
 }

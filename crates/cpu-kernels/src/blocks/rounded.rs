@@ -2,10 +2,22 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{BLOCK_COLUMNS, BlockRow};
-use crate::simd::ROUNDING;
+use super::BLOCK_COLUMNS;
+use crate::simd::{ROUNDING, Simd};
 
-pub(super) const QUADS: usize = BLOCK_COLUMNS / 4;
+pub(crate) const QUADS: usize = BLOCK_COLUMNS / 4;
+
+/// An array of one value for each quad. The compiler finds such a loop too long to unroll by itself,
+/// and only then are its shifts constants.
+macro_rules! each_quad {
+    ($quad:ident => $value:expr) => {
+        each_quad!($quad => $value; 0 1 2 3 4 5 6 7)
+    };
+    ($quad:ident => $value:expr; $($number:literal)*) => {
+        [$({ const $quad: usize = $number; $value }),*]
+    };
+}
+pub(crate) use each_quad;
 
 /// 32 input values, rounded to bytes.
 ///
@@ -20,37 +32,43 @@ pub(crate) struct Rounded {
 }
 
 impl Rounded {
+    /// Passes each slab of `row` to `visit`, with its index. The last is padded with zeros.
     #[inline(always)]
-    pub(crate) fn new(values: &BlockRow) -> Self {
-        let mut bounds = [0.0; BLOCK_COLUMNS / 2];
-        for (bound, &[first, second]) in bounds.iter_mut().zip(values.as_chunks().0) {
-            *bound = largest_magnitude(&[first, second, first + second]);
+    pub(crate) fn for_each<S: Simd>(simd: S, row: &[f32], mut visit: impl FnMut(usize, &Self)) {
+        /// The scales of so many slabs are found together, as each takes a long chain of steps.
+        const RUN: usize = 16;
+        let ((whole, rest), mut last) = (row.as_chunks(), [[0.0; BLOCK_COLUMNS]]);
+        let mut index = 0;
+        if !rest.is_empty() {
+            last[0][..rest.len()].copy_from_slice(rest);
         }
-        let scale = largest_magnitude(&bounds) * (1.0 / 127.0);
-        let (inverse, mut bytes) = (reciprocal(scale), [0; BLOCK_COLUMNS]);
-        for (byte, value) in bytes.iter_mut().zip(values) {
-            *byte = nearest_byte(value * inverse);
-        }
-        Self { quads: bytemuck::cast(bytes), scale }
-    }
-
-    /// Of each half of the bytes.
-    #[inline(always)]
-    pub(super) fn sums(&self) -> [i32; 2] {
-        let (halves, mut sums): ([[i8; BLOCK_COLUMNS / 2]; 2], _) =
-            (bytemuck::cast(self.quads), [0; 2]);
-        for (sum, half) in sums.iter_mut().zip(halves) {
-            for byte in half {
-                *sum += i32::from(byte);
+        for run in whole.chunks(RUN).chain((!rest.is_empty()).then_some(&last[..])) {
+            let (mut scales, mut inverses) = ([0.0; RUN], [0.0; RUN]);
+            for (scale, values) in scales.iter_mut().zip(run) {
+                *scale = simd.bound_of_pairs(values) * (1.0 / 127.0);
+            }
+            for (inverse, &scale) in inverses.iter_mut().zip(&scales) {
+                *inverse = reciprocal(scale);
+            }
+            for ((values, &scale), &inverse) in run.iter().zip(&scales).zip(&inverses) {
+                let quads = bytemuck::cast(simd.nearest_bytes(values, inverse));
+                visit(index, &Self { quads, scale });
+                index += 1;
             }
         }
-        sums
+    }
+
+    /// Of each piece of the bytes, if they are cut into one or two.
+    #[inline(always)]
+    pub(super) fn sums<S: Simd>(&self, simd: S, pieces: usize) -> [i32; 2] {
+        let [first, second] = simd.sums_of_halves(bytemuck::cast_ref(&self.quads));
+        if pieces == 1 { [first + second, 0] } else { [first, second] }
     }
 }
 
 /// Compares bits, which vectorises, and keeps a NaN.
 #[inline(always)]
-pub(super) fn largest_magnitude<const N: usize>(values: &[f32; N]) -> f32 {
+pub(crate) fn largest_magnitude<const N: usize>(values: &[f32; N]) -> f32 {
     let mut largest = 0;
     for value in values {
         largest = largest.max(value.abs().to_bits());

@@ -6,13 +6,10 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::narrow::{
-    Codes, EACH_BYTE, NarrowInput, Steps, bounds, extreme, nearest_codes, nibbles,
-};
+use super::narrow::{Codes, EACH_BYTE, NarrowInput, bounds, extreme, nearest_codes, nibbles};
 use super::{
-    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock, bits_of_units, half_at,
+    BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Quantized, SlabCodes, WeightBlock, bits_of_units, half_at,
 };
-use crate::prefetch::Prefetch;
 use crate::simd::Simd;
 
 #[derive(Clone, Copy)]
@@ -31,11 +28,9 @@ const _: () = assert!(size_of::<SmallBlock<4, 1>>() == PANEL_ROWS * 18);
 const _: () = assert!(size_of::<SmallBlock<5, 2>>() == PANEL_ROWS * 24);
 
 impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STEPS> {
-    type Input = NarrowInput<BITS, STEPS>;
     type Multiplied = Self;
 
     const STORED_BYTES: usize = 2 * STEPS + 4 * (BITS - 4) + 16;
-    const TILE_ROWS: [usize; 2] = [4, 6];
 
     #[inline(always)]
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -89,24 +84,18 @@ impl<const BITS: usize, const STEPS: usize> WeightBlock for SmallBlock<BITS, STE
         let units = bits_of_units(&self.steps, row);
         Some(SlabCodes { quads: self.codes.quads(row), units, ..Default::default() })
     }
-
-    #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (_, first_vector): (usize, usize),
-        inputs: &[Self::Input; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        self.codes.accumulate(simd, (self, first_vector), inputs, sums, prefetch);
-        prefetch.step(simd, &self.steps);
-    }
 }
 
-impl<const BITS: usize, const STEPS: usize> Steps for &SmallBlock<BITS, STEPS> {
+impl<const BITS: usize, const STEPS: usize> Quantized for SmallBlock<BITS, STEPS> {
+    type Rounded = NarrowInput<BITS, STEPS>;
+
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, _: usize, step: usize) -> S::F32 {
-        simd.load_f16(&self.steps[step].as_chunks().0[vector])
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, _: usize, at: usize) -> S::Quads {
+        self.codes.load_quad::<S, QUAD>(simd, at)
+    }
+
+    #[inline(always)]
+    fn steps<S: Simd>(&self, simd: S, _: [usize; 2], at: usize) -> [S::Register; 2] {
+        [simd.load_f16(&self.steps[0], at), simd.load_f16(&self.steps[STEPS - 1], at)]
     }
 }

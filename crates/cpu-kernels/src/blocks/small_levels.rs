@@ -4,12 +4,12 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
-use super::looked_up::{Levels, LookUpInput, NON_LINEAR, nearest_levels};
-use super::narrow::{Codes, Steps, extreme, nibbles};
+use super::bytes::ByteInput;
+use super::levels::{Levels, NON_LINEAR, nearest_levels};
+use super::narrow::{Codes, extreme, nibbles};
 use super::rounded::largest_magnitude;
-use super::{BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock};
-use crate::prefetch::Prefetch;
-use crate::simd::{LANES, ROUNDING, Simd};
+use super::{BlockRow, PANEL_ROWS, Quantized, SlabCodes, WeightBlock};
+use crate::simd::{ROUNDING, Simd};
 
 /// A block's scale as a file has it, in one or two bytes. It tells the formats apart.
 pub(crate) trait Scale: Pod {
@@ -18,7 +18,7 @@ pub(crate) trait Scale: Pod {
     fn suiting(values: &BlockRow) -> Self;
     fn read(bytes: &[u8]) -> Self;
     fn value(self) -> f32;
-    fn load<S: Simd>(simd: S, scales: &[Self; LANES]) -> S::F32;
+    fn load<S: Simd>(simd: S, scales: &[Self; PANEL_ROWS], at: usize) -> S::Register;
 }
 
 impl Scale for f16 {
@@ -37,8 +37,8 @@ impl Scale for f16 {
     }
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, scales: &[Self; LANES]) -> S::F32 {
-        simd.load_f16(scales)
+    fn load<S: Simd>(simd: S, scales: &[Self; PANEL_ROWS], at: usize) -> S::Register {
+        simd.load_f16(scales, at)
     }
 }
 
@@ -67,8 +67,8 @@ impl Scale for Exponent {
     }
 
     #[inline(always)]
-    fn load<S: Simd>(simd: S, scales: &[Self; LANES]) -> S::F32 {
-        let exponents = simd.load_i8(bytemuck::cast_ref(scales));
+    fn load<S: Simd>(simd: S, scales: &[Self; PANEL_ROWS], at: usize) -> S::Register {
+        let exponents = simd.load_i8(bytemuck::cast_ref(scales), at);
         simd.shift_into_exponent(simd.add(exponents, simd.splat(ROUNDING + 127.0)))
     }
 }
@@ -86,11 +86,9 @@ unsafe impl<T: Scale> Zeroable for LevelBlock<T> {}
 unsafe impl<T: Scale> Pod for LevelBlock<T> {}
 
 impl<T: Scale> WeightBlock for LevelBlock<T> {
-    type Input = LookUpInput;
     type Multiplied = Self;
 
     const STORED_BYTES: usize = size_of::<T>() + 16;
-    const TILE_ROWS: [usize; 2] = [4, 6];
 
     #[inline(always)]
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -113,25 +111,18 @@ impl<T: Scale> WeightBlock for LevelBlock<T> {
         let (quads, levels) = (self.codes.quads(row), T::LEVELS);
         Some(SlabCodes { quads, levels, factor: self.scales[row].value(), ..Default::default() })
     }
-
-    #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (_, first_vector): (usize, usize),
-        inputs: &[LookUpInput; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        let levels = &const { Levels::new(&T::LEVELS) };
-        self.codes.accumulate_levels(simd, (levels, self, first_vector), inputs, sums, prefetch);
-        prefetch.step(simd, &self.scales);
-    }
 }
 
-impl<T: Scale> Steps for &LevelBlock<T> {
+impl<T: Scale> Quantized for LevelBlock<T> {
+    type Rounded = ByteInput<1>;
+
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, _: usize, _: usize) -> S::F32 {
-        T::load(simd, &self.scales.as_chunks().0[vector])
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, _: usize, at: usize) -> S::Quads {
+        const { Levels::new(&T::LEVELS) }.look_up(simd, self.codes.load_quad::<S, QUAD>(simd, at))
+    }
+
+    #[inline(always)]
+    fn steps<S: Simd>(&self, simd: S, _: [usize; 2], at: usize) -> [S::Register; 2] {
+        [T::load(simd, &self.scales, at); 2]
     }
 }

@@ -1,120 +1,88 @@
-//! One panel of weights times some rows of inputs, in register tiles. Every format shares this.
+//! Products with float weights, in tiles whose sums stay in registers.
 
-use crate::blocks::{GROUP_ROWS, PANEL_ROWS, Sums, WeightBlock};
-use crate::prefetch::{FarAhead, JustAhead, Prefetch};
+use std::marker::PhantomData;
+
+use super::{Accumulate, Multiply, Panel, PanelProduct};
+use crate::blocks::{BLOCK_COLUMNS, BlockRow, Column, FloatBlock, GROUP_ROWS, PANEL_ROWS};
+use crate::prefetch::{Ahead, JustAhead, Prefetch, STEP_BYTES, lead};
 use crate::simd::{Kernel, LANES, Simd};
 
 /// A tile of so many rows or more computes for longer than its weights take to arrive.
 const BUSY_ROWS: usize = 3;
+/// So much of a panel stays in the L1 cache, while all tiles pass over it.
+const PART_BYTES: usize = 24 << 10;
 
-/// A panel's blocks in the order of their columns, wherever they lie.
-pub(crate) trait Panel<B: WeightBlock>: Copy {
-    fn block_count(self) -> usize;
+impl<C: Column> Multiply for FloatBlock<C> {
+    type Input = BlockRow;
 
-    /// For a product that makes so many `passes` over it.
-    fn far_ahead(self, passes: usize) -> FarAhead;
-
-    /// Calls [`Accumulate::add`] on each block, with `usual` or with a prefetcher that knows better.
-    fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch);
-}
-
-/// A register tile's sums, while they are taken.
-pub(crate) trait Accumulate<B> {
-    fn add(&mut self, block: &B, prefetch: &mut impl Prefetch);
-}
-
-impl<B: WeightBlock> Panel<B> for &[B] {
-    #[inline(always)]
-    fn block_count(self) -> usize {
-        self.len()
-    }
+    const SLABS: usize = 1;
 
     #[inline(always)]
-    fn far_ahead(self, passes: usize) -> FarAhead {
-        FarAhead::new(self, passes)
-    }
+    fn multiply<S: Simd, P: Panel<Self>>(simd: S, product: PanelProduct<Self, P>) {
+        let PanelProduct { panel, inputs, sums } = product;
+        let (slabs, passes) = (panel.block_count(), passes::<S>(sums.len()));
+        let parts = if passes > 1 { slabs.div_ceil(PART_BYTES / size_of::<Self>()) } else { 1 };
+        let lead = if passes > 1 { PART_BYTES } else { lead(simd) };
+        let ahead = &mut panel.ahead(lead, passes.max(1) * size_of::<Self>() / STEP_BYTES);
 
-    #[inline(always)]
-    fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch) {
-        for block in self {
-            tile.add(block, usual);
-        }
-    }
-}
-
-/// Sets `sums[row]` to the panel's product with that row of `inputs`.
-pub(crate) struct PanelProduct<'a, B: WeightBlock, P = &'a [B]> {
-    pub panel: P,
-    pub inputs: &'a [B::Input],
-    pub sums: &'a mut [[f32; PANEL_ROWS]],
-}
-
-impl<B: WeightBlock, P: Panel<B>> Kernel for PanelProduct<'_, B, P> {
-    #[inline(always)]
-    fn run<S: Simd>(self, simd: S) {
-        let Self { panel, mut inputs, sums } = self;
-        let slabs = panel.block_count() * B::SLABS;
-        assert_eq!(inputs.len(), sums.len() * slabs, "the inputs do not fit the weights");
-        let mut far_ahead = panel.far_ahead(far_passes::<S, B>(simd, sums.len()));
-
-        for sums in sums.chunks_mut(GROUP_ROWS) {
-            let group;
-            (group, inputs) = inputs.split_at(sums.len() * slabs);
-            let mut first_row = 0;
-            for rows in tile_sizes::<S, B>(sums.len()) {
-                let tile = Tile::<B, P> { panel, group, first_row, sums: &mut *sums };
-                // The constants keep the sizes that never run from being compiled.
-                let ahead = &mut far_ahead;
-                match rows {
-                    12 if const { most_rows::<S, B>() >= 12 } => tile.of_rows::<S, 12>(simd, ahead),
-                    6 if const { most_rows::<S, B>() >= 6 } => tile.of_rows::<S, 6>(simd, ahead),
-                    5 if const { most_rows::<S, B>() >= 5 } => tile.of_rows::<S, 5>(simd, ahead),
-                    4 if const { most_rows::<S, B>() >= 4 } => tile.of_rows::<S, 4>(simd, ahead),
-                    3 if const { most_rows::<S, B>() >= 3 } => tile.of_rows::<S, 3>(simd, ahead),
-                    2 => tile.of_rows::<S, 2>(simd, ahead),
-                    1 => tile.of_rows::<S, 1>(simd, ahead),
-                    _ => unreachable!("no tile has {rows} rows"),
+        let mut first = 0;
+        for part in 0..parts {
+            let len = (slabs + part) / parts;
+            for (group, sums) in sums.chunks_mut(GROUP_ROWS).enumerate() {
+                let (group_rows, mut first_row) = (sums.len(), 0);
+                let inputs = &inputs[group * GROUP_ROWS * slabs + first * group_rows..];
+                for rows in tile_sizes::<S>(group_rows) {
+                    let tile = Tile::<C, P> {
+                        panel: panel.part(first, len),
+                        column: PhantomData,
+                        inputs: &inputs[first_row..],
+                        group_rows,
+                        sums: &mut sums[first_row..],
+                        goes_on: part > 0,
+                    };
+                    // The constants keep the sizes that never run from being compiled.
+                    match rows {
+                        12 if const { most_rows::<S>() >= 12 } => {
+                            tile.of_rows::<S, 12>(simd, ahead);
+                        }
+                        6 if const { most_rows::<S>() >= 6 } => tile.of_rows::<S, 6>(simd, ahead),
+                        5 if const { most_rows::<S>() >= 5 } => tile.of_rows::<S, 5>(simd, ahead),
+                        4 if const { most_rows::<S>() >= 4 } => tile.of_rows::<S, 4>(simd, ahead),
+                        3 if const { most_rows::<S>() >= 3 } => tile.of_rows::<S, 3>(simd, ahead),
+                        2 => tile.of_rows::<S, 2>(simd, ahead),
+                        1 => tile.of_rows::<S, 1>(simd, ahead),
+                        _ => unreachable!("no tile has {rows} rows"),
+                    }
+                    first_row += rows;
                 }
-                first_row += rows;
             }
+            first += len;
         }
     }
 }
 
-/// Cuts a group's rows into as few tiles as can be. Tiles of one pass get even sizes, because a small
-/// one would wait for memory. Otherwise a lone last row is best, as it saves a pass.
+/// Cuts a group's rows into as few tiles as can be. They get even sizes, because a small one would wait for
+/// memory, or for its own results.
 #[inline(always)]
-fn tile_sizes<S: Simd, B: WeightBlock>(rows: usize) -> impl Iterator<Item = usize> {
+fn tile_sizes<S: Simd>(rows: usize) -> impl Iterator<Item = usize> {
     // No tile has 7 to 11 rows.
-    let most = most_rows::<S, B>().min(if rows < 12 { 6 } else { 12 });
-    let tiles = rows.div_ceil(most);
-    (0..tiles).map(move |tile| match spans_panel::<S>(most) {
-        true => (rows + tile) / tiles,
-        false => most.min(rows - tile * most),
-    })
+    let tiles = rows.div_ceil(most_rows::<S>().min(if rows < 12 { 6 } else { 12 }));
+    (0..tiles).map(move |tile| (rows + tile) / tiles)
 }
 
-/// Whether a tile of so many rows uses [`FarAhead`]. The second of two passes finds the panel in the
-/// cache, and would otherwise leave the memory idle.
+/// How many passes the tiles of so many rows make over their panel.
 #[inline(always)]
-fn looks_far<S: Simd>(simd: S, rows: usize) -> bool {
-    rows >= BUSY_ROWS || !spans_panel::<S>(rows) || simd.reads_best_through_l2()
-}
-
-/// How many passes those tiles make over their panel, in a product of so many rows.
-#[inline(always)]
-fn far_passes<S: Simd, B: WeightBlock>(simd: S, rows: usize) -> usize {
+fn passes<S: Simd>(rows: usize) -> usize {
     let of_group = |rows| -> usize {
-        let tiles = tile_sizes::<S, B>(rows).filter(|&rows| looks_far(simd, rows));
-        tiles.map(|rows| if spans_panel::<S>(rows) { 1 } else { 2 }).sum()
+        tile_sizes::<S>(rows).map(|rows| if spans_panel::<S>(rows) { 1 } else { 2 }).sum()
     };
     rows / GROUP_ROWS * of_group(GROUP_ROWS) + of_group(rows % GROUP_ROWS)
 }
 
-const fn most_rows<S: Simd, B: WeightBlock>() -> usize {
+const fn most_rows<S: Simd>() -> usize {
     match S::REGISTERS {
-        32.. => B::TILE_ROWS[1],
-        8.. => B::TILE_ROWS[0],
+        32.. => 12,
+        8.. => 6,
         _ => 2,
     }
 }
@@ -122,40 +90,43 @@ const fn most_rows<S: Simd, B: WeightBlock>() -> usize {
 /// Whether the registers hold a tile of both of a panel's vectors. If not, it takes two passes.
 #[inline(always)]
 const fn spans_panel<S: Simd>(rows: usize) -> bool {
-    S::REGISTERS >= 32 || rows == 1
+    S::REGISTERS >= 32 || 4 * rows <= S::REGISTERS
 }
 
-/// Some rows of one group.
-struct Tile<'a, B: WeightBlock, P> {
+/// Some rows of one group, and some columns of the panel.
+struct Tile<'a, C, P> {
     panel: P,
-    group: &'a [B::Input],
-    first_row: usize,
+    column: PhantomData<C>,
+    /// From the first row's first slab on.
+    inputs: &'a [BlockRow],
+    group_rows: usize,
     sums: &'a mut [[f32; PANEL_ROWS]],
+    /// Whether `sums` has those of earlier columns.
+    goes_on: bool,
 }
 
 /// Each size is a function of its own, so that it has the registers to itself.
-struct SizedTile<'a, B: WeightBlock, P, const ROWS: usize>(Tile<'a, B, P>, &'a mut FarAhead);
+struct SizedTile<'a, C, P, const ROWS: usize>(Tile<'a, C, P>, &'a mut Ahead);
 
-impl<B: WeightBlock, P: Panel<B>, const ROWS: usize> Kernel for SizedTile<'_, B, P, ROWS> {
+impl<C: Column, P: Panel<FloatBlock<C>>, const ROWS: usize> Kernel for SizedTile<'_, C, P, ROWS> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
-        let Self(mut tile, far_ahead) = self;
-        // The constant keeps the larger tiles from being compiled twice.
-        if const { ROWS >= BUSY_ROWS } || looks_far(simd, ROWS) {
-            // A copy stays in registers.
-            let mut prefetch = *far_ahead;
-            tile.compute::<S, ROWS>(simd, &mut prefetch);
-            *far_ahead = prefetch;
+        let Self(mut tile, ahead) = self;
+        // A copy stays in registers.
+        let mut copy = JustAhead(*ahead);
+        if const { ROWS <= BUSY_ROWS } && !simd.reads_best_through_l2() {
+            tile.compute::<S, ROWS>(simd, &mut copy);
         } else {
-            tile.compute::<S, ROWS>(simd, &mut JustAhead);
+            tile.compute::<S, ROWS>(simd, &mut copy.0);
         }
+        *ahead = copy.0;
     }
 }
 
-impl<B: WeightBlock, P: Panel<B>> Tile<'_, B, P> {
+impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
     #[inline(always)]
-    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, far_ahead: &mut FarAhead) {
-        simd.enter(SizedTile::<B, P, ROWS>(self, far_ahead));
+    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, ahead: &mut Ahead) {
+        simd.enter(SizedTile::<C, P, ROWS>(self, ahead));
     }
 
     #[inline(always)]
@@ -175,47 +146,78 @@ impl<B: WeightBlock, P: Panel<B>> Tile<'_, B, P> {
         first_vector: usize,
         prefetch: &mut impl Prefetch,
     ) {
-        let mut pass = Pass::<S, B, VECTORS, ROWS> {
-            simd,
-            sums: [[simd.splat(0.0); VECTORS]; ROWS],
-            inputs: self.group,
-            group_rows: self.sums.len(),
-            first_row: self.first_row,
-            first_vector,
-        };
+        let Self { inputs, group_rows, .. } = *self;
+        let sums = [[simd.splat(0.0); VECTORS]; ROWS];
+        let mut pass = Pass::<S, VECTORS, ROWS> { simd, sums, inputs, group_rows, first_vector };
+        let stored: &mut [_; ROWS] = self.sums.first_chunk_mut().expect("it is in the group");
+        if self.goes_on {
+            for (sums, stored) in pass.sums.iter_mut().zip(&*stored) {
+                for (sum, stored) in sums.iter_mut().zip(&stored.as_chunks().0[first_vector..]) {
+                    *sum = simd.load(stored);
+                }
+            }
+        }
         self.panel.add_to(&mut pass, prefetch);
-        let out: &mut [_; ROWS] =
-            self.sums[self.first_row..].first_chunk_mut().expect("it is in the group");
-        for (out, sums) in out.iter_mut().zip(pass.sums) {
-            for (out, sum) in out.as_chunks_mut::<LANES>().0[first_vector..].iter_mut().zip(sums) {
-                *out = simd.to_array(sum);
+        for (stored, sums) in stored.iter_mut().zip(pass.sums) {
+            for (stored, sum) in
+                stored.as_chunks_mut::<LANES>().0[first_vector..].iter_mut().zip(sums)
+            {
+                *stored = simd.to_array(sum);
             }
         }
     }
 }
 
 /// One pass of a tile over its panel.
-struct Pass<'a, S: Simd, B: WeightBlock, const VECTORS: usize, const ROWS: usize> {
+struct Pass<'a, S: Simd, const VECTORS: usize, const ROWS: usize> {
     simd: S,
-    sums: Sums<S, VECTORS, ROWS>,
+    sums: [[S::F32; VECTORS]; ROWS],
     /// From the next slab on.
-    inputs: &'a [B::Input],
+    inputs: &'a [BlockRow],
     group_rows: usize,
-    first_row: usize,
     first_vector: usize,
 }
 
-impl<S: Simd, B: WeightBlock, const VECTORS: usize, const ROWS: usize> Accumulate<B>
-    for Pass<'_, S, B, VECTORS, ROWS>
+impl<S: Simd, C: Column, const VECTORS: usize, const ROWS: usize> Accumulate<FloatBlock<C>>
+    for Pass<'_, S, VECTORS, ROWS>
 {
     #[inline(always)]
-    fn add(&mut self, block: &B, prefetch: &mut impl Prefetch) {
-        for slab in 0..B::SLABS {
-            let inputs;
-            (inputs, self.inputs) = self.inputs.split_at(self.group_rows);
-            let inputs = inputs[self.first_row..].first_chunk().expect("the tile is in the group");
-            let origin = (slab, self.first_vector);
-            block.accumulate(self.simd, origin, inputs, &mut self.sums, prefetch);
+    fn add(&mut self, block: &FloatBlock<C>, prefetch: &mut impl Prefetch) {
+        let simd = self.simd;
+        let inputs: &[_; ROWS] = self.inputs.first_chunk().expect("the tile is in the group");
+        self.inputs = self.inputs.get(self.group_rows..).unwrap_or_default();
+        let later = self.inputs.as_ptr().cast::<u8>();
+        for pair in 0..BLOCK_COLUMNS / 2 {
+            if (2 * pair * size_of::<C>()).is_multiple_of(STEP_BYTES) {
+                prefetch.step(simd);
+            }
+            if ROWS > BUSY_ROWS {
+                // All rows start on new lines at once, which the processor does not foresee.
+                simd.prefetch_to_l1(
+                    later.wrapping_add(pair * size_of_val(inputs) / (BLOCK_COLUMNS / 2)),
+                );
+            }
+            for index in [2 * pair, 2 * pair + 1] {
+                let mut weights = [simd.splat(0.0); VECTORS];
+                for (vector, weights) in weights.iter_mut().enumerate() {
+                    let first = (self.first_vector + vector) * S::PARTS;
+                    *weights = simd.of_parts(
+                        #[inline(always)]
+                        |part| block.0[index].load(simd, first + part),
+                    );
+                }
+                for (input, sums) in inputs.iter().zip(&mut self.sums) {
+                    let input = simd.splat(input[index]);
+                    for (sum, &weights) in sums.iter_mut().zip(&weights) {
+                        *sum = simd.mul_add(weights, input, *sum);
+                    }
+                }
+                if const { S::REGISTERS < 32 } {
+                    for sum in self.sums.as_flattened_mut() {
+                        *sum = simd.settled(*sum);
+                    }
+                }
+            }
         }
     }
 }

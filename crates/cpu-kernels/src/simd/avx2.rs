@@ -3,15 +3,12 @@
 
 use std::arch::x86_64::*;
 
-use half::f16;
-
 use super::{Kernel, LANES, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Avx2(());
 
 type Vector = [__m256; 2];
-type Ints = [__m256i; 2];
 
 /// Evaluates an expression for each of a vector's registers.
 macro_rules! each {
@@ -44,45 +41,14 @@ impl Avx2 {
     }
 }
 
-/// In assembly, because the compiler would regroup a block's sums, and run out of registers. The
-/// bound on the inputs' pairs keeps the first instruction from saturating.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn dot_bytes(mut sum: __m256i, weights: __m256i, inputs: __m256i) -> __m256i {
-    // SAFETY: the instructions touch only their operands.
+fn through_a_register(mut register: __m256) -> __m256 {
+    // SAFETY: there is no instruction.
     unsafe {
-        std::arch::asm!(
-            "vpmaddubsw {products}, {weights}, {inputs}",
-            "vpmaddwd {products}, {products}, {ones}",
-            "vpaddd {sum}, {sum}, {products}",
-            sum = inout(ymm_reg) sum,
-            weights = in(ymm_reg) weights,
-            inputs = in(ymm_reg) inputs,
-            ones = in(ymm_reg) _mm256_set1_epi16(1),
-            products = out(ymm_reg) _,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sum
-}
-
-/// Likewise, with a sum of 16 bits for each pair.
-#[inline]
-#[target_feature(enable = "avx2")]
-fn dot_pairs(mut sum: __m256i, codes: __m256i, inputs: __m256i) -> __m256i {
-    // SAFETY: the instructions touch only their operands.
-    unsafe {
-        std::arch::asm!(
-            "vpmaddubsw {products}, {codes}, {inputs}",
-            "vpaddw {sum}, {sum}, {products}",
-            sum = inout(ymm_reg) sum,
-            codes = in(ymm_reg) codes,
-            inputs = in(ymm_reg) inputs,
-            products = out(ymm_reg) _,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sum
+        std::arch::asm!("/* {} */", inout(ymm_reg) register, options(nostack, preserves_flags));
+    };
+    register
 }
 
 /// Selects the first `len` of 8 lanes.
@@ -125,8 +91,6 @@ impl Simd for Avx2 {
     }
 
     type F32 = Vector;
-    type I32 = Ints;
-    type Quads = Ints;
 
     const REGISTERS: usize = 8;
 
@@ -140,56 +104,9 @@ impl Simd for Avx2 {
         fn load(values: &[f32; LANES]) -> Vector {
             each!(i => _mm256_loadu_ps(values.as_ptr().add(8 * i)))
         }
-        fn load_f16(values: &[f16; LANES]) -> Vector {
-            each!(i => _mm256_cvtph_ps(_mm_loadu_si128(values.as_ptr().add(8 * i).cast())))
-        }
-        fn load_i8(values: &[i8; LANES]) -> Vector {
-            let bytes = each!(i => _mm_loadl_epi64(values.as_ptr().add(8 * i).cast()));
-            each!(i => _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes[i])))
-        }
-        fn load_bf16(pairs: &[u32; LANES], high: bool) -> Vector {
-            let pairs = each!(i => _mm256_loadu_si256(pairs.as_ptr().add(8 * i).cast()));
-            each!(i => _mm256_castsi256_ps(match high {
-                true => _mm256_and_si256(pairs[i], _mm256_set1_epi32(-1 << 16)),
-                false => _mm256_slli_epi32::<16>(pairs[i]),
-            }))
-        }
         fn to_array(vector: Vector) -> [f32; LANES] { std::mem::transmute(vector) }
 
-        fn shift_into_exponent(vector: Vector) -> Vector {
-            each!(i => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(vector[i]))))
-        }
-
-        fn load_quads(weights: &[[u8; 4]; LANES]) -> Ints {
-            each!(i => _mm256_loadu_si256(weights.as_ptr().add(8 * i).cast()))
-        }
-        fn start_dots(offset: i32) -> Ints { [_mm256_set1_epi32(offset); 2] }
-        fn dot(sum: Ints, weights: Ints, inputs: &[i8; 4]) -> Ints {
-            let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
-            each!(i => dot_bytes(sum[i], weights[i], inputs))
-        }
-        fn to_f32(vector: Ints) -> Vector { each!(i => _mm256_cvtepi32_ps(vector[i])) }
-
-        fn load_bits(bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Ints {
-            let bytes = each!(i => _mm256_loadu_si256(bytes.as_ptr().add(8 * i).cast()));
-            let shifted = each!(i => _mm256_srl_epi16(bytes[i], _mm_cvtsi32_si128(right as i32)));
-            each!(i => _mm256_and_si256(shifted[i], _mm256_set1_epi8(mask.cast_signed())))
-        }
-        fn or(a: Ints, b: Ints) -> Ints { each!(i => _mm256_or_si256(a[i], b[i])) }
-        fn look_up(weights: &[u8; 16], codes: Ints) -> Ints {
-            let weights = _mm256_broadcastsi128_si256(_mm_loadu_si128(weights.as_ptr().cast()));
-            each!(i => _mm256_shuffle_epi8(weights, codes[i]))
-        }
-        fn narrow_dot(sum: Option<Ints>, codes: Ints, inputs: &[i8; 4]) -> Ints {
-            let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
-            match sum {
-                Some(sum) => each!(i => dot_pairs(sum[i], codes[i], inputs)),
-                None => each!(i => _mm256_maddubs_epi16(codes[i], inputs)),
-            }
-        }
-        fn narrow_to_f32(sum: Ints) -> Vector {
-            each!(i => _mm256_cvtepi32_ps(_mm256_madd_epi16(sum[i], _mm256_set1_epi16(1))))
-        }
+        fn settled(vector: Vector) -> Vector { each!(i => through_a_register(vector[i])) }
 
         fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }

@@ -12,6 +12,7 @@ pub(crate) trait Floats<S: Copy>: Copy {
     fn mul_add(simd: S, a: Self, b: Self, c: Self) -> Self;
     fn max(simd: S, a: Self, b: Self) -> Self;
     fn min(simd: S, a: Self, b: Self) -> Self;
+    fn shift_into_exponent(simd: S, a: Self) -> Self;
 }
 
 /// Defines methods that apply themselves to each part of an array. A closure in place of the loop
@@ -34,7 +35,7 @@ impl<S: Copy, V: Floats<S>, const N: usize> Floats<S> for [V; N] {
         [V::splat(simd, value); N]
     }
 
-    part_by_part! { add(b) sub(b) mul(b) div(b) mul_add(b, c) max(b) min(b) }
+    part_by_part! { add(b) sub(b) mul(b) div(b) mul_add(b, c) max(b) min(b) shift_into_exponent() }
 }
 
 /// Defines the methods of [`Floats`] for a register, by the instruction set's intrinsics.

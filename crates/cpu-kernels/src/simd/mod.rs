@@ -5,18 +5,20 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bytes;
 mod floats;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod products;
 mod register;
 
-use half::f16;
-
+use self::bytes::Bytes;
 pub(crate) use self::floats::Floats;
 #[cfg(target_arch = "aarch64")]
 pub(crate) use self::neon::Neon;
 pub(crate) use self::portable::Portable;
+pub(crate) use self::products::{Multiple, Products};
 pub(crate) use self::register::{Registers, SIDE, TOTALS, Totals};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::{avx2::Avx2, avx512::Avx512};
@@ -32,11 +34,8 @@ pub(crate) trait Kernel {
 }
 
 /// A value of an implementing type proves that the processor has the instruction set.
-pub(crate) trait Simd: Registers {
+pub(crate) trait Simd: Products + Bytes {
     type F32: Floats<Self>;
-    type I32: Copy;
-    /// Four weight bytes in each lane, in the form that [`Simd::dot`] wants.
-    type Quads: Copy;
 
     /// How many 16-lane vectors the registers hold.
     const REGISTERS: usize;
@@ -45,11 +44,17 @@ pub(crate) trait Simd: Registers {
     fn enter(self, kernel: impl Kernel);
 
     fn load(self, values: &[f32; LANES]) -> Self::F32;
-    fn load_f16(self, values: &[f16; LANES]) -> Self::F32;
-    fn load_i8(self, values: &[i8; LANES]) -> Self::F32;
-    /// The low or the high halves of `pairs`, read as bfloat16.
-    fn load_bf16(self, pairs: &[u32; LANES], high: bool) -> Self::F32;
     fn to_array(self, vector: Self::F32) -> [f32; LANES];
+
+    /// The vector of the registers that `part` gives.
+    #[inline(always)]
+    fn of_parts(self, part: impl Fn(usize) -> Self::Register) -> Self::F32 {
+        let mut lanes = [0.0; LANES];
+        for at in 0..Self::PARTS {
+            self.write(&mut lanes, at, part(at));
+        }
+        self.load(&lanes)
+    }
 
     /// Up to 16 `values`, and zeros in the other lanes.
     #[inline(always)]
@@ -76,39 +81,6 @@ pub(crate) trait Simd: Registers {
         vector
     }
 
-    /// Moves each lane's lowest bits into the place of the exponent.
-    fn shift_into_exponent(self, vector: Self::F32) -> Self::F32;
-
-    /// Loads weights that are stored with 128 added.
-    fn load_quads(self, weights: &[[u8; 4]; LANES]) -> Self::Quads;
-    /// Begins a sum of [`Simd::dot`]s. `offset` is -128 times the sum of all their inputs, which
-    /// cancels the 128 where the instruction multiplies the weights as they are stored.
-    fn start_dots(self, offset: i32) -> Self::I32;
-    /// Adds to each lane the product of its four weights with `inputs`. Neither the first two
-    /// inputs nor the last two may add up to more than 128 in size.
-    fn dot(self, sum: Self::I32, weights: Self::Quads, inputs: &[i8; 4]) -> Self::I32;
-    fn to_f32(self, vector: Self::I32) -> Self::F32;
-
-    /// Loads bytes, shifts each to the `right`, and keeps the bits of `mask`. Those must
-    /// all come from the byte itself, and leave out the highest.
-    fn load_bits(self, bytes: &[[u8; 4]; LANES], right: u32, mask: u8) -> Self::Quads;
-    fn or(self, a: Self::Quads, b: Self::Quads) -> Self::Quads;
-    /// What [`Simd::load_quads`] makes of the weights that `codes` below 16 name.
-    fn look_up(self, weights: &[u8; 16], codes: Self::Quads) -> Self::Quads;
-
-    /// Like [`Simd::dot`], for `codes` from [`Simd::load_bits`]. The sums of the first two and of
-    /// the last two products may be kept apart, and must then fit 16 bits.
-    #[inline(always)]
-    fn narrow_dot(self, sum: Option<Self::I32>, codes: Self::Quads, inputs: &[i8; 4]) -> Self::I32 {
-        self.dot(sum.unwrap_or(self.start_dots(0)), codes, inputs)
-    }
-
-    /// Ends a sum of [`Simd::narrow_dot`]s.
-    #[inline(always)]
-    fn narrow_to_f32(self, sum: Self::I32) -> Self::F32 {
-        self.to_f32(sum)
-    }
-
     /// Hints that a cache line will be read soon. The address need not be valid.
     fn prefetch_to_l1(self, address: *const u8);
     /// Likewise, for a line that is needed later.
@@ -130,6 +102,19 @@ pub(crate) trait Simd: Registers {
         lanes[0]
     }
 
+    /// It may pass over a NaN.
+    #[inline(always)]
+    fn largest_lane(self, vector: Self::F32) -> f32 {
+        let mut lanes = self.to_array(vector);
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                let other = lanes[lane + half];
+                lanes[lane] = if lanes[lane] > other { lanes[lane] } else { other };
+            }
+        }
+        lanes[0]
+    }
+
     /// `eˣ` to a few units in the last place. Exactly 0 from -88 down, and `e⁸⁸` from 88 up.
     #[inline(always)]
     fn exp(self, x: Self::F32) -> Self::F32 {
@@ -146,8 +131,7 @@ pub(crate) trait Simd: Registers {
 
         // eˣ = 2ⁿ·eʳ, where n is the integer nearest to x / ln 2.
         let x = self.min(self.splat(88.0), self.max(self.splat(-88.0), x));
-        let mut biased_n =
-            self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
+        let biased_n = self.mul_add(x, self.splat(std::f32::consts::LOG2_E), self.splat(BIASED));
         let n = self.add(biased_n, self.splat(-BIASED));
         let r = self.mul_add(n, self.splat(-LN_2_HIGH), x);
         let r = self.mul_add(n, self.splat(-LN_2_LOW), r);
@@ -155,10 +139,7 @@ pub(crate) trait Simd: Registers {
         for factorial in [120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
             series = self.mul_add(series, r, self.splat(1.0 / factorial));
         }
-        for power in &mut biased_n {
-            *power = self.shift_into_exponent(*power);
-        }
-        self.mul(series, biased_n)
+        self.mul(series, self.shift_into_exponent(biased_n))
     }
 }
 

@@ -1,169 +1,203 @@
-//! RoPE, and the two kernels around a KV cache.
+//! Attention. A tile takes all queries that share a head of keys, so that those are read once.
+//!
+//! A few rows have too few tiles for the threads. If their contexts are long, a tile takes only one
+//! strand of the positions, and a second task joins the strands. The bits are the same.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::ops::Range;
+use std::sync::{Arc, PoisonError, RwLockReadGuard};
 
-use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, PAGE_POSITIONS, Scoring, rms_norm, rotate_halves};
+use cpu_kernels::{GROUP_ROWS, HeadCache, Isa, Scoring};
 
+use super::kv_cache::Heads;
+use super::memory::{Condition, Slot, TileTask};
 use crate::host::{Kernel, Tiling};
-use crate::op::{Attention, KvCache, Rotation, StoreKv};
-use crate::{Error, Inputs, Node, NodeId, Paging, Parameter};
+use crate::op::{Attention, Op};
+use crate::{Error, Inputs, Node, NodeId, Parameter};
 
-pub(super) fn rope_angles(node: &Node, rotation: Rotation) -> Kernel {
-    let positions = node.inputs[0];
-    Kernel::by_rows(move |inputs, row, angles: &mut [f32]| {
-        let (position, frequencies) =
-            (inputs.of::<u32>(positions).row(row)[1], &rotation.frequencies);
-        let amplitude = rotation.amplitude_at(position);
-        let (cosines, sines) = angles.split_at_mut(frequencies.len());
-        for ((cos, sin), frequency) in cosines.iter_mut().zip(sines).zip(frequencies.iter()) {
-            let both = (f64::from(position) * frequency).sin_cos();
-            (*sin, *cos) = ((both.0 * amplitude) as f32, (both.1 * amplitude) as f32);
+/// With so many heads for each thread, none waits long for the last.
+const ENOUGH_HEADS: usize = 4;
+
+struct Layer {
+    isa: Isa,
+    heads: Heads,
+    head_dim: usize,
+    /// The queries for each head of keys.
+    group: usize,
+    scoring: Scoring<'static>,
+    sinks: Vec<f32>,
+    /// The queries, the positions and the page tables.
+    reads: [NodeId; 3],
+    tile_rows: usize,
+}
+
+/// Neighbouring rows of one sequence.
+struct Run<'a> {
+    /// Within the tile.
+    rows: Range<usize>,
+    pages: &'a [u32],
+    queries: &'a mut [f32],
+    visible: &'a [u32],
+    scratch: &'a mut [f32],
+}
+
+/// Of the node `id`. `add_slot` gives a place to a tensor between them.
+pub(super) fn tasks(
+    (isa, threads): (Isa, usize),
+    (nodes, id): (&[Node], NodeId),
+    Attention { cache, scoring }: &Attention,
+    heads: Heads,
+    add_slot: impl FnOnce(Slot) -> NodeId,
+) -> Result<Vec<TileTask>, Error> {
+    let (node, window) = (&nodes[id], scoring.window.unwrap_or(usize::MAX));
+    let (reads, group) = (node.inputs.clone(), node.columns() / cache.heads / cache.head_dim);
+    let layer = Arc::new(Layer {
+        isa,
+        heads,
+        head_dim: cache.head_dim,
+        group,
+        scoring: Scoring { scale: scoring.scale, window, sinks: &[] },
+        sinks: scoring.sinks.as_ref().map_or(Ok(Vec::new()), Parameter::read_all)?,
+        reads: [reads[0], reads[1], reads[2]],
+        // More rows share what a tile reads, and fewer make more tiles.
+        tile_rows: if threads > 2 * cache.heads { (GROUP_ROWS / group).max(1) } else { GROUP_ROWS },
+    });
+    let whole = TileTask::new(Arc::clone(&layer).whole(), reads.clone(), id);
+    let positions = reads[1];
+    if threads == 1
+        || cache.heads >= ENOUGH_HEADS * threads
+        || !matches!(nodes[positions].op, Op::Input)
+    {
+        return Ok(vec![whole]);
+    }
+    let columns = cache.heads * HeadCache::strands(usize::MAX) * layer.parts_len();
+    let capacity = node.shape.batch.min(GROUP_ROWS);
+    let parts = add_slot(Slot { capacity, columns, ..Slot::of(node) });
+    let only = |holds| Some(Condition { input: positions, holds });
+    Ok(vec![
+        TileTask { only: only(|it| !is_by_strands(it)), ..whole },
+        TileTask {
+            only: only(is_by_strands),
+            ..TileTask::new(Arc::clone(&layer).by_strands(), reads, parts)
+        },
+        TileTask {
+            only: only(is_by_strands),
+            ..TileTask::new(layer.join(parts), vec![parts, positions], id)
+        },
+    ])
+}
+
+fn is_by_strands(positions: &[u32]) -> bool {
+    let rows: &[[u32; 3]] = positions.as_chunks().0;
+    rows.len() <= GROUP_ROWS && rows.iter().any(|row| HeadCache::strands(row[1] as usize + 1) > 1)
+}
+
+impl Layer {
+    fn head(&self, head: usize) -> (RwLockReadGuard<'_, HeadCache>, Scoring<'_>) {
+        let sinks = self.sinks.chunks(self.group).nth(head).unwrap_or_default();
+        let cache = self.heads[head].read().unwrap_or_else(PoisonError::into_inner);
+        (cache, Scoring { sinks, ..self.scoring })
+    }
+
+    /// Of one row's queries for a head.
+    fn width(&self) -> usize {
+        self.group * self.head_dim
+    }
+
+    /// Likewise, of their parts from one strand.
+    fn parts_len(&self) -> usize {
+        self.group * self.head(0).0.part_len()
+    }
+
+    /// That of [`Layer::for_each_run`].
+    fn scratch_len(&self) -> usize {
+        self.head(0).0.scratch_len() + self.tile_rows * (self.width() + self.group)
+    }
+
+    /// Returns the queries of all `rows`, as `work` left them.
+    fn for_each_run<'s>(
+        &self,
+        inputs: &Inputs,
+        (rows, head): (Range<usize>, usize),
+        scratch: &'s mut [f32],
+        mut work: impl FnMut(Run),
+    ) -> &'s [f32] {
+        let ([queries, positions, tables], width, group) = (self.reads, self.width(), self.group);
+        let (vectors, scratch) = scratch.split_at_mut(rows.len() * width);
+        let (scratch, visible) = scratch.split_at_mut(scratch.len() - rows.len() * group);
+        let visible: &mut [u32] = bytemuck::cast_slice_mut(visible);
+        let places: &[[u32; 3]] = inputs.of(positions).rows(rows.clone()).as_chunks().0;
+        for (at, row) in rows.enumerate() {
+            let own = &inputs.of(queries).row(row)[head * width..][..width];
+            vectors[at * width..][..width].copy_from_slice(own);
+            visible[at * group..][..group].fill(places[at][1] + 1);
         }
-    })
-}
-
-pub(super) fn rope(node: &Node, head_dim: usize) -> Kernel {
-    let (x, angles) = (node.inputs[0], node.inputs[1]);
-    Kernel::by_rows(move |inputs, row, output| {
-        let angles = inputs.of(angles).row(row);
-        output.copy_from_slice(inputs.of(x).row(row));
-        output
-            .chunks_mut(head_dim)
-            .for_each(|head| rotate_halves(&mut head[..angles.len()], angles));
-    })
-}
-
-/// Never contended: one thread stores into each head, and reads come a task later.
-type Heads = Arc<[RwLock<HeadCache>]>;
-
-/// By their ids.
-#[derive(Default)]
-pub(super) struct Caches(BTreeMap<usize, Heads>);
-
-/// The queries, the keys or the values: some columns of a tensor, and their gains and epsilon.
-struct Projection {
-    tensor: NodeId,
-    first_column: usize,
-    norm: Option<(Vec<f32>, f32)>,
-}
-
-impl Projection {
-    fn new(node: &Node, store: &StoreKv, at: usize) -> Result<Self, Error> {
-        let norm = store.norms[at].as_ref();
-        let norm = norm.map(|norm| norm.gains.read_all().map(|gains| (gains, norm.epsilon)));
-        let (tensor, first_column) = (node.inputs[at], store.first_columns[at]);
-        Ok(Self { tensor, first_column, norm: norm.transpose()? })
-    }
-
-    fn read_head(&self, isa: Isa, inputs: &Inputs, [row, head]: [usize; 2], output: &mut [f32]) {
-        let first = self.first_column + head * output.len();
-        let head = &inputs.of(self.tensor).row(row)[first..][..output.len()];
-        match &self.norm {
-            Some((gains, epsilon)) => rms_norm(isa, head, gains, *epsilon, output),
-            None => output.copy_from_slice(head),
+        let mut first = 0;
+        for run in places.chunk_by(|a, b| a[0] == b[0]) {
+            work(Run {
+                rows: first..first + run.len(),
+                pages: inputs.of(tables).row(run[0][0] as usize),
+                queries: &mut vectors[first * width..][..run.len() * width],
+                visible: &visible[first * group..][..run.len() * group],
+                scratch,
+            });
+            first += run.len();
         }
-    }
-}
-
-impl Caches {
-    fn heads(&mut self, cache: &KvCache) -> Result<Heads, Error> {
-        if let Some(heads) = self.0.get(&cache.id) {
-            return Ok(Arc::clone(heads));
-        }
-        let positions = cache.pages.saturating_mul(PAGE_POSITIONS);
-        let heads =
-            (0..cache.heads).map(|_| HeadCache::new(cache.head_dim, positions).map(RwLock::new));
-        let heads = heads.collect::<Result<_, _>>().map_err(|_| Error::NoRoomFor("the cache"))?;
-        Ok(Arc::clone(self.0.entry(cache.id).or_insert(heads)))
+        vectors
     }
 
-    /// A tile is all rows of one head, so they take effect in their order.
-    pub fn store(&mut self, isa: Isa, node: &Node, store: &StoreKv) -> Result<Kernel, Error> {
-        let (heads, dim) = (self.heads(&store.cache)?, store.cache.head_dim);
-        let projection = |at| Projection::new(node, store, at);
-        let (queries, keys, values) = (projection(0)?, projection(1)?, projection(2)?);
-        let (positions, tables, angles) =
-            (node.inputs[3], node.inputs[4], node.inputs.get(5).copied());
-        let group = node.columns() / dim / heads.len();
-        let tiling = Tiling { rows: usize::MAX, columns: group * dim, scratch_len: 2 * dim };
-        Ok(Kernel::new(tiling, move |inputs, mut tile, scratch| {
-            let (key, value) = scratch[..2 * dim].split_at_mut(dim);
-            let head = tile.columns().start / (group * dim);
-            let mut cache = heads[head].write().unwrap_or_else(PoisonError::into_inner);
-            let rows: &[[u32; 3]] = inputs.of(positions).rows(tile.rows()).as_chunks().0;
-            for ((row, output), &[sequence, position, source]) in tile.rows_mut().zip(rows) {
-                for (member, query) in output.chunks_mut(dim).enumerate() {
-                    queries.read_head(isa, inputs, [row, head * group + member], query);
-                }
-                keys.read_head(isa, inputs, [row, head], key);
-                values.read_head(isa, inputs, [row, head], value);
-                if let Some(angles) = angles.map(|angles| inputs.of(angles).row(row)) {
-                    output
-                        .chunks_mut(dim)
-                        .chain([&mut *key])
-                        .for_each(|head| rotate_halves(&mut head[..angles.len()], angles));
-                }
-                let (table, position) =
-                    (inputs.of::<u32>(tables).row(sequence as usize), position as usize);
-                let page = table[position / PAGE_POSITIONS] as usize;
-                if source != Paging::NO_PAGE {
-                    cache.copy_page(source as usize, page);
-                }
-                cache.store(page * PAGE_POSITIONS + position % PAGE_POSITIONS, key, value);
+    fn whole(self: Arc<Self>) -> Kernel {
+        let (rows, columns, scratch_len) = (self.tile_rows, self.width(), self.scratch_len());
+        Kernel::new(Tiling { rows, columns, scratch_len }, move |inputs, mut tile, scratch| {
+            let head = tile.columns().start / columns;
+            let (cache, scoring) = self.head(head);
+            let results = self.for_each_run(inputs, (tile.rows(), head), scratch, |run| {
+                let Run { pages, queries, visible, scratch, .. } = run;
+                cache.attend_paged(self.isa, (pages, scoring), queries, visible, scratch);
+            });
+            for ((_, output), result) in tile.rows_mut().zip(results.chunks(columns)) {
+                output.copy_from_slice(result);
             }
-        }))
+        })
     }
 
-    /// A tile takes all queries of one group, so that keys and values are read once for them all.
-    pub fn attend(
-        &mut self,
-        isa: Isa,
-        node: &Node,
-        Attention { cache, scoring }: &Attention,
-        tables: &Node,
-    ) -> Result<Kernel, Error> {
-        let heads = self.heads(cache)?;
-        let first_head = heads[0].read().unwrap_or_else(PoisonError::into_inner);
-        let scores_len = first_head.paged_scratch_len(tables.columns());
-        drop(first_head);
-        let (queries, positions, tables) = (node.inputs[0], node.inputs[1], node.inputs[2]);
-        let width = node.columns() / cache.heads;
-        let group = width / cache.head_dim;
-        let (scale, window) = (scoring.scale, scoring.window.unwrap_or(usize::MAX));
-        let sinks = scoring.sinks.as_ref().map_or(Ok(Vec::new()), Parameter::read_all)?;
-        let scratch_len = GROUP_ROWS * (width + group) + scores_len;
-        let tiling = Tiling { rows: GROUP_ROWS, columns: width, scratch_len };
-        Ok(Kernel::new(tiling, move |inputs, mut tile, scratch| {
-            let (vectors, scratch) = scratch.split_at_mut(tile.rows().len() * width);
-            let (visible, scratch) = scratch.split_at_mut(tile.rows().len() * group);
-            let visible: &mut [u32] = bytemuck::cast_slice_mut(visible);
-            let rows: &[[u32; 3]] = inputs.of(positions).rows(tile.rows()).as_chunks().0;
-            for (at, row) in tile.rows().enumerate() {
-                let own = &inputs.of(queries).row(row)[tile.columns()];
-                vectors[at * width..][..width].copy_from_slice(own);
-                visible[at * group..][..group].fill(rows[at][1] + 1);
+    fn by_strands(self: Arc<Self>) -> Kernel {
+        let (rows, columns, strands) =
+            (self.tile_rows, self.parts_len(), HeadCache::strands(usize::MAX));
+        let (own_len, scratch_len) = (self.scratch_len(), self.scratch_len() + rows * columns);
+        Kernel::new(Tiling { rows, columns, scratch_len }, move |inputs, mut tile, scratch| {
+            let number = tile.columns().start / columns;
+            let (head, strand) = (number / strands, number % strands);
+            if tile.rows().all(|row| self.strands(inputs, row) <= strand) {
+                return;
             }
-            let head = tile.columns().start / width;
-            let (cache, sinks) =
-                (heads[head].read(), sinks.chunks(group).nth(head).unwrap_or_default());
-            let (cache, mut first) = (cache.unwrap_or_else(PoisonError::into_inner), 0);
-            for run in rows.chunk_by(|a, b| a[0] == b[0]) {
-                let vectors = &mut vectors[first * width..][..run.len() * width];
-                let visible = &visible[first * group..][..run.len() * group];
-                let pages = inputs.of(tables).row(run[0][0] as usize);
-                cache.attend_paged(
-                    isa,
-                    (pages, Scoring { scale, window, sinks }),
-                    vectors,
-                    visible,
-                    scratch,
-                );
-                first += run.len();
+            let ((cache, scoring), (scratch, parts)) =
+                (self.head(head), scratch.split_at_mut(own_len));
+            self.for_each_run(inputs, (tile.rows(), head), scratch, |run| {
+                let parts = &mut parts[run.rows.start * columns..run.rows.end * columns];
+                let (place, queries) = ((run.pages, scoring, strand), (&*run.queries, run.visible));
+                cache.attend_strand(self.isa, place, queries, parts, run.scratch);
+            });
+            for ((_, output), parts) in tile.rows_mut().zip(parts.chunks(columns)) {
+                output.copy_from_slice(parts);
             }
-            for ((_, output), vectors) in tile.rows_mut().zip(vectors.chunks(width)) {
-                output.copy_from_slice(vectors);
+        })
+    }
+
+    fn join(self: Arc<Self>, parts: NodeId) -> Kernel {
+        let (columns, parts_len) = (self.width(), self.parts_len());
+        let scratch_len = HeadCache::strands(usize::MAX) * parts_len;
+        Kernel::new(Tiling { rows: 1, columns, scratch_len }, move |inputs, mut tile, scratch| {
+            let head = tile.columns().start / columns;
+            let (cache, scoring) = self.head(head);
+            for (row, output) in tile.rows_mut() {
+                let own = &mut scratch[..self.strands(inputs, row) * parts_len];
+                own.copy_from_slice(&inputs.of(parts).row(row)[head * scratch_len..][..own.len()]);
+                cache.join_strands(self.isa, scoring, own, output);
             }
-        }))
+        })
+    }
+
+    fn strands(&self, inputs: &Inputs, row: usize) -> usize {
+        HeadCache::strands(inputs.of::<u32>(self.reads[1]).row(row)[1] as usize + 1)
     }
 }

@@ -49,11 +49,20 @@ pub(super) struct TileTask {
     pub output: NodeId,
     /// Without them, all tiles but the last have their most rows.
     pub runs: Option<Runs>,
+    pub only: Option<Condition>,
+}
+
+/// Whether a task runs.
+#[derive(Clone, Copy)]
+pub(super) struct Condition {
+    /// Of the graph, so that it is known before a job starts.
+    pub input: NodeId,
+    pub holds: fn(&[u32]) -> bool,
 }
 
 impl TileTask {
     pub fn new(kernel: Kernel, reads: Vec<NodeId>, output: NodeId) -> Self {
-        Self { kernel, reads, output, runs: None }
+        Self { kernel, reads, output, runs: None, only: None }
     }
 }
 
@@ -161,7 +170,9 @@ impl Memory {
         tiles.clear();
         for index in indices {
             let (slot, tiling) = (layout.slot(tasks[index].output), tasks[index].kernel.tiling);
-            if layout.rows(slot) > 0 {
+            let holds =
+                |it: Condition| (it.holds)(&cast_slice(&self.tensors)[layout.range(it.input)]);
+            if layout.rows(slot) > 0 && tasks[index].only.is_none_or(holds) {
                 active.push(index);
                 tiles.push(layout.bands(&tasks[index]) * slot.columns.div_ceil(tiling.columns));
             }

@@ -9,6 +9,7 @@ mod elementwise;
 mod experts;
 mod gemm;
 mod images;
+mod kv_cache;
 mod memory;
 mod recurrent;
 mod weights;
@@ -17,11 +18,11 @@ use std::fmt;
 use std::ops::Range;
 
 use conv::{CpuKernels, CpuOptions};
-use cpu_kernels::Isa;
+use cpu_kernels::{CacheFormat, Isa};
 use sched::Pool;
 
-use self::attention::Caches;
 use self::images::ImageTask;
+use self::kv_cache::Caches;
 pub use self::memory::{Inputs, Tile, View};
 use self::memory::{Memory, Slot, TileTask};
 pub(crate) use self::weights::Packer;
@@ -33,6 +34,7 @@ pub struct Cpu {
     isa: Isa,
     pub(crate) convolution: CpuOptions,
     pub(crate) is_for_network: bool,
+    pub(crate) cache_format: CacheFormat,
     loaded: Option<Loaded>,
 }
 
@@ -57,7 +59,13 @@ enum Work {
 impl Cpu {
     /// With no graph yet.
     pub fn new(isa: Isa) -> Self {
-        Self { isa, convolution: CpuOptions::default(), is_for_network: false, loaded: None }
+        Self {
+            isa,
+            convolution: CpuOptions::default(),
+            is_for_network: false,
+            cache_format: CacheFormat::default(),
+            loaded: None,
+        }
     }
 
     pub(crate) fn words(&self, node: NodeId) -> &[u32] {
@@ -104,7 +112,7 @@ impl Device for Cpu {
         own.iter().for_each(|&id| slots[id] = Some(Slot::of(&nodes[id])));
         let mut work = Vec::from_iter(nodes.iter().map(|_| Work::Tiles(0..0)));
         let (mut tile_tasks, mut image_kernels) = (Vec::new(), None);
-        let (mut packer, mut caches) = (Packer::new(isa, pool), Caches::default());
+        let (mut packer, mut caches) = (Packer::new(isa, pool), Caches::new(self.cache_format));
         // What lies between a node's tasks is not needed after them, so all nodes share a few more buffers.
         let spare_buffer = own.iter().map(|&id| nodes[id].buffer + 1).max().unwrap_or(0);
 
@@ -153,10 +161,15 @@ impl Device for Cpu {
                 Op::Route(routing) => experts::route(node, routing)?,
                 Op::Round => gemm::round(isa, node),
                 Op::RmsNorm(norm) => elementwise::rms_norm(isa, node, norm)?,
-                Op::RopeAngles(rotation) => attention::rope_angles(node, rotation.clone()),
-                &Op::Rope(head_dim) => attention::rope(node, head_dim),
+                Op::RopeAngles(rotation) => kv_cache::rope_angles(node, rotation.clone()),
+                &Op::Rope(head_dim) => kv_cache::rope(node, head_dim),
                 Op::StoreKv(store) => caches.store(isa, node, store)?,
-                Op::Attention(op) => caches.attend(isa, node, op, &nodes[node.inputs[2]])?,
+                Op::Attention(op) => {
+                    let (cpu, heads) = ((isa, pool.threads()), caches.heads(&op.cache)?);
+                    tile_tasks.extend(attention::tasks(cpu, (nodes, id), op, heads, add_slot)?);
+                    work[id] = Work::Tiles(first_task..tile_tasks.len());
+                    continue;
+                }
                 Op::CausalConvolution(layer) => recurrent::convolve(isa, node, layer)?,
                 Op::DeltaRule(rule) => recurrent::delta_rule(isa, nodes, node, rule)?,
                 Op::Add => elementwise::add(node),

@@ -119,11 +119,11 @@ fn fill(
         panel.fill(isa, values);
     }
     // Blocks are only rearranged: rounding their values again could change them.
-    for Run { rows, part, first_row } in own.filter(is_kept) {
-        for (row, stored) in rows.zip((first_row..).map_while(|row| part.storage().stored_row(row)))
-        {
-            panel.copy_stored(isa, row, stored);
-        }
+    let mut stored = [&[][..]; PANEL_ROWS];
+    for Run { rows: target, part, first_row } in own.filter(is_kept) {
+        let own = (first_row..).map_while(|row| part.storage().stored_row(row));
+        target.zip(own).for_each(|(row, bytes)| stored[row - rows.start] = bytes);
     }
+    panel.copy_stored_rows(isa, &stored[..rows.len()]);
     Ok(())
 }

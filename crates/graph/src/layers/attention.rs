@@ -1,6 +1,6 @@
 //! RoPE, and attention over a paged KV cache.
 
-use cpu_kernels::PAGE_POSITIONS;
+use cpu_kernels::{CacheFormat, PAGE_POSITIONS};
 
 use super::{expect, expect_count, expect_heads, expect_same_rows};
 use crate::node::flat;
@@ -30,6 +30,11 @@ impl Paging {
 }
 
 impl Graph {
+    /// Sets how the CPU keeps its KV caches. Other devices keep theirs in f16.
+    pub fn set_cache_format(&mut self, format: CacheFormat) {
+        self.cache_format = format;
+    }
+
     /// The inputs for a batch of `rows` from so many `sequences`, of up to `context` positions each.
     pub fn paging(&mut self, rows: Rows, sequences: Rows, context: usize, pages: usize) -> Paging {
         let positions = self.input(rows, 3);

@@ -17,6 +17,7 @@ pub(super) fn check(
     }
     let shared = LoadOptions {
         isa: None,
+        threads: None,
         memory: None,
         gpus: Vec::new(),
         gpu_layers: None,
@@ -24,7 +25,7 @@ pub(super) fn check(
     };
     if let Some(rank) = comm.first_to_differ(format!("{shared:?}").as_bytes())? {
         let what =
-            "options: the quantization, context, sequences, split and tensor parallelism must be the same".into();
+            "options: the quantization, KV cache, context, sequences, split and tensor parallelism must be the same".into();
         return Err(Error::RanksDiffer { rank, what });
     }
     Ok(())

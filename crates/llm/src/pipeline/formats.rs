@@ -1,6 +1,6 @@
 //! A checkpoint's tensors, as they will be in memory.
 
-use cpu_kernels::{HeadCache, PAGE_POSITIONS, WeightFormat};
+use cpu_kernels::{CacheFormat, PAGE_POSITIONS, WeightFormat};
 use graph::Parameter;
 
 use crate::files::Source;
@@ -11,6 +11,7 @@ use crate::{Checkpoint, Error};
 pub(crate) struct Formats<'a> {
     pub checkpoint: &'a Checkpoint,
     pub quantize: Option<WeightFormat>,
+    pub kv_cache: CacheFormat,
 }
 
 impl Find for Formats<'_> {
@@ -72,7 +73,7 @@ impl Formats<'_> {
     /// Of a layer's KV cache with so many `pages`, or of what it has in the place of one.
     pub fn cache_bytes(self, layer: usize, pages: usize, recent: Option<Recent>) -> u64 {
         let each = self.checkpoint.cost(Stage::Layer(layer)).attentions.iter().map(|heads| {
-            let page = heads.kv * HeadCache::bytes(heads.dim, PAGE_POSITIONS);
+            let page = heads.kv * self.kv_cache.bytes(heads.dim, PAGE_POSITIONS);
             let (bytes, count) = match (heads.kept, recent) {
                 (Kept::State(floats), Some(Recent::States { cells })) => {
                     (floats * size_of::<f32>(), cells)

@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use cpu_kernels::{Isa, WeightFormat};
+use cpu_kernels::{CacheFormat, Isa, WeightFormat};
 use graph::Accelerator;
 
-/// How to load a model. All ranks must give the same, except for `isa`, `memory`, `gpus` and
+/// How to load a model. All ranks must give the same, except for `isa`, `threads`, `memory`, `gpus` and
 /// `gpu_layers`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -42,4 +42,8 @@ pub struct LoadOptions {
     pub tensor_parallel: Option<NonZeroUsize>,
     /// Whether the job scores texts and generates none, which suits another layout.
     pub only_scores: bool,
+    /// How the KV cache is kept. GPUs have only the default.
+    pub kv_cache: CacheFormat,
+    /// Those of the pool that will run this rank's layers. Many take larger micro-batches.
+    pub threads: Option<NonZeroUsize>,
 }

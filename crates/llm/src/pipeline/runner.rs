@@ -46,6 +46,7 @@ struct Due {
 impl<'a> Runner<'a> {
     pub fn load(plan: Plan<'a>, pool: &mut Pool) -> Result<Self, Error> {
         let (mut graph, own) = (Graph::new(plan.isa()), plan.comm.rank());
+        graph.set_cache_format(plan.formats.kv_cache);
         let (inputs, mut find) = (Inputs::new(&mut graph, plan.sizes()), plan.formats);
         let transformer = &plan.formats.checkpoint.transformer;
         let logits = transformer.forward(&mut Net::new(&mut graph, inputs, &mut find))?;

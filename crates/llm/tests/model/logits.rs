@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use cpu_kernels::{Isa, WeightFormat};
+use cpu_kernels::{CacheFormat, Isa, WeightFormat};
 use proptest::prelude::*;
 use serde_json::json;
 use test_support::made_up_model::{Dtype, MadeUpModel, Recipe, VOCABULARY};
@@ -61,6 +61,29 @@ fn every_format_agrees_with_plain_f64() {
                 "Q8_0 on {isa} is off by {error}"
             );
         }
+    }
+}
+
+#[test]
+fn a_cache_in_bytes_is_near_and_either_gives_the_same_bits_in_a_long_context() {
+    let model = MadeUpModel::new(Recipe::default());
+    model.set("config.json", "max_position_embeddings", 1100.into());
+    let expected = reference::logits(&model, &reference::plain_frequencies(), &tokens(70));
+    let in_bytes = Setup::on(1).with(|options| options.kv_cache = CacheFormat::Q8_0);
+    let error = worst_error(&in_bytes, model.path(), &expected);
+    assert!((FLOAT_TOLERANCE..Q8_TOLERANCE).contains(&error), "it is off by {error}");
+
+    // On several threads, a short step takes its strands apart.
+    let lens = [510, 514, 515, 1090, 1091, 1100];
+    for format in [CacheFormat::F16, CacheFormat::Q8_0] {
+        let logits = |setup: Setup| {
+            let setup = setup.with(|options| options.kv_cache = format);
+            bits(&logits_at(&setup, model.path(), &tokens(1100), &lens))
+        };
+        let many = Setup { threads: 9, ..Setup::on(1) }.with(|it| it.threads = 9.try_into().ok());
+        let expected = logits(Setup::on(1));
+        assert!(logits(many) == expected, "{format:?}");
+        assert!(logits(Setup::in_groups(2, 2)) == expected, "{format:?}");
     }
 }
 

@@ -13,10 +13,10 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 pub(crate) use self::stored::{Iq1M, Iq1S, Iq2S, Iq2Xs, Iq2Xxs, Iq3S, Iq3Xxs, Iq4Xs, Q3K};
-use super::looked_up::{Levels, LookUpInput, nearest_levels};
-use super::narrow::{Codes, Steps, extreme};
-use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, SlabCodes, Sums, WeightBlock};
-use crate::prefetch::{Prefetch, STEP_BYTES};
+use super::bytes::ByteInput;
+use super::levels::{Levels, nearest_levels};
+use super::narrow::{Codes, extreme};
+use super::{BLOCK_COLUMNS, BlockRow, PANEL_ROWS, Quantized, SlabCodes, WeightBlock};
 use crate::simd::Simd;
 
 const SLABS: usize = 8;
@@ -103,12 +103,10 @@ impl<Book: CodeBook<PIECES>, const BITS: usize, const PIECES: usize> BookBlock<B
 impl<Book: CodeBook<PIECES>, const BITS: usize, const PIECES: usize> WeightBlock
     for BookBlock<Book, BITS, PIECES>
 {
-    type Input = LookUpInput;
     type Multiplied = BookBlock<AnyBook, BITS, PIECES>;
 
     const SLABS: usize = SLABS;
     const STORED_BYTES: usize = Book::STORED_BYTES;
-    const TILE_ROWS: [usize; 2] = [4, 6];
 
     /// Each weight on its own, so the result need not lie on the format's grid.
     fn set_row(&mut self, row: usize, values: &[BlockRow]) {
@@ -153,47 +151,21 @@ impl<Book: CodeBook<PIECES>, const BITS: usize, const PIECES: usize> WeightBlock
             factor: Book::FACTOR,
         })
     }
+}
+
+impl<const BITS: usize, const PIECES: usize> Quantized for BookBlock<AnyBook, BITS, PIECES> {
+    type Rounded = ByteInput<PIECES>;
+
+    const SLAB_COUNT: usize = SLABS;
 
     #[inline(always)]
-    fn accumulate<S: Simd, const VECTORS: usize, const ROWS: usize>(
-        &self,
-        simd: S,
-        (slab, first_vector): (usize, usize),
-        inputs: &[LookUpInput; ROWS],
-        sums: &mut Sums<S, VECTORS, ROWS>,
-        prefetch: &mut impl Prefetch,
-    ) {
-        if slab == 0 {
-            let before_codes = &bytemuck::bytes_of(self)[..std::mem::offset_of!(Self, codes)];
-            for part in before_codes.as_chunks::<STEP_BYTES>().0 {
-                prefetch.step(simd, part);
-            }
-        }
-        let Header { levels, factor, .. } = &self.header;
-        let steps =
-            SlabScales { units: &self.units, factor: *factor, multiples: &self.multiples[slab] };
-        self.codes[slab].accumulate_levels(
-            simd,
-            (levels, steps, first_vector),
-            inputs,
-            sums,
-            prefetch,
-        );
+    fn quad<S: Simd, const QUAD: usize>(&self, simd: S, slab: usize, at: usize) -> S::Quads {
+        self.header.levels.look_up(simd, self.codes[slab].load_quad::<S, QUAD>(simd, at))
     }
-}
 
-#[derive(Clone, Copy)]
-struct SlabScales<'a, const PIECES: usize> {
-    units: &'a [f16; PANEL_ROWS],
-    factor: f32,
-    multiples: &'a [[i8; PANEL_ROWS]; PIECES],
-}
-
-impl<const PIECES: usize> Steps for SlabScales<'_, PIECES> {
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, vector: usize, piece: usize, _: usize) -> S::F32 {
-        let units = simd.load_f16(&self.units.as_chunks().0[vector]);
-        let multiples = simd.load_i8(&self.multiples[piece].as_chunks().0[vector]);
-        simd.mul(simd.mul(units, simd.splat(self.factor)), multiples)
+    fn steps<S: Simd>(&self, simd: S, [slab, piece]: [usize; 2], at: usize) -> [S::Register; 2] {
+        let units = simd.mul(simd.load_f16(&self.units, at), simd.splat(self.header.factor));
+        [simd.mul(units, simd.load_i8(&self.multiples[slab][piece], at)); 2]
     }
 }

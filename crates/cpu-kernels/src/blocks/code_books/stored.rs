@@ -3,7 +3,7 @@
 use half::f16;
 
 use super::{CodeBook, grids};
-use crate::blocks::looked_up::NON_LINEAR;
+use crate::blocks::levels::NON_LINEAR;
 use crate::blocks::narrow::{EACH_BYTE, nibbles, quads_in};
 use crate::blocks::{BLOCK_COLUMNS, half_at};
 

@@ -87,6 +87,12 @@ pub(crate) trait Registers: Copy {
         V::min(self, a, b)
     }
 
+    /// Moves each lane's lowest bits into the place of the exponent.
+    #[inline(always)]
+    fn shift_into_exponent<V: Floats<Self>>(self, a: V) -> V {
+        V::shift_into_exponent(self, a)
+    }
+
     /// The sum of each register's lanes. The padding repeats earlier sums, or is zero.
     fn totals(self, registers: [Self::Register; TOTALS]) -> Totals;
     fn transpose(self, rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE];

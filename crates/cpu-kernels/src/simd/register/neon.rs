@@ -18,6 +18,9 @@ impl<const DOTPROD: bool> Floats<Neon<DOTPROD>> for float32x4_t {
         mul_add(a: Self, b: Self, c: Self) { vfmaq_f32(c, a, b) }
         max(a: Self, b: Self) { vmaxq_f32(a, b) }
         min(a: Self, b: Self) { vminq_f32(a, b) }
+        shift_into_exponent(a: Self) {
+            vreinterpretq_f32_u32(vshlq_n_u32::<23>(vreinterpretq_u32_f32(a)))
+        }
     }
 }
 

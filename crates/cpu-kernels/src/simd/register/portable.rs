@@ -50,6 +50,10 @@ impl Floats<Portable> for f32 {
     fn min(_: Portable, a: f32, b: f32) -> f32 {
         if a < b { a } else { b }
     }
+
+    fn shift_into_exponent(_: Portable, a: f32) -> f32 {
+        f32::from_bits(a.to_bits() << 23)
+    }
 }
 
 impl Registers for Portable {

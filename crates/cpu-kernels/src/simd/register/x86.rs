@@ -115,6 +115,9 @@ impl Floats<Avx2> for __m256 {
         mul_add(a: Self, b: Self, c: Self) { _mm256_fmadd_ps(a, b, c) }
         max(a: Self, b: Self) { _mm256_max_ps(a, b) }
         min(a: Self, b: Self) { _mm256_min_ps(a, b) }
+        shift_into_exponent(a: Self) {
+            _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))
+        }
     }
 }
 
@@ -129,6 +132,9 @@ impl<const VNNI: bool> Floats<Avx512<VNNI>> for __m512 {
         mul_add(a: Self, b: Self, c: Self) { _mm512_fmadd_ps(a, b, c) }
         max(a: Self, b: Self) { _mm512_max_ps(a, b) }
         min(a: Self, b: Self) { _mm512_min_ps(a, b) }
+        shift_into_exponent(a: Self) {
+            _mm512_castsi512_ps(_mm512_slli_epi32::<23>(_mm512_castps_si512(a)))
+        }
     }
 }
 

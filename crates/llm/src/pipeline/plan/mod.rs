@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use comm::{Comm, Rank};
-use cpu_kernels::{GROUP_ROWS, Isa, PAGE_POSITIONS};
+use cpu_kernels::{CacheFormat, GROUP_ROWS, Isa, PAGE_POSITIONS};
 use graph::{Accelerator, Team};
 use sched::Pool;
 
@@ -27,9 +27,9 @@ const DEFAULT_CONTEXT: usize = 8192;
 const LEAST_MICRO_BATCH: usize = 2 * GROUP_ROWS;
 /// Above this, its activations fall out of the L2 cache.
 const MOST_MICRO_BATCH: usize = 8 * GROUP_ROWS;
-/// Likewise for a mixture, where each expert only gets some of the rows.
-const MOST_SPARSE_MICRO_BATCH: usize = 44 * GROUP_ROWS;
-/// Likewise where all layers are on GPUs: one tile of the tensor cores, and enough to fill a GPU.
+/// Many threads take more, up to this. So does a mixture, where each expert only gets some of the rows.
+const LARGEST_MICRO_BATCH: usize = 44 * GROUP_ROWS;
+/// The least and the most where all layers are on GPUs: one tile of the tensor cores, and enough to fill a GPU.
 const GPU_MICRO_BATCHES: [usize; 2] = [128, 512];
 /// Filling the pipeline wastes one micro-batch's time for each further group. With this many
 /// micro-batches for each, that stays a small share of a prompt.
@@ -106,9 +106,14 @@ impl<'a> Plan<'a> {
         };
         let sequences = sequences.map_or(1, NonZeroUsize::get);
         let (formats, offers) = (
-            Formats { checkpoint, quantize: *quantize },
+            Formats { checkpoint, quantize: *quantize, kv_cache: options.kv_cache },
             resources::offers(comm, options, &taken)?,
         );
+        if options.kv_cache != CacheFormat::F16 && offers.iter().any(|it| !it.gpus.is_empty()) {
+            return Err(Error::option("kv_cache", "GPUs keep theirs only in f16"));
+        }
+        let threads = comm.all_gather(&[options.threads.map_or(1, NonZeroUsize::get) as u64])?;
+        let fewest_threads = threads.iter().flatten().min().map_or(1, |&it| it as usize);
         let largest =
             offers.iter().flat_map(|offer| &offer.gpus).map(|gpu| gpu.largest_tensor).min();
         let mut plan = Self {
@@ -123,11 +128,13 @@ impl<'a> Plan<'a> {
             usual_micro_batches: match offers.iter().all(Offer::is_on_gpus) {
                 true => GPU_MICRO_BATCHES,
                 false => {
-                    let rows = MOST_MICRO_BATCH as f64
+                    // Each thread should have a group of rows to pack.
+                    let rows = MOST_MICRO_BATCH.max(fewest_threads.saturating_mul(GROUP_ROWS))
+                        as f64
                         / checkpoint.cost(Stage::Layer(layers - 1)).density();
                     [
                         LEAST_MICRO_BATCH,
-                        (rows as usize).next_multiple_of(GROUP_ROWS).min(MOST_SPARSE_MICRO_BATCH),
+                        (rows as usize).min(LARGEST_MICRO_BATCH).next_multiple_of(GROUP_ROWS),
                     ]
                 }
             },
