@@ -1,8 +1,9 @@
 """Writes models with random weights as GGUF, in F16.
 
-usage: made_up_gguf.py OUTPUT VOCABULARY
+usage: made_up_gguf.py wide|long OUTPUT VOCABULARY
 
-As a program, it writes four layers of Llama-3-8B's sizes, with the tokenizer of another GGUF file.
+As a program, it writes four layers of Llama-3-8B's sizes or eight of an eighth of its width,
+with the tokenizer of another GGUF file.
 """
 
 import sys
@@ -22,6 +23,7 @@ class Recipe:
     heads: int = 4
     kv_heads: int = 2
     head_dim: int = 64
+    context: int = 8192
     tied: bool = False
     rope_factor: float = 0
     divides_rope: bool = False
@@ -40,7 +42,7 @@ def write(path: Path, recipe: Recipe, vocabulary: Path) -> None:
     writer = gguf.GGUFWriter(path, recipe.architecture)
     tokens = copy_tokenizer(writer, vocabulary)
     writer.add_block_count(recipe.layers)
-    writer.add_context_length(8192)
+    writer.add_context_length(recipe.context)
     writer.add_embedding_length(recipe.width)
     writer.add_feed_forward_length(recipe.feed_forward)
     writer.add_head_count(recipe.heads)
@@ -90,7 +92,14 @@ def write(path: Path, recipe: Recipe, vocabulary: Path) -> None:
 
 
 if __name__ == "__main__":
+    layers, eighths = {"wide": (4, 8), "long": (8, 1)}[sys.argv[1]]
     sizes = Recipe(
-        layers=4, width=4096, feed_forward=14336, heads=32, kv_heads=8, head_dim=128
+        layers=layers,
+        width=512 * eighths,
+        feed_forward=1792 * eighths,
+        heads=4 * eighths,
+        kv_heads=eighths,
+        head_dim=128,
+        context=65536,
     )
-    write(Path(sys.argv[1]), sizes, Path(sys.argv[2]))
+    write(Path(sys.argv[2]), sizes, Path(sys.argv[3]))

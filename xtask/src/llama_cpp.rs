@@ -138,15 +138,22 @@ fn converted(model: &str, format: &str) -> Result<PathBuf> {
 
 /// Four layers of Llama-3-8B's sizes, with random weights.
 pub fn wide_model() -> Result<PathBuf> {
-    kept("wide-Q4_K_M", |draft| {
+    made_up("wide", "Q4_K_M")
+}
+
+/// Eight layers of an eighth of its width, for a long context.
+pub fn long_model() -> Result<PathBuf> {
+    made_up("long", "Q8_0")
+}
+
+fn made_up(name: &str, format: &str) -> Result<PathBuf> {
+    kept(&format!("{name}-{format}"), |draft| {
         let (plain, vocabulary) = (draft.with_extension("f16"), "models/ggml-vocab-llama-spm.gguf");
         programs()?;
-        python()?
-            .arg("xtask/peers/made_up_gguf.py")
-            .arg(&plain)
-            .arg(source()?.join(vocabulary))
-            .run()?;
-        quantize(&plain, draft, "Q4_K_M")?;
+        let mut write = python()?;
+        write.args(["xtask/peers/made_up_gguf.py", name]).arg(&plain);
+        write.arg(source()?.join(vocabulary)).run()?;
+        quantize(&plain, draft, format)?;
         Ok(fs::remove_file(plain)?)
     })
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::{THREADS, measured, take_turns};
+use super::{THREADS, limits, measured, take_turns};
 use crate::process::mpirun;
 use crate::python::python;
 use crate::{build, compare, photos};
@@ -29,16 +29,21 @@ fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
             ours.args(["--threads", THREADS, "--batch", batch]);
             let mut theirs = python()?;
             theirs.arg("xtask/peers/onnxruntime_model.py").arg(model).args([THREADS, batch]);
-            let [ours, theirs] = take_turns(3, [ours, theirs])?;
+            let [ours, probe, theirs] = take_turns(3, [ours, limits::probe()?, theirs])?;
+            let share = limits::share((&ours, "/gflops"), 1e9, (&probe, limits::PEAK))?;
             let (rate, peer) = (ours.median("/items_per_s")?, theirs.median("/items_per_s")?);
             let (name, ratio) = (model.file_stem().unwrap_or_default().display(), rate / peer);
-            table += &format!("{name:<24}{batch:>6}{rate:>10.1}{peer:>14.1}{ratio:>7.2}×\n");
+            table += &format!(
+                "{name:<24}{batch:>6}{rate:>10.1}{peer:>14.1}{ratio:>7.2}×{share:>7.0}%\n"
+            );
             product *= ratio;
         }
         let mean = f64::powf(product, (models.len() as f64).recip());
         table += &format!("{:<24}{batch:>6}{mean:>31.2}×\n", "geometric mean");
     }
-    println!("{THREADS} threads, images a second");
+    println!(
+        "{THREADS} threads, images a second, and the direct algorithm's operations over the peak"
+    );
     print!("{:>30}{:>10}{:>14}\n{table}", "batch", "Convoy", "ONNX Runtime");
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::layers::{self, LAYERS, with_commas};
-use super::{THREADS, take_turns};
+use super::{THREADS, limits, take_turns};
 use crate::build;
 use crate::python::python;
 
@@ -32,15 +32,22 @@ fn beside_onnx_runtime(convoy: &Path) -> Result<()> {
         theirs.args(geometry.map(|number| number.to_string()));
 
         eprintln!("{name}");
-        let [ours, theirs] = take_turns(ROUNDS, [ours, theirs])?;
+        let [ours, probe, theirs] = take_turns(ROUNDS, [ours, limits::probe()?, theirs])?;
+        let share = limits::share((&ours, "/gflops"), 1e9, (&probe, limits::PEAK))?;
         // The peer gets its better setting on each line.
         let peer = theirs.median("/blocked_seconds")?.min(theirs.median("/plain_seconds")?) * 1e3;
         let (time, devices) = (ours.median("/seconds")? * 1e3, ours.0[0]["devices"].as_str());
         let algorithm = devices.and_then(|text| text.rsplit(": ").next()).unwrap_or_default();
-        table += &format!("{name:<14}{time:>8.2}{peer:>14.2}{:>7.2}×  {algorithm}\n", peer / time);
+        table += &format!(
+            "{name:<14}{time:>8.2}{peer:>14.2}{:>7.2}×{share:>7.0}%  {algorithm}\n",
+            peer / time
+        );
         log_sum += (peer / time).ln();
     }
-    println!("{THREADS} threads, milliseconds\n{:<14}{:>8}{:>14}", "", "Convoy", "ONNX Runtime");
+    println!(
+        "{THREADS} threads, milliseconds, and the direct algorithm's operations over the peak\n{:<14}{:>8}{:>14}",
+        "", "Convoy", "ONNX Runtime"
+    );
     println!("{table}{:<36}{:>7.2}×", "geometric mean", (log_sum / LAYERS.len() as f64).exp());
     Ok(())
 }

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
-use serde_json::json;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
-use super::{Reports, THREADS, measured, peers_folder, take_turns};
-use crate::process::mpirun;
+use super::{Reports, THREADS, limits, measured, peers_folder, take_turns};
+use crate::process::{Run, mpirun};
+use crate::python::python;
 use crate::{build, llama_cpp};
 
 const ROUNDS: usize = 3;
@@ -19,21 +20,21 @@ pub(super) const GENERATION: &str = "/generated_tokens_per_s";
 pub(super) type Lengths = [&'static str; 3];
 
 pub fn run() -> Result<()> {
-    let (convoy, mut table) = (build()?, String::new());
-    let peer = llama_cpp::programs()?.join("llama-bench");
-    let mut compare = |name: &str, model: &Path, lengths| {
-        eprintln!("{name}");
+    let (convoy, peer) = (build()?, llama_cpp::programs()?.join("llama-bench"));
+    let compare = |name: &str, model: &Path, lengths| {
         beside_llama_cpp([&convoy, &peer], "cpu", model, lengths)
-            .map(|line| table += &format!("{name:<24}{line}\n"))
+            .map(|line| println!("{name:<24}{line}"))
     };
-    for format in llama_cpp::FORMATS {
+    print_heading(&format!("{THREADS} threads"));
+    for format in llama_cpp::FORMATS.into_iter().chain(["BF16"]) {
         compare(format, &llama_cpp::real_model(format)?, ["512", "128", "0"])?;
     }
     let q8_0 = llama_cpp::real_model("Q8_0")?;
     compare("Q8_0, after 4096 tokens", &q8_0, ["0", "64", "4096"])?;
     compare("wide model, Q4_K_M", &llama_cpp::wide_model()?, ["128", "32", "0"])?;
-    println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
-    print!("{:<24}{:>25}{:>25}\n{table}", "", "prefill", "decode");
+    for format in llama_cpp::FORMATS {
+        compare(&format!("1.7B, {format}"), &llama_cpp::large_model(format)?, ["96", "24", "0"])?;
+    }
     two_ranks_beside_one(&convoy, &q8_0)?;
     shared_prefix(&convoy, &q8_0)
 }
@@ -48,8 +49,7 @@ pub fn families() -> Result<()> {
         .chain(llama_cpp::FURTHER_FORMATS)
         .map(|it| ("Granite", it, llama_cpp::mixture(it)));
     let recurrent = usual.into_iter().map(|it| ("Qwen3.5", it, llama_cpp::recurrent_model(it)));
-    println!("{THREADS} threads, tokens a second: Convoy, llama.cpp, and the ratio");
-    println!("{:<24}{:>25}{:>25}", "", "prefill", "decode");
+    print_heading(&format!("{THREADS} threads"));
     for (family, format, model) in mixtures.chain(recurrent) {
         let lengths =
             if usual.contains(&format) { ["512", "128", "0"] } else { ["128", "32", "0"] };
@@ -67,18 +67,61 @@ pub fn on_vulkan() -> Result<()> {
         let line = beside_llama_cpp([&convoy, &peer], "vulkan", &model, ["64", "8", "0"])?;
         table += &format!("{format:<24}{line}\n");
     }
-    println!("Vulkan, tokens a second: Convoy, llama.cpp, and the ratio");
-    print!("{:<24}{:>25}{:>25}\n{table}", "", "prefill", "decode");
+    print_heading("Vulkan");
+    print!("{table}");
     Ok(())
 }
 
+fn print_heading(device: &str) {
+    println!(
+        "{device}, tokens a second: Convoy, llama.cpp, the ratio, and Convoy's share of the CPU's limit"
+    );
+    println!("{:<24}{:>31}{:>31}", "", "prefill, of the float peak", "decode, of the bandwidth");
+}
+
+/// What one token takes of a model.
+pub(super) struct Work(Value);
+
+impl Work {
+    pub fn of(model: &Path) -> Result<Self> {
+        python()?.arg("xtask/peers/gguf_work.py").arg(model).json().map(Self)
+    }
+
+    /// Of the peak for a prompt, and of the bandwidth for decoding. A number in the cache has so many bytes.
+    pub fn share(
+        &self,
+        (ours, rate): (&Reports, &str),
+        ([prompt, new, depth], cached_bytes): (Lengths, f64),
+        probe: &Reports,
+    ) -> Result<f64> {
+        let get = |name: &str| self.0[name].as_f64().with_context(|| format!("no {name}"));
+        let context = |len: &str| anyhow::Ok(depth.parse::<f64>()? + len.parse::<f64>()? / 2.0);
+        let (work, limit) = if rate == PROMPT {
+            (2.0 * (get("products")? + get("attention")? * context(prompt)?), limits::PEAK)
+        } else {
+            let cached = cached_bytes * get("cached_numbers")? * context(new)?;
+            (get("weight_bytes")? + cached, limits::BANDWIDTH)
+        };
+        limits::share((ours, rate), work, (probe, limit))
+    }
+}
+
 pub(super) fn bench_llm(
-    mut command: Command,
+    command: Command,
     model: &Path,
     threads: &str,
+    lengths: Lengths,
+) -> Command {
+    bench_llm_repeatedly(command, model, [threads, "1"], lengths)
+}
+
+pub(super) fn bench_llm_repeatedly(
+    mut command: Command,
+    model: &Path,
+    [threads, repeats]: [&str; 2],
     [prompt, new, depth]: Lengths,
 ) -> Command {
-    command.args(["bench", "llm", "--json", "--quiet", "--repeats", "1", "--model"]).arg(model);
+    command.args(["bench", "llm", "--json", "--quiet", "--repeats", repeats, "--model"]).arg(model);
     command.args([
         "--threads",
         threads,
@@ -89,6 +132,22 @@ pub(super) fn bench_llm(
         "--depth",
         depth,
     ]);
+    if prompt != "0" {
+        command.args(["--prompt-depth", depth]);
+    }
+    command
+}
+
+pub(super) fn llama_bench(
+    peer: &Path,
+    model: &Path,
+    [prompt, new, depth]: Lengths,
+    [flash_attention, repeats]: [&str; 2],
+) -> Command {
+    let mut command = Command::new(peer);
+    command.env("GGML_VK_VISIBLE_DEVICES", "0");
+    command.arg("-m").arg(model).args(["-t", THREADS, "-fa", flash_attention]);
+    command.args(["-p", prompt, "-n", new, "-d", depth, "-r", repeats, "-o", "json"]);
     command
 }
 
@@ -98,26 +157,21 @@ fn beside_llama_cpp(
     model: &Path,
     lengths: Lengths,
 ) -> Result<String> {
-    let [prompt, new, depth] = lengths;
-    let llama_bench = |flash_attention| {
-        let mut command = Command::new(peer);
-        command.env("GGML_VK_VISIBLE_DEVICES", "0");
-        command.arg("-m").arg(model).args(["-t", THREADS, "-fa", flash_attention]);
-        command.args(["-p", prompt, "-n", new, "-d", depth, "-r", "1", "-o", "json"]);
-        command
-    };
+    let theirs = |flash_attention| llama_bench(peer, model, lengths, [flash_attention, "1"]);
     let mut ours = bench_llm(Command::new(convoy), model, THREADS, lengths);
     ours.args(["--backend", backend]);
-    let [ours, plain, flash] = take_turns(ROUNDS, [ours, llama_bench("0"), llama_bench("1")])?;
+    let [ours, probe, plain, flash] =
+        take_turns(ROUNDS, [ours, limits::probe()?, theirs("0"), theirs("1")])?;
 
-    let mut line = String::new();
-    for (index, rate) in [PROMPT, GENERATION][usize::from(prompt == "0")..].iter().enumerate() {
+    let (mut line, work) = (String::new(), Work::of(model)?);
+    for (index, rate) in [PROMPT, GENERATION][usize::from(lengths[0] == "0")..].iter().enumerate() {
+        let share = work.share((&ours, rate), (lengths, 2.0), &probe)?;
         // The peer gets its better setting for each figure.
         let (ours, theirs) = (ours.median(rate)?, format!("/{index}/avg_ts"));
         let theirs = plain.median(&theirs)?.max(flash.median(&theirs)?);
-        line += &format!("{ours:>10.1}{theirs:>8.1}{:>6.2}×", ours / theirs);
+        line += &format!("{ours:>10.1}{theirs:>8.1}{:>6.2}×{share:>5.0}%", ours / theirs);
     }
-    Ok(format!("{line:>50}"))
+    Ok(format!("{line:>62}  {}", limits::describe(&probe)?))
 }
 
 fn two_ranks_beside_one(convoy: &Path, model: &Path) -> Result<()> {

@@ -6,7 +6,9 @@ mod conv;
 mod cuda;
 #[path = "../../../crates/gpu-kit/src/layers.rs"]
 mod layers;
+mod limits;
 mod llm;
+mod llm_edges;
 pub mod one_answer;
 mod serve;
 mod speculation;
@@ -30,6 +32,8 @@ pub const JOBS: &[(&str, Job)] = &[
     ("sched", sched),
     ("comm", comm::run),
     ("llm", llm::run),
+    ("long-context", llm_edges::long_contexts),
+    ("start-up", llm_edges::start_up),
     ("families", llm::families),
     ("one-answer", one_answer::on_one_host),
     ("draft", speculation::run),
@@ -83,13 +87,17 @@ fn take_turns<const N: usize>(rounds: usize, mut commands: [Command; N]) -> Resu
 impl Reports {
     /// Of the number at a JSON pointer, over an odd number of rounds.
     fn median(&self, pointer: &str) -> Result<f64> {
+        self.each(pointer).map(median)
+    }
+
+    fn each(&self, pointer: &str) -> Result<Vec<f64>> {
         let number = |report: &Value| {
             report
                 .pointer(pointer)
                 .and_then(Value::as_f64)
                 .with_context(|| format!("no {pointer} in {report}"))
         };
-        self.0.iter().map(number).collect::<Result<_>>().map(median)
+        self.0.iter().map(number).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Reports, THREADS, measured, peers_folder};
+use super::{Reports, THREADS, limits, measured, peers_folder};
 use crate::build;
 use crate::corpus::{corpus, manuals};
 use crate::process::{Run, mpirun};
@@ -105,11 +105,13 @@ impl Bench {
     /// The jobs take turns, with a new seed in each round. Speeds are over the first job's.
     fn compare(&self, title: &str, text: &Path, rounds: usize, jobs: &[Job]) -> Result<()> {
         let mut all = Vec::from_iter(jobs.iter().map(|_| Reports(Vec::new())));
+        let (mut probe, mut machine) = (limits::probe()?, Reports(Vec::new()));
         for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
             for (job, reports) in jobs.iter().zip(&mut all) {
                 reports.0.push(self.measure(job, text, round)?);
             }
+            machine.0.push(probe.json()?);
         }
         println!("{title:<24} seconds   speed  peak MB  analogies  WordSim-353  SimLex-999");
         for (job, reports) in jobs.iter().zip(&all) {
@@ -129,6 +131,7 @@ impl Bench {
                 reports.median("/1/simlex")?,
             );
         }
+        println!("  {}", limits::describe(&machine)?);
         Ok(())
     }
 
