@@ -187,37 +187,42 @@ impl<S: Simd, C: Column, const VECTORS: usize, const ROWS: usize> Accumulate<Flo
         let inputs: &[_; ROWS] = self.inputs.first_chunk().expect("the tile is in the group");
         self.inputs = self.inputs.get(self.group_rows..).unwrap_or_default();
         let later = self.inputs.as_ptr().cast::<u8>();
-        for pair in 0..BLOCK_COLUMNS / 2 {
-            if (2 * pair * size_of::<C>()).is_multiple_of(STEP_BYTES) {
-                prefetch.step(simd);
-            }
-            if ROWS > BUSY_ROWS {
+        for quad in 0..BLOCK_COLUMNS / 4 {
+            for within in 0..4 {
+                if (within * size_of::<C>()).is_multiple_of(STEP_BYTES) {
+                    prefetch.step(simd);
+                }
                 // All rows start on new lines at once, which the processor does not foresee.
-                simd.prefetch_to_l1(
-                    later.wrapping_add(pair * size_of_val(inputs) / (BLOCK_COLUMNS / 2)),
-                );
+                if ROWS > BUSY_ROWS && within % 2 == 1 {
+                    let pair = 2 * quad + within / 2;
+                    simd.prefetch_to_l1(later.wrapping_add(pair * 2 * ROWS * size_of::<f32>()));
+                }
+                self.add_column(&block.0[4 * quad + within], inputs, 4 * quad + within);
             }
-            for index in [2 * pair, 2 * pair + 1] {
-                let mut weights = [simd.splat(0.0); VECTORS];
-                for (vector, weights) in weights.iter_mut().enumerate() {
-                    let first = (self.first_vector + vector) * S::PARTS;
-                    *weights = simd.of_parts(
-                        #[inline(always)]
-                        |part| block.0[index].load(simd, first + part),
-                    );
-                }
-                for (input, sums) in inputs.iter().zip(&mut self.sums) {
-                    let input = simd.splat(input[index]);
-                    for (sum, &weights) in sums.iter_mut().zip(&weights) {
-                        *sum = simd.mul_add(weights, input, *sum);
-                    }
-                }
-                if const { S::REGISTERS < 32 } {
-                    for sum in self.sums.as_flattened_mut() {
-                        *sum = simd.settled(*sum);
-                    }
-                }
+        }
+    }
+}
+
+impl<S: Simd, const VECTORS: usize, const ROWS: usize> Pass<'_, S, VECTORS, ROWS> {
+    #[inline(always)]
+    fn add_column(&mut self, column: &impl Column, inputs: &[BlockRow; ROWS], index: usize) {
+        let simd = self.simd;
+        let mut weights = [simd.splat(0.0); VECTORS];
+        for (vector, weights) in weights.iter_mut().enumerate() {
+            let first = (self.first_vector + vector) * S::PARTS;
+            *weights = simd.of_parts(
+                #[inline(always)]
+                |part| column.load(simd, first + part),
+            );
+        }
+        for (input, sums) in inputs.iter().zip(&mut self.sums) {
+            let input = simd.splat(input[index]);
+            for (sum, &weights) in sums.iter_mut().zip(&weights) {
+                *sum = simd.mul_add(weights, input, *sum);
             }
+        }
+        for sum in self.sums.as_flattened_mut() {
+            *sum = simd.settled(*sum);
         }
     }
 }

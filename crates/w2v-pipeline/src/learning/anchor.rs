@@ -13,8 +13,7 @@ use crate::{Options, Plan};
 
 /// In a whole run.
 const PULLS: f64 = 64.0;
-/// How far one pair's step takes a row towards where its text wants it, at a rate of 1. With a tenth of
-/// this, old words lose 0.05 on SimLex-999.
+/// How far one pair's step takes a row towards where its text wants it, at a rate of 1.
 const STIFFNESS: f64 = 0.05;
 
 pub(crate) struct Anchor {
