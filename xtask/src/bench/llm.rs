@@ -29,12 +29,11 @@ pub fn run() -> Result<()> {
     for format in llama_cpp::FORMATS.into_iter().chain(["BF16"]) {
         compare(format, &llama_cpp::real_model(format)?, ["512", "128", "0"])?;
     }
-    let q8_0 = llama_cpp::real_model("Q8_0")?;
-    compare("Q8_0, after 4096 tokens", &q8_0, ["0", "64", "4096"])?;
     compare("wide model, Q4_K_M", &llama_cpp::wide_model()?, ["128", "32", "0"])?;
     for format in llama_cpp::FORMATS {
         compare(&format!("1.7B, {format}"), &llama_cpp::large_model(format)?, ["96", "24", "0"])?;
     }
+    let q8_0 = llama_cpp::real_model("Q8_0")?;
     two_ranks_beside_one(&convoy, &q8_0)?;
     shared_prefix(&convoy, &q8_0)
 }
