@@ -24,14 +24,14 @@ fn made_up(family: &'static str) -> MadeUpModel {
 }
 
 /// On a host with two GPUs of the stand-in, and one lavapipe. Each of the `ranks` is some variables,
-/// `convoy`, and its arguments, in which `_` stands for a space.
+/// `convoy`, and its arguments, in which `+` stands for a space.
 fn run(folder: &Path, ranks: &[impl AsRef<str>]) -> Output {
     let mut command = mpirun::command();
     for (rank, line) in ranks.iter().enumerate() {
         let (variables, arguments) = line.as_ref().split_once("convoy").unwrap();
         command.args((rank > 0).then_some(":")).args(["-n", "1", "env"]);
         command.args(variables.split_whitespace()).arg(CONVOY);
-        command.args(arguments.split_whitespace().map(|word| word.replace('_', " ")));
+        command.args(arguments.split_whitespace().map(|word| word.replace('+', " ")));
     }
     lavapipe::output(stand_in_cuda::give_to(command.current_dir(folder), 2), 1)
 }
@@ -163,7 +163,7 @@ fn the_real_model_continues_as_it_is_known_to() {
     };
     let flags = format!("--raw --temperature 0 --json --max-tokens {tokens} --split 1,1 --ctx 64");
     let line =
-        format!("convoy generate {flags} --prompt The_capital_of_France_is --model {REAL_MODEL}");
+        format!("convoy generate {flags} --prompt The+capital+of+France+is --model {REAL_MODEL}");
     let ranks = ["cpu", "vulkan"].map(|backend| format!("{line} --backend {backend}"));
     assert_eq!(json_lines(&run(".".as_ref(), &ranks))[0]["text"], known);
 }
