@@ -114,6 +114,8 @@ fn compile_callers(
                 Command::new("cp").arg("-R").arg(from.join(part)).arg(&to).text()?;
             }
         }
+        // It includes the crate's private files, and so is no caller.
+        let _ = fs::remove_file(to.join("tests/loom.rs"));
         let own = moved
             .iter()
             .filter(|path| path.starts_with(&format!("convoy_{}::", name.replace('-', "_"))));
