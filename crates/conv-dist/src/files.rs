@@ -3,9 +3,6 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::Duration;
 
 use comm::Comm;
 use conv::Shape;
@@ -14,9 +11,8 @@ use npy::{Reader, Writer};
 
 use crate::arrays::unreadable;
 use crate::chunks::Chunks;
+use crate::syncer::Syncer;
 use crate::{ArrayError, Error};
-
-const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How the arrays hold a convolution's images.
 #[derive(Clone, Copy, Debug)]
@@ -107,6 +103,8 @@ pub(crate) struct Files {
     frame: Frame,
     input: Option<(PathBuf, Reader)>,
     output: Option<File>,
+    /// From `open` on, if the output is a regular file.
+    syncer: Option<Syncer>,
 }
 
 impl Files {
@@ -131,7 +129,7 @@ impl Files {
                 (input.map(open).transpose()?, output)
             }
         };
-        Ok(Self { frame, input, output })
+        Ok(Self { frame, input, output, syncer: None })
     }
 
     pub fn access(&self) -> Access {
@@ -150,7 +148,10 @@ impl Files {
         ),
         Error,
     > {
-        let Self { frame, ref mut input, ref output } = *self;
+        let Self { frame, ref mut input, ref output, ref mut syncer } = *self;
+        let regular = output.as_ref().filter(|file| file.metadata().is_ok_and(|it| it.is_file()));
+        let synced = regular.map(File::try_clone).transpose().map_err(unwritable)?;
+        *syncer = synced.map(Syncer::start).transpose().map_err(Error::Thread)?;
         let begin = |file| Writer::new(file, &frame.output_shape()).map(|writer| (file, writer));
         let mut output = output.as_ref().map(begin).transpose().map_err(unwritable)?;
         let read = move |chunk, values: &mut [f32]| {
@@ -163,34 +164,14 @@ impl Files {
             let (file, writer) = output.as_mut().expect("only a rank with the access writes");
             frame.write(writer, &chunks, chunk, values).map_err(unwritable)?;
             draft::start_flushing(file);
-            Ok(())
+            syncer.as_mut().map_or(Ok(()), Syncer::check).map_err(unwritable)
         };
         Ok((read, write))
     }
 
-    /// Runs a `job` that writes the output, and returns once that is on the disk. A thread syncs meanwhile,
-    /// or a drive's own cache would be emptied only at the end.
-    pub fn syncing(
-        &mut self,
-        job: impl FnOnce(&mut Self) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let regular =
-            self.output.as_ref().filter(|file| file.metadata().is_ok_and(|it| it.is_file()));
-        let Some(file) = regular.map(File::try_clone).transpose().map_err(unwritable)? else {
-            return job(self);
-        };
-        let (running, ended) = mpsc::channel::<()>();
-        let sync = move || loop {
-            let has_ended = ended.recv_timeout(SYNC_INTERVAL) != Err(RecvTimeoutError::Timeout);
-            match file.sync_data() {
-                Ok(()) if !has_ended => {}
-                outcome => return outcome,
-            }
-        };
-        let syncer = thread::Builder::new().spawn(sync).map_err(Error::Thread)?;
-        job(self)?;
-        drop(running);
-        syncer.join().expect("it does not panic").map_err(unwritable)
+    /// Returns once what was written is on the disk.
+    pub fn close(self) -> Result<(), Error> {
+        self.syncer.map_or(Ok(()), Syncer::finish).map_err(unwritable)
     }
 }
 

@@ -37,6 +37,7 @@ mod follower;
 mod leader;
 mod padding;
 mod party;
+mod syncer;
 
 pub use arrays::{ArrayError, FileJob};
 pub use devices::{Device, Devices, share_of_devices};

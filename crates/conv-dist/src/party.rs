@@ -150,10 +150,9 @@ impl Seated<'_> {
         mut files: Files,
         on_done: impl FnMut(Rank, usize),
     ) -> Result<(), Error> {
-        let chunks = self.party.chunks;
-        files.syncing(|files| {
-            files.open(chunks).and_then(|(read, write)| self.run(read, write, on_done))
-        })?;
+        let (read, write) = files.open(self.party.chunks)?;
+        self.run(read, write, on_done)?;
+        files.close()?;
         Ok(self.party.comm.barrier()?)
     }
 }

@@ -2,6 +2,7 @@
 //
 // - After SIGURG, the program's next look at the clock fails. Rust's standard library panics then.
 // - Files in the folder FAULTS_FULL_FOLDER take 64 bytes, and then the disk is full.
+// - Those in FAULTS_FULL_SERVER take all, and only a sync says that the disk is full, as on NFS.
 // - With FAULTS_NAMED_DRAFTS, /proc/self/fd seems empty, so drafts need names, as on NFS.
 
 #define _GNU_SOURCE
@@ -42,15 +43,15 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
     return syscall(SYS_clock_gettime, clock, time);
 }
 
-static int is_on_the_full_disk(int file) {
-    const char *folder = getenv("FAULTS_FULL_FOLDER");
+static int is_in_the_folder(int file, const char *variable) {
+    const char *folder = getenv(variable);
     char link[64], path[4096] = "";
     snprintf(link, sizeof link, "/proc/self/fd/%d", file);
     return folder && readlink(link, path, sizeof path - 1) > 0 && strstr(path, folder) == path;
 }
 
 ssize_t write(int file, const void *bytes, size_t count) {
-    if (is_on_the_full_disk(file)) {
+    if (is_in_the_folder(file, "FAULTS_FULL_FOLDER")) {
         off_t room = ROOM - lseek(file, 0, SEEK_CUR);
         if (room <= 0) {
             errno = ENOSPC;
@@ -59,6 +60,14 @@ ssize_t write(int file, const void *bytes, size_t count) {
         count = count < (size_t)room ? count : (size_t)room;
     }
     return syscall(SYS_write, file, bytes, count);
+}
+
+int fdatasync(int file) {
+    if (is_in_the_folder(file, "FAULTS_FULL_SERVER")) {
+        errno = ENOSPC;
+        return -1;
+    }
+    return syscall(SYS_fdatasync, file);
 }
 
 int statx(int folder, const char *path, int flags, unsigned mask, struct statx *status) {

@@ -9,6 +9,8 @@ use test_support::mpirun;
 use crate::job::Job;
 use crate::running::Running;
 
+const NO_SPACE: &str = "cannot write out/result: No space left on device";
+
 pub fn stopping(job: &Job) {
     let is_hydra = mpirun::hydra().is_some();
     let after = |flags, rank, signal| {
@@ -44,8 +46,11 @@ pub fn writing(job: &Job) {
         Running::start(job, &arguments, variables, None).eventual_ending()
     };
     let full = job.file("out").canonicalize().unwrap();
-    to("out/result", &[("FAULTS_FULL_FOLDER", full.to_str().unwrap())])
-        .assert_says("error: rank 0: cannot write out/result: No space left on device");
+    let ending = to("out/result", &[("FAULTS_FULL_FOLDER", full.to_str().unwrap())]);
+    // Where every rank writes its own part, any may be the first to fail.
+    let says = |rank| format!("error: rank {rank}: {NO_SPACE}");
+    let first = (0..job.writers).find(|&rank| ending.log.contains(&says(rank)));
+    ending.assert_says(&says(first.unwrap_or(0)));
     // The long job would never get to its end.
     let arguments = format!("{} --output absent/result", job.long);
     Running::start(job, &arguments, &[], None)
@@ -56,6 +61,19 @@ pub fn writing(job: &Job) {
     if mpirun::hydra().is_none() {
         closed_pipe(job);
     }
+}
+
+/// Where a sync fails, no other rank can prove that it sees the file, so rank 0 writes alone.
+#[test]
+fn a_convolution_ends_at_the_first_sync_that_fails() {
+    let job = Job::conv();
+    let full = job.file("out").canonicalize().unwrap();
+    let variables = [("FAULTS_FULL_SERVER", full.to_str().unwrap())];
+    let ending =
+        Running::start(&job, &format!("{} --output out/result", job.long), &variables, None)
+            .eventual_ending();
+    ending.assert_says(&format!("error: rank 0: {NO_SPACE}"));
+    assert!(!ending.log.contains("%, "), "{}", ending.log);
 }
 
 fn closed_pipe(job: &Job) {

@@ -8,6 +8,8 @@ use test_support::made_up_model::{MadeUpModel, Recipe};
 use test_support::made_up_resnet::{self, save_picture};
 use test_support::{faults, made_up_text};
 
+use crate::running::RANKS;
+
 const EARLIER: &str = "an earlier result";
 
 pub struct Job {
@@ -19,6 +21,8 @@ pub struct Job {
     pub long: String,
     /// Whether it prints rows as it goes, unless it is given an `--output`.
     pub prints_rows: bool,
+    /// How many ranks write to the output.
+    pub writers: usize,
 }
 
 impl Job {
@@ -49,7 +53,7 @@ impl Job {
             let mut writer = npy::Writer::new(file, &[count, 4, 32, 32]).unwrap();
             writer.write_at(count * 4 * 32 * 32 - 1, &[0.0]).unwrap();
         }
-        job
+        Self { writers: RANKS, ..job }
     }
 
     pub fn classify() -> Self {
@@ -66,7 +70,7 @@ impl Job {
         fs::write(folder.path().join("out/result"), EARLIER).unwrap();
         let faults = faults::build_in(folder.path());
         let prints_rows = short.contains("--json");
-        Self { folder, faults, short: short.into(), long: long.into(), prints_rows }
+        Self { folder, faults, short: short.into(), long: long.into(), prints_rows, writers: 1 }
     }
 
     pub fn folder(&self) -> &Path {
