@@ -78,15 +78,13 @@ impl Arena {
         Self::default()
     }
 
+    /// `len` is a whole number of cache lines.
     pub(crate) fn allocate(&mut self, len: usize) -> io::Result<Region> {
-        let len = len.checked_next_multiple_of(ALIGNMENT).ok_or(io::ErrorKind::OutOfMemory)?;
         let rest = match &mut self.rest {
             Some(rest) if rest.range.len() >= len => rest,
             other => other.insert(Region::map(len.max(MAPPING_BYTES), Pages::Huge)?),
         };
-        let start = rest.range.start;
-        rest.range.start += len;
-        Ok(Region { mapping: Arc::clone(&rest.mapping), range: start..start + len })
+        Ok(rest.take(len))
     }
 }
 
@@ -103,6 +101,14 @@ impl Region {
         #[cfg(not(target_os = "linux"))]
         let _ = pages;
         Ok(Self { mapping: Arc::new(mapping.into()), range: 0..len })
+    }
+
+    /// Splits its first bytes off: whole cache lines, so that the rest stays aligned.
+    pub(crate) fn take(&mut self, len: usize) -> Self {
+        assert!(len <= self.range.len() && len.is_multiple_of(ALIGNMENT));
+        let start = self.range.start;
+        self.range.start += len;
+        Self { mapping: Arc::clone(&self.mapping), range: start..start + len }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {

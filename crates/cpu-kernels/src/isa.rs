@@ -3,17 +3,17 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[cfg(target_arch = "aarch64")]
-use crate::simd::Neon;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512};
+#[cfg(target_arch = "aarch64")]
+use crate::simd::{DOTPROD, I8MM, Neon, PLAIN};
 use crate::simd::{Kernel, Portable, Simd};
 
 const VARIABLE: &str = "CONVOY_ISA";
 
 /// An instruction set that this processor is known to have.
 ///
-/// The names are `scalar`, `avx2`, `avx512`, `avx512-vnni`, `neon` and `neon-dotprod`.
+/// The names are `scalar`, `avx2`, `avx-vnni`, `avx512`, `avx512-vnni`, `neon`, `neon-dotprod` and `neon-i8mm`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Isa(Level);
 
@@ -21,15 +21,19 @@ pub struct Isa(Level);
 enum Level {
     Scalar,
     #[cfg(target_arch = "x86_64")]
-    Avx2(Avx2),
+    Avx2(Avx2<false>),
+    #[cfg(target_arch = "x86_64")]
+    AvxVnni(Avx2<true>),
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512<false>),
     #[cfg(target_arch = "x86_64")]
     Avx512Vnni(Avx512<true>),
     #[cfg(target_arch = "aarch64")]
-    Neon(Neon<false>),
+    Neon(Neon<PLAIN>),
     #[cfg(target_arch = "aarch64")]
-    NeonDotProd(Neon<true>),
+    NeonDotProd(Neon<DOTPROD>),
+    #[cfg(target_arch = "aarch64")]
+    NeonI8mm(Neon<I8MM>),
 }
 
 /// A name that is no instruction set of this processor.
@@ -51,6 +55,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Avx2::detect().map(Level::Avx2),
             #[cfg(target_arch = "x86_64")]
+            Avx2::detect().map(Level::AvxVnni),
+            #[cfg(target_arch = "x86_64")]
             Avx512::detect().map(Level::Avx512),
             #[cfg(target_arch = "x86_64")]
             Avx512::detect().map(Level::Avx512Vnni),
@@ -58,6 +64,8 @@ impl Isa {
             Neon::detect().map(Level::Neon),
             #[cfg(target_arch = "aarch64")]
             Neon::detect().map(Level::NeonDotProd),
+            #[cfg(target_arch = "aarch64")]
+            Neon::detect().map(Level::NeonI8mm),
         ]
         .into_iter()
         .flatten()
@@ -80,6 +88,8 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
+            Level::AvxVnni(_) => "avx-vnni",
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
             Level::Avx512Vnni(_) => "avx512-vnni",
@@ -87,6 +97,8 @@ impl Isa {
             Level::Neon(_) => "neon",
             #[cfg(target_arch = "aarch64")]
             Level::NeonDotProd(_) => "neon-dotprod",
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonI8mm(_) => "neon-i8mm",
         }
     }
 
@@ -94,7 +106,7 @@ impl Isa {
     pub fn register_width(self) -> usize {
         match self.0 {
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2(_) => 8,
+            Level::Avx2(_) | Level::AvxVnni(_) => 8,
             #[cfg(target_arch = "x86_64")]
             Level::Avx512(_) | Level::Avx512Vnni(_) => 16,
             _ => 4,
@@ -121,15 +133,25 @@ impl Isa {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2(simd) => simd.enter(kernel),
             #[cfg(target_arch = "x86_64")]
+            Level::AvxVnni(simd) => enter_either(simd, simd.plain(), kernel),
+            #[cfg(target_arch = "x86_64")]
             Level::Avx512(simd) => simd.enter(kernel),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512Vnni(simd) => simd.enter(kernel),
+            Level::Avx512Vnni(simd) => enter_either(simd, simd.plain(), kernel),
             #[cfg(target_arch = "aarch64")]
             Level::Neon(simd) => simd.enter(kernel),
             #[cfg(target_arch = "aarch64")]
-            Level::NeonDotProd(simd) => simd.enter(kernel),
+            Level::NeonDotProd(simd) => enter_either(simd, simd.plain(), kernel),
+            #[cfg(target_arch = "aarch64")]
+            Level::NeonI8mm(simd) => enter_either(simd, simd.plain(), kernel),
         }
     }
+}
+
+/// An extension for bytes changes no other kernel, and so those are compiled only without it.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn enter_either<K: Kernel>(extended: impl Simd, plain: impl Simd, kernel: K) {
+    if const { K::MULTIPLIES_BYTES } { extended.enter(kernel) } else { plain.enter(kernel) }
 }
 
 impl FromStr for Isa {

@@ -3,12 +3,20 @@
 //! A core reads several distant runs of memory much faster than one: by half, on Zen 3. So the blocks are
 //! dealt out to four *planes* in turn, and a product that takes them in order reads four runs.
 
-use crate::prefetch::{Ahead, PLANES, Prefetch};
-use crate::product::{Accumulate, Panel};
+use crate::prefetch::{Ahead, PLANES};
+use crate::product::{Accumulate, Panel, add_runs};
+use crate::simd::Simd;
 
 /// How many blocks a matrix of so many takes room for.
+#[inline(always)]
 pub(crate) fn room_for(blocks: usize) -> usize {
     blocks.div_ceil(PLANES).saturating_mul(PLANES)
+}
+
+/// Where a `block` lies, in `room` for so many.
+#[inline(always)]
+pub(crate) fn place(block: usize, room: usize) -> usize {
+    block % PLANES * (room / PLANES) + block / PLANES
 }
 
 /// Some consecutive blocks of a matrix.
@@ -22,12 +30,13 @@ pub(crate) struct Blocks<'a, B> {
 impl<'a, B> Blocks<'a, B> {
     #[inline(always)]
     pub fn get(&self, block: usize) -> &'a B {
-        let block = self.first + block;
-        &self.planes[block % PLANES * (self.planes.len() / PLANES) + block / PLANES]
+        &self.planes[place(self.first + block, self.planes.len())]
     }
 }
 
 impl<B: Copy> Panel<B> for Blocks<'_, B> {
+    type Ahead = Ahead;
+
     #[inline(always)]
     fn block_count(self) -> usize {
         self.len
@@ -48,10 +57,8 @@ impl<B: Copy> Panel<B> for Blocks<'_, B> {
     }
 
     #[inline(always)]
-    fn add_to(self, tile: &mut impl Accumulate<B>, usual: &mut impl Prefetch) {
-        for block in 0..self.len {
-            tile.add(self.get(block), usual);
-        }
+    fn add_to<S: Simd>(self, simd: S, tile: &mut impl Accumulate<B>, ahead: &mut Ahead) {
+        add_runs(simd, (0..self.len).map(|block| self.get(block)), tile, ahead);
     }
 }
 

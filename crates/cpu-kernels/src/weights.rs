@@ -24,8 +24,7 @@ pub struct Weights {
     rows: usize,
     columns: usize,
     panel_blocks: usize,
-    /// The bytes of its planes.
-    room: usize,
+    block_bytes: usize,
     memory: Region,
 }
 
@@ -44,8 +43,8 @@ impl Weights {
         assert!(columns > 0, "a matrix needs a column");
         let (panel_blocks, block_bytes) = format.panel_blocks(columns);
         let blocks = room_for(rows.div_ceil(PANEL_ROWS).saturating_mul(panel_blocks));
-        let room = blocks.saturating_mul(block_bytes);
-        Ok(Self { format, rows, columns, panel_blocks, room, memory: arena.allocate(room)? })
+        let memory = arena.allocate(blocks.saturating_mul(block_bytes))?;
+        Ok(Self { format, rows, columns, panel_blocks, block_bytes, memory })
     }
 
     /// How the weights are stored.
@@ -65,12 +64,11 @@ impl Weights {
 
     /// The panels, in order, for filling.
     pub fn panels_mut(&mut self) -> impl ExactSizeIterator<Item = PanelMut<'_>> {
-        let Self { format, rows, columns, .. } = *self;
-        let (blocks, block_bytes) = format.panel_blocks(columns);
-        let mut rest = BlocksMut::all(&mut self.memory.bytes_mut()[..self.room]);
+        let Self { format, rows, columns, panel_blocks, block_bytes, .. } = *self;
+        let mut rest = BlocksMut::all(self.memory.bytes_mut());
         (0..rows.div_ceil(PANEL_ROWS)).map(move |at| {
             let rows = at * PANEL_ROWS..rows.min((at + 1) * PANEL_ROWS);
-            PanelMut { format, rows, columns, blocks: rest.take(blocks, block_bytes) }
+            PanelMut { format, rows, columns, blocks: rest.take(panel_blocks, block_bytes) }
         })
     }
 
@@ -126,8 +124,8 @@ impl Weights {
     }
 
     fn panel<B: Pod>(&self, panel: usize) -> Blocks<'_, B> {
-        let (len, bytes) = (self.panel_blocks, self.room);
-        Blocks { planes: cast_slice(&self.memory.bytes()[..bytes]), first: panel * len, len }
+        let len = self.panel_blocks;
+        Blocks { planes: cast_slice(self.memory.bytes()), first: panel * len, len }
     }
 }
 
@@ -182,9 +180,15 @@ impl PanelMut<'_> {
     pub fn copy_stored(&mut self, isa: Isa, row: usize, stored: &[u8]) {
         assert!(self.rows.contains(&row), "row {row} is not in the panel");
         self.format.assert_holds(stored, self.columns);
-        let mut rows = [&[][..]; PANEL_ROWS];
-        rows[row - self.rows.start] = stored;
-        self.copy_stored_rows(isa, &rows[..self.rows.len()]);
+        let (row, blocks) = (row - self.rows.start, &mut self.blocks);
+        with_block_type!(self.format, B => isa.vectorised(
+            #[inline(always)]
+            || {
+                for (at, bytes) in stored.chunks(B::STORED_BYTES).enumerate() {
+                    blocks.get_mut::<B>(at).set_stored(row, bytes);
+                }
+            },
+        ));
     }
 
     /// Likewise for each of the panel's rows, and much faster. Those that are empty stay as they are.

@@ -15,7 +15,7 @@ use crate::blocks::{
     BLOCK_COLUMNS, BlockRow, ByteColumns, Column, F16Column, FloatBlock, PANEL_ROWS, Q8Block,
     WeightBlock, for_each_block, largest_magnitude,
 };
-use crate::prefetch::PLANES;
+use crate::planes::{place, room_for};
 
 /// The positions in one page of a [`HeadCache`].
 pub const PAGE_POSITIONS: usize = PANEL_ROWS;
@@ -86,9 +86,9 @@ impl HeadCache {
         assert!(head_dim > 0, "a head needs a dimension");
         let (dim_blocks, pages) =
             (head_dim.div_ceil(BLOCK_COLUMNS), positions.div_ceil(PAGE_POSITIONS));
-        let [keys, values, scales] = (format.page_bytes(head_dim))
-            .map(|bytes| Region::map(bytes.saturating_mul(places(pages)), Pages::Small));
-        let (keys, values, scales) = (keys?, values?, scales?);
+        let lens = format.page_bytes(head_dim).map(|bytes| bytes.saturating_mul(room_for(pages)));
+        let mut all = Region::map(lens.into_iter().fold(0, usize::saturating_add), Pages::Small)?;
+        let [keys, values, scales] = lens.map(|len| all.take(len));
         Ok(Self { format, head_dim, dim_blocks, pages, keys, values, scales })
     }
 
@@ -120,7 +120,7 @@ impl HeadCache {
         assert!(key.len() == self.head_dim && value.len() == self.head_dim);
         let (page, within) = (position / PAGE_POSITIONS, position % PAGE_POSITIONS);
         assert!(page < self.pages, "position {position} is past the cache's end");
-        let (place, places) = (self.place(page), places(self.pages));
+        let (place, places) = (self.place(page), room_for(self.pages));
         match self.format {
             CacheFormat::F16 => {
                 self.store_key::<Halves>(place, within, key);
@@ -174,7 +174,7 @@ impl HeadCache {
     /// If either is past the end.
     pub fn copy_page(&mut self, from: usize, to: usize) {
         assert!(from.max(to) < self.pages, "a page is past the cache's end");
-        let (from, to, places) = (self.place(from), self.place(to), places(self.pages));
+        let (from, to, places) = (self.place(from), self.place(to), room_for(self.pages));
         let [keys, values, scales] = self.format.page_bytes(self.head_dim);
         let copy = |all: &mut [u8], len| all.copy_within(from * len..(from + 1) * len, to * len);
         copy(self.keys.bytes_mut(), keys);
@@ -186,7 +186,7 @@ impl HeadCache {
     /// Where a page lies. Consecutive ones are dealt out to [planes](crate::planes), as weights are.
     #[inline(always)]
     pub(super) fn place(&self, page: usize) -> usize {
-        page % PLANES * self.pages.div_ceil(PLANES) + page / PLANES
+        place(page, room_for(self.pages))
     }
 
     #[inline(always)]
@@ -196,18 +196,13 @@ impl HeadCache {
 
     #[inline(always)]
     pub(super) fn values<B: Pod>(&self, dims: usize) -> &[B] {
-        &cast_slice(self.values.bytes())[dims * places(self.pages)..]
+        &cast_slice(self.values.bytes())[dims * room_for(self.pages)..]
     }
 
     #[inline(always)]
     pub(super) fn scales(&self) -> &[BlockRow] {
         cast_slice(self.scales.bytes())
     }
-}
-
-#[inline(always)]
-fn places(pages: usize) -> usize {
-    crate::planes::room_for(pages)
 }
 
 /// A hidden position has the weight 0, which leaves a sum untouched only if its value is finite.

@@ -1,7 +1,8 @@
 //! A sequence's pages as a panel, wherever they lie.
 
-use crate::prefetch::{Ahead, PLANES, Prefetch, Runs};
+use crate::prefetch::{PLANES, Runs};
 use crate::product::{Accumulate, Panel};
+use crate::simd::Simd;
 
 /// The same blocks of some pages.
 #[derive(Clone, Copy)]
@@ -20,6 +21,9 @@ pub(super) struct Pages<'a, B> {
 }
 
 impl<B: Copy> Panel<B> for Pages<'_, B> {
+    /// The pages that follow in memory may be another sequence's.
+    type Ahead = ();
+
     #[inline(always)]
     fn block_count(self) -> usize {
         self.pages[1] * self.within[1]
@@ -33,15 +37,12 @@ impl<B: Copy> Panel<B> for Pages<'_, B> {
         }
     }
 
-    /// Unused, as the pages that follow in memory may be another sequence's.
     #[inline(always)]
-    fn ahead(self, _: usize, _: usize) -> Ahead {
-        Ahead { next: std::ptr::null(), apart: 0, stride: 0 }
-    }
+    fn ahead(self, _: usize, _: usize) {}
 
     /// While it reads four pages, it fetches the next four side by side.
     #[inline(always)]
-    fn add_to(self, tile: &mut impl Accumulate<B>, _: &mut impl Prefetch) {
+    fn add_to<S: Simd>(self, _: S, tile: &mut impl Accumulate<B>, (): &mut ()) {
         let here = (self.blocks.as_ptr().cast::<u8>(), self.blocks_per_page * size_of::<B>());
         for page in self.pages[0]..self.pages[0] + self.pages[1] {
             let next = page - page % PLANES + PLANES;

@@ -59,9 +59,12 @@ impl Blocks for InBytes {
     ) -> &'a [ByteInput<1>] {
         let (inputs, rows) = (first_of(room, weights.len()), weights.len() / places.len());
         for (weights, &place) in weights.chunks_mut(rows).zip(places) {
-            let scales = cache.scales()[place];
+            // Left to itself, the compiler vectorises across the rows, with gathers.
+            let scales = cache.scales()[place].as_chunks::<LANES>().0;
             for weights in weights {
-                weights.iter_mut().zip(scales).for_each(|(weight, scale)| *weight *= scale);
+                for (weights, scales) in weights.as_chunks_mut().0.iter_mut().zip(scales) {
+                    *weights = simd.to_array(simd.mul(simd.load(weights), simd.load(scales)));
+                }
             }
         }
         InputBlock::encode(
@@ -100,6 +103,8 @@ pub(super) struct Weigh<'a, F> {
 }
 
 impl<F: Blocks> Kernel for Weigh<'_, F> {
+    const MULTIPLIES_BYTES: bool = F::Keys::IN_BYTES;
+
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self { cache, table, scoring, strand, queries, visible, parts, scratch, .. } = self;

@@ -31,6 +31,11 @@ impl<const PIECES: usize> QuantizedInput for ByteInput<PIECES> {
     const PIECES: usize = PIECES;
 
     #[inline(always)]
+    fn quads(&self) -> &[[i8; 4]; QUADS] {
+        &self.0.rounded.quads
+    }
+
+    #[inline(always)]
     fn dot<S: Simd, const QUAD: usize>(
         &self,
         simd: S,

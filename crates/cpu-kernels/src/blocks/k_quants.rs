@@ -126,7 +126,6 @@ fn of_six_bits<const N: usize>(slab: usize, words: &Words<N>) -> Unpacked<N> {
 impl<const BITS: usize, const STEPS: usize> WeightBlock for KBlock<BITS, STEPS> {
     type Multiplied = Self;
 
-    const SLABS: usize = SLABS;
     const STORED_BYTES: usize = if STEPS == 2 { 144 + 32 * (BITS - 4) } else { 210 };
 
     /// By each slab's range alone. llama.cpp searches for better steps, and so rounds more finely.

@@ -63,7 +63,7 @@ pub(crate) trait WeightBlock: Pod {
     /// A block of the same layout, whose product serves this one too.
     type Multiplied: Multiply;
 
-    const SLABS: usize = 1;
+    const SLABS: usize = <Self::Multiplied as Multiply>::SLABS;
     /// The length of one row of a block in a GGUF file.
     const STORED_BYTES: usize;
 
@@ -122,6 +122,8 @@ pub(crate) trait Quantized: Pod {
 pub(crate) trait QuantizedInput: InputBlock {
     /// A slab's columns are cut into so many equal pieces, each with steps of its own: one or two.
     const PIECES: usize;
+
+    fn quads(&self) -> &[[i8; 4]; QUADS];
 
     /// Adds to the `dots` so far. The first quad of a piece starts them anew.
     fn dot<S: Simd, const QUAD: usize>(&self, simd: S, dots: S::Dots, weights: S::Quads)

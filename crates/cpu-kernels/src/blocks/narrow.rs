@@ -189,6 +189,11 @@ impl<const BITS: usize, const STEPS: usize> QuantizedInput for NarrowInput<BITS,
     const PIECES: usize = Codes::<BITS>::PIECES;
 
     #[inline(always)]
+    fn quads(&self) -> &[[i8; 4]; QUADS] {
+        &self.0.quads
+    }
+
+    #[inline(always)]
     fn dot<S: Simd, const QUAD: usize>(
         &self,
         simd: S,

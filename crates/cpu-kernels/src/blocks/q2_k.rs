@@ -45,7 +45,6 @@ impl Q2KBlock {
 impl WeightBlock for Q2KBlock {
     type Multiplied = Self;
 
-    const SLABS: usize = SLABS;
     const STORED_BYTES: usize = 84;
 
     /// By each half's range alone.

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use super::{Accumulate, Multiply, Panel, PanelProduct};
 use crate::blocks::{BLOCK_COLUMNS, BlockRow, Column, FloatBlock, GROUP_ROWS, PANEL_ROWS};
-use crate::prefetch::{Ahead, JustAhead, Prefetch, STEP_BYTES, lead};
+use crate::prefetch::{Prefetch, STEP_BYTES, lead};
 use crate::simd::{Kernel, LANES, Simd};
 
 /// A tile of so many rows or more computes for longer than its weights take to arrive.
@@ -16,6 +16,7 @@ impl<C: Column> Multiply for FloatBlock<C> {
     type Input = BlockRow;
 
     const SLABS: usize = 1;
+    const IN_BYTES: bool = false;
 
     #[inline(always)]
     fn multiply<S: Simd, P: Panel<Self>>(simd: S, product: PanelProduct<Self, P>) {
@@ -106,37 +107,28 @@ struct Tile<'a, C, P> {
 }
 
 /// Each size is a function of its own, so that it has the registers to itself.
-struct SizedTile<'a, C, P, const ROWS: usize>(Tile<'a, C, P>, &'a mut Ahead);
+struct SizedTile<'a, C, P: Panel<FloatBlock<C>>, const ROWS: usize>(
+    Tile<'a, C, P>,
+    &'a mut P::Ahead,
+);
 
 impl<C: Column, P: Panel<FloatBlock<C>>, const ROWS: usize> Kernel for SizedTile<'_, C, P, ROWS> {
     #[inline(always)]
     fn run<S: Simd>(self, simd: S) {
         let Self(mut tile, ahead) = self;
-        // A copy stays in registers.
-        let mut copy = JustAhead(*ahead);
-        if const { ROWS <= BUSY_ROWS } && !simd.reads_best_through_l2() {
-            tile.compute::<S, ROWS>(simd, &mut copy);
+        if const { spans_panel::<S>(ROWS) } {
+            tile.pass::<S, 2, ROWS>(simd, 0, ahead);
         } else {
-            tile.compute::<S, ROWS>(simd, &mut copy.0);
+            tile.pass::<S, 1, ROWS>(simd, 0, ahead);
+            tile.pass::<S, 1, ROWS>(simd, 1, ahead);
         }
-        *ahead = copy.0;
     }
 }
 
 impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
     #[inline(always)]
-    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, ahead: &mut Ahead) {
+    fn of_rows<S: Simd, const ROWS: usize>(self, simd: S, ahead: &mut P::Ahead) {
         simd.enter(SizedTile::<C, P, ROWS>(self, ahead));
-    }
-
-    #[inline(always)]
-    fn compute<S: Simd, const ROWS: usize>(&mut self, simd: S, prefetch: &mut impl Prefetch) {
-        if const { spans_panel::<S>(ROWS) } {
-            self.pass::<S, 2, ROWS>(simd, 0, prefetch);
-        } else {
-            self.pass::<S, 1, ROWS>(simd, 0, prefetch);
-            self.pass::<S, 1, ROWS>(simd, 1, prefetch);
-        }
     }
 
     #[inline(always)]
@@ -144,7 +136,7 @@ impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
         &mut self,
         simd: S,
         first_vector: usize,
-        prefetch: &mut impl Prefetch,
+        ahead: &mut P::Ahead,
     ) {
         let Self { inputs, group_rows, .. } = *self;
         let sums = [[simd.splat(0.0); VECTORS]; ROWS];
@@ -157,7 +149,7 @@ impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
                 }
             }
         }
-        self.panel.add_to(&mut pass, prefetch);
+        self.panel.add_to(simd, &mut pass, ahead);
         for (stored, sums) in stored.iter_mut().zip(pass.sums) {
             for (stored, sum) in
                 stored.as_chunks_mut::<LANES>().0[first_vector..].iter_mut().zip(sums)
@@ -181,6 +173,8 @@ struct Pass<'a, S: Simd, const VECTORS: usize, const ROWS: usize> {
 impl<S: Simd, C: Column, const VECTORS: usize, const ROWS: usize> Accumulate<FloatBlock<C>>
     for Pass<'_, S, VECTORS, ROWS>
 {
+    const IS_BUSY: bool = ROWS > BUSY_ROWS;
+
     #[inline(always)]
     fn add(&mut self, block: &FloatBlock<C>, prefetch: &mut impl Prefetch) {
         let simd = self.simd;

@@ -8,7 +8,7 @@ use super::{Accumulate, Multiply, Panel, PanelProduct};
 use crate::blocks::{
     GROUP_ROWS, InputBlock, PANEL_ROWS, QUADS, Quantized, QuantizedInput, each_quad,
 };
-use crate::prefetch::{Ahead, JustAhead, Prefetch, STEP_BYTES, lead};
+use crate::prefetch::{Prefetch, STEP_BYTES, lead};
 use crate::simd::{Kernel, Simd};
 
 /// So many whole groups share the unpacking. Their sums and a slab of their inputs take a quarter
@@ -23,6 +23,7 @@ impl<B: Quantized> Multiply for B {
     type Input = B::Rounded;
 
     const SLABS: usize = B::SLAB_COUNT;
+    const IN_BYTES: bool = true;
 
     #[inline(always)]
     fn multiply<S: Simd, P: Panel<B>>(simd: S, product: PanelProduct<B, P>) {
@@ -81,10 +82,10 @@ struct Rows<'a, B: Quantized, const ROWS: usize> {
 }
 
 /// A function of its own, so that it has the registers to itself.
-struct Pass<'a, B: Quantized, P, const ROWS: usize> {
+struct Pass<'a, B: Quantized, P: Panel<B>, const ROWS: usize> {
     panel: P,
     rows: Rows<'a, B, ROWS>,
-    ahead: &'a mut Ahead,
+    ahead: &'a mut P::Ahead,
 }
 
 impl<B: Quantized, P: Panel<B>, const ROWS: usize> Kernel for Pass<'_, B, P, ROWS> {
@@ -93,14 +94,7 @@ impl<B: Quantized, P: Panel<B>, const ROWS: usize> Kernel for Pass<'_, B, P, ROW
         let Self { panel, rows, ahead } = self;
         let (firsts, group_len) = (rows.inputs, panel.block_count() * B::SLABS * GROUP_ROWS);
         let mut strips = Strips { simd, rows, group_len };
-        // A copy stays in registers.
-        let mut copy = JustAhead(*ahead);
-        if const { ROWS <= BUSY_ROWS } && !simd.reads_best_through_l2() {
-            panel.add_to(&mut strips, &mut copy);
-        } else {
-            panel.add_to(&mut strips, &mut copy.0);
-        }
-        *ahead = copy.0;
+        panel.add_to(simd, &mut strips, ahead);
         for (row, sums) in strips.rows.sums.iter_mut().enumerate() {
             if let Some(unit) = firsts[row / ROWS * group_len + row % ROWS].unit() {
                 sums.iter_mut().for_each(|sum| *sum *= unit);
@@ -117,6 +111,8 @@ struct Strips<'a, S, B: Quantized, const ROWS: usize> {
 }
 
 impl<S: Simd, B: Quantized, const ROWS: usize> Accumulate<B> for Strips<'_, S, B, ROWS> {
+    const IS_BUSY: bool = ROWS > BUSY_ROWS;
+
     #[inline(always)]
     fn add(&mut self, block: &B, prefetch: &mut impl Prefetch) {
         for slab in 0..B::SLABS {
@@ -247,15 +243,11 @@ impl<S: Simd, B: Quantized, const ROWS: usize> Strips<'_, S, B, ROWS> {
         inputs: &[B::Rounded],
         sums: &mut [[f32; PANEL_ROWS]],
     ) {
-        let mut dots = [[simd.start_dots(0); MOST_ACROSS]; FEW_ROWS];
-        for_each_quad_of!(PIECE, QUAD => {
-            for row in 0..Self::RUN {
-                for at in 0..Self::WIDTH {
-                    let (dots, weights) = (&mut dots[row][at], weights[QUAD][at]);
-                    *dots = inputs[row].dot::<S, QUAD>(simd, *dots, weights);
-                }
-            }
-        });
+        let dots = if const { S::PAIRS_ROWS } {
+            Self::dots_in_pairs::<PIECE>(simd, weights, inputs)
+        } else {
+            Self::dots_of_run::<PIECE>(simd, weights, inputs)
+        };
         let mut products = [[simd.splat(0.0); MOST_ACROSS]; FEW_ROWS];
         for row in 0..Self::RUN {
             for at in 0..Self::WIDTH {
@@ -269,5 +261,46 @@ impl<S: Simd, B: Quantized, const ROWS: usize> Strips<'_, S, B, ROWS> {
                 simd.store_f32(&mut sums[row], first + at, sum);
             }
         }
+    }
+
+    #[inline(always)]
+    fn dots_of_run<const PIECE: usize>(
+        simd: S,
+        weights: &[Across<S::Quads>; QUADS],
+        inputs: &[B::Rounded],
+    ) -> [Across<S::Dots>; FEW_ROWS] {
+        let mut dots = [[simd.start_dots(0); MOST_ACROSS]; FEW_ROWS];
+        for_each_quad_of!(PIECE, QUAD => {
+            for row in 0..Self::RUN {
+                for at in 0..Self::WIDTH {
+                    let (dots, weights) = (&mut dots[row][at], weights[QUAD][at]);
+                    *dots = inputs[row].dot::<S, QUAD>(simd, *dots, weights);
+                }
+            }
+        });
+        dots
+    }
+
+    #[inline(always)]
+    fn dots_in_pairs<const PIECE: usize>(
+        simd: S,
+        weights: &[Across<S::Quads>; QUADS],
+        inputs: &[B::Rounded],
+    ) -> [Across<S::Dots>; FEW_ROWS] {
+        let (mut dots, len) =
+            ([[simd.start_dots(0); MOST_ACROSS]; FEW_ROWS], QUADS / B::Rounded::PIECES);
+        for at in 0..Self::WIDTH {
+            let mut own = [weights[0][at]; QUADS];
+            for quad in 0..len {
+                own[quad] = weights[PIECE * len + quad][at];
+            }
+            for pair in 0..Self::RUN / 2 {
+                let (upper, lower) = (inputs[2 * pair].quads(), inputs[2 * pair + 1].quads());
+                let inputs = [&upper[PIECE * len..], &lower[PIECE * len..]];
+                [dots[2 * pair][at], dots[2 * pair + 1][at]] =
+                    simd.paired_dots(&own[..len], inputs);
+            }
+        }
+        dots
     }
 }

@@ -1,4 +1,4 @@
-//! AVX2 with FMA and F16C: two registers for each vector.
+//! AVX2 with FMA and F16C, with or without AVX-VNNI's byte dot product: two registers for each vector.
 #![expect(unsafe_code)]
 
 use std::arch::x86_64::*;
@@ -6,7 +6,7 @@ use std::arch::x86_64::*;
 use super::{Kernel, LANES, Simd, intrinsics};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Avx2(());
+pub(crate) struct Avx2<const VNNI: bool>(());
 
 type Vector = [__m256; 2];
 
@@ -26,17 +26,28 @@ macro_rules! each {
     };
 }
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub(crate) fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
+    }
+
+    pub(crate) fn plain(self) -> Avx2<false> {
+        Avx2(())
     }
 
     #[inline(never)]
     #[target_feature(enable = "avx2,fma,f16c")]
-    fn enter_with_features(self, kernel: impl Kernel) {
+    fn enter_plain(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
+
+    #[inline(never)]
+    #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+    fn enter_vnni(self, kernel: impl Kernel) {
         kernel.run(self);
     }
 }
@@ -59,7 +70,7 @@ fn first_lanes(len: usize) -> __m256i {
     unsafe { MASKS.as_ptr().add(8 - len.min(8)).cast::<__m256i>().read_unaligned() }
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn load_first(self, values: &[f32]) -> Vector {
         if let Some(whole) = values.first_chunk() {
@@ -97,7 +108,7 @@ impl Simd for Avx2 {
     #[inline(always)]
     fn enter(self, kernel: impl Kernel) {
         // SAFETY: `detect` found these features.
-        unsafe { self.enter_with_features(kernel) }
+        unsafe { if const { VNNI } { self.enter_vnni(kernel) } else { self.enter_plain(kernel) } }
     }
 
     intrinsics! {

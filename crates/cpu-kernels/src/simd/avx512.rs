@@ -18,6 +18,10 @@ impl<const VNNI: bool> Avx512<VNNI> {
         present.then_some(Self(()))
     }
 
+    pub(crate) fn plain(self) -> Avx512<false> {
+        Avx512(())
+    }
+
     #[inline(never)]
     #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
     fn enter_plain(self, kernel: impl Kernel) {
@@ -54,7 +58,7 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
     #[inline(always)]
     fn enter(self, kernel: impl Kernel) {
         // SAFETY: `detect` found these features.
-        unsafe { if VNNI { self.enter_vnni(kernel) } else { self.enter_plain(kernel) } }
+        unsafe { if const { VNNI } { self.enter_vnni(kernel) } else { self.enter_plain(kernel) } }
     }
 
     intrinsics! {

@@ -39,7 +39,7 @@ pub(crate) trait Bytes: Copy {
 impl Bytes for super::Portable {}
 
 #[cfg(target_arch = "aarch64")]
-impl<const DOTPROD: bool> Bytes for super::Neon<DOTPROD> {}
+impl<const EXTENSION: u8> Bytes for super::Neon<EXTENSION> {}
 
 #[cfg(target_arch = "x86_64")]
 #[expect(unsafe_code)]
@@ -52,7 +52,7 @@ mod x86 {
     /// Both have these instructions.
     trait HasAvx2: Copy {}
 
-    impl HasAvx2 for Avx2 {}
+    impl<const VNNI: bool> HasAvx2 for Avx2<VNNI> {}
     impl<const VNNI: bool> HasAvx2 for Avx512<VNNI> {}
 
     impl<S: HasAvx2> Bytes for S {

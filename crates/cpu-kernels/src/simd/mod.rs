@@ -16,7 +16,7 @@ mod register;
 use self::bytes::Bytes;
 pub(crate) use self::floats::Floats;
 #[cfg(target_arch = "aarch64")]
-pub(crate) use self::neon::Neon;
+pub(crate) use self::neon::{DOTPROD, I8MM, Neon, PLAIN};
 pub(crate) use self::portable::Portable;
 pub(crate) use self::products::{Multiple, Products};
 pub(crate) use self::register::{Registers, SIDE, TOTALS, Totals};
@@ -30,6 +30,9 @@ pub(crate) const LANES: usize = 16;
 /// `run` and all that it calls must be `#[inline(always)]`, closures included: only code that ends
 /// up inside [`Simd::enter`] is compiled with the instruction set's features.
 pub(crate) trait Kernel {
+    /// Whether it uses [`Products::dot`] and its kin.
+    const MULTIPLIES_BYTES: bool = false;
+
     fn run<S: Simd>(self, simd: S);
 }
 

@@ -1,4 +1,4 @@
-//! NEON, with or without the dot-product extension: four registers for each vector.
+//! NEON, with or without its extensions for bytes: four registers for each vector.
 #![expect(unsafe_code)]
 
 use std::arch::aarch64::*;
@@ -6,8 +6,13 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use super::{Kernel, LANES, Simd, intrinsics};
 
+// Each extension comes with those before it.
+pub(crate) const PLAIN: u8 = 0;
+pub(crate) const DOTPROD: u8 = 1;
+pub(crate) const I8MM: u8 = 2;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Neon<const DOTPROD: bool>(());
+pub(crate) struct Neon<const EXTENSION: u8>(());
 
 type Vector = [float32x4_t; 4];
 
@@ -21,11 +26,16 @@ macro_rules! each {
     };
 }
 
-impl<const DOTPROD: bool> Neon<DOTPROD> {
+impl<const EXTENSION: u8> Neon<EXTENSION> {
     pub(crate) fn detect() -> Option<Self> {
         let present = is_aarch64_feature_detected!("neon")
-            && (!DOTPROD || is_aarch64_feature_detected!("dotprod"));
+            && (EXTENSION < DOTPROD || is_aarch64_feature_detected!("dotprod"))
+            && (EXTENSION < I8MM || is_aarch64_feature_detected!("i8mm"));
         present.then_some(Self(()))
+    }
+
+    pub(crate) fn plain(self) -> Neon<PLAIN> {
+        Neon(())
     }
 
     #[inline(never)]
@@ -39,9 +49,15 @@ impl<const DOTPROD: bool> Neon<DOTPROD> {
     fn enter_dotprod(self, kernel: impl Kernel) {
         kernel.run(self);
     }
+
+    #[inline(never)]
+    #[target_feature(enable = "neon,dotprod,i8mm")]
+    fn enter_i8mm(self, kernel: impl Kernel) {
+        kernel.run(self);
+    }
 }
 
-impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
+impl<const EXTENSION: u8> Simd for Neon<EXTENSION> {
     type F32 = Vector;
 
     const REGISTERS: usize = 8;
@@ -49,7 +65,15 @@ impl<const DOTPROD: bool> Simd for Neon<DOTPROD> {
     #[inline(always)]
     fn enter(self, kernel: impl Kernel) {
         // SAFETY: `detect` found these features.
-        unsafe { if DOTPROD { self.enter_dotprod(kernel) } else { self.enter_plain(kernel) } }
+        unsafe {
+            if const { EXTENSION == I8MM } {
+                self.enter_i8mm(kernel)
+            } else if const { EXTENSION == DOTPROD } {
+                self.enter_dotprod(kernel)
+            } else {
+                self.enter_plain(kernel)
+            }
+        }
     }
 
     intrinsics! {

@@ -105,7 +105,6 @@ impl<Book: CodeBook<PIECES>, const BITS: usize, const PIECES: usize> WeightBlock
 {
     type Multiplied = BookBlock<AnyBook, BITS, PIECES>;
 
-    const SLABS: usize = SLABS;
     const STORED_BYTES: usize = Book::STORED_BYTES;
 
     /// Each weight on its own, so the result need not lie on the format's grid.

@@ -1,11 +1,11 @@
-//! AVX2 has no dot product of bytes, and makes it of two or three instructions.
+//! AVX2, which without AVX-VNNI makes a dot product of bytes of two or three instructions.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
 
 use half::f16;
 
-use super::{Column, Multiple, Products, lanes};
+use super::{Column, Multiple, Products, lanes, scaled};
 use crate::simd::{Avx2, LANES, intrinsics};
 
 /// Defines functions of registers in assembly that claims to touch memory, so that it stays in order with
@@ -51,7 +51,7 @@ in_order! {
     }
 }
 
-impl Products for Avx2 {
+impl<const VNNI: bool> Products for Avx2<VNNI> {
     type Dots = __m256i;
     type Quads = __m256i;
 
@@ -76,7 +76,10 @@ impl Products for Avx2 {
         fn start_dots(offset: i32) -> __m256i { _mm256_set1_epi32(offset) }
         fn dot(sum: __m256i, weights: __m256i, inputs: &[i8; 4]) -> __m256i {
             let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
-            add_quad_sums(sum, inputs, weights, _mm256_set1_epi16(1))
+            match VNNI {
+                true => _mm256_dpbusd_avx_epi32(sum, weights, inputs),
+                false => add_quad_sums(sum, inputs, weights, _mm256_set1_epi16(1)),
+            }
         }
         fn to_f32(sum: __m256i) -> __m256 { _mm256_cvtepi32_ps(sum) }
 
@@ -93,11 +96,20 @@ impl Products for Avx2 {
         fn narrow_dot(sum: Option<__m256i>, codes: __m256i, inputs: &[i8; 4]) -> __m256i {
             let inputs = _mm256_set1_epi32(bytemuck::cast(*inputs));
             match sum {
+                _ if VNNI => _mm256_dpbusd_avx_epi32(sum.unwrap_or(_mm256_setzero_si256()), codes, inputs),
                 Some(sum) => add_pair_sums(sum, inputs, codes),
                 None => pair_sums(inputs, codes),
             }
         }
-        fn narrow_times(sum: __m256i, factor: &Multiple, term: Option<__m256>) -> __m256 {
+    }
+
+    #[inline(always)]
+    fn narrow_times(self, sum: __m256i, factor: &Multiple, term: Option<__m256>) -> __m256 {
+        if VNNI {
+            return scaled(self, sum, factor, term);
+        }
+        // SAFETY: `self` proves that the processor has these instructions.
+        unsafe {
             let factor = _mm256_set1_epi32(bytemuck::cast(factor.twice));
             let product = _mm256_cvtepi32_ps(widened_times(sum, factor));
             match term {

@@ -27,6 +27,8 @@ pub(crate) trait Products: Registers {
 
     /// How many registers a column of floats fills.
     const ACROSS: usize = 2 * Self::PARTS;
+    /// Whether it has [`Products::paired_dots`].
+    const PAIRS_ROWS: bool = false;
 
     #[inline(always)]
     fn load_f32(self, values: &Column<f32>, at: usize) -> Self::Register {
@@ -52,6 +54,10 @@ pub(crate) trait Products: Registers {
     /// Adds to each lane the product of its four weights with `inputs`. Neither the first two
     /// inputs nor the last two may add up to more than 128 in size.
     fn dot(self, sum: Self::Dots, weights: Self::Quads, inputs: &[i8; 4]) -> Self::Dots;
+    /// Two rows' whole sums of either kind of dot, over four quads or eight, and faster.
+    fn paired_dots(self, _weights: &[Self::Quads], _inputs: [&[[i8; 4]]; 2]) -> [Self::Dots; 2] {
+        unreachable!("this instruction set takes one row at a time")
+    }
     fn to_f32(self, sum: Self::Dots) -> Self::Register;
 
     /// Loads bytes, shifts each to the `right`, and keeps the bits of `mask`. Those must

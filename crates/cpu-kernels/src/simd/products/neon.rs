@@ -1,4 +1,4 @@
-//! NEON, with or without the dot-product extension.
+//! NEON, with or without the extensions for dot products and for matrices of bytes.
 
 use std::arch::aarch64::*;
 use std::arch::asm;
@@ -6,9 +6,9 @@ use std::arch::asm;
 use half::f16;
 
 use super::{Column, Products, lanes};
-use crate::simd::{LANES, Neon, intrinsics};
+use crate::simd::{DOTPROD, I8MM, LANES, Neon, intrinsics};
 
-// The intrinsics for these two instructions are not stable.
+// The intrinsics for these instructions are not stable.
 
 #[inline]
 #[target_feature(enable = "neon,dotprod")]
@@ -17,6 +17,36 @@ fn sdot(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
     unsafe {
         asm!(
             "sdot {:v}.4s, {:v}.16b, {:v}.16b",
+            inout(vreg) sum, in(vreg) a, in(vreg) b,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+/// With that `LANE` of `b` for all lanes of `a`.
+#[inline]
+#[target_feature(enable = "neon,dotprod")]
+fn sdot_lane<const LANE: usize>(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction touches only its operands.
+    unsafe {
+        asm!(
+            "sdot {:v}.4s, {:v}.16b, {:v}.4b[{}]",
+            inout(vreg) sum, in(vreg) a, in(vreg) b, const LANE,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    sum
+}
+
+/// Each half of `a` times each half of `b`.
+#[inline]
+#[target_feature(enable = "neon,i8mm")]
+fn smmla(mut sum: int32x4_t, a: int8x16_t, b: int8x16_t) -> int32x4_t {
+    // SAFETY: the instruction touches only its operands.
+    unsafe {
+        asm!(
+            "smmla {:v}.4s, {:v}.16b, {:v}.16b",
             inout(vreg) sum, in(vreg) a, in(vreg) b,
             options(pure, nomem, nostack, preserves_flags),
         );
@@ -39,9 +69,54 @@ fn fcvtl(halves: uint16x4_t) -> float32x4_t {
     floats
 }
 
-impl<const DOTPROD: bool> Products for Neon<DOTPROD> {
+/// One load serves four quads.
+///
+/// # Safety
+///
+/// The processor has `dotprod`.
+#[inline(always)]
+unsafe fn by_lanes(weights: &[int8x16_t], inputs: &[[i8; 4]]) -> int32x4_t {
+    // SAFETY: the caller vouches for the instructions, and each load reads four quads.
+    unsafe {
+        let mut sum = vdupq_n_s32(0);
+        for (&[a, b, c, d], quads) in weights.as_chunks().0.iter().zip(inputs.as_chunks::<4>().0) {
+            let quads = vld1q_s8(quads.as_ptr().cast());
+            sum = sdot_lane::<1>(sdot_lane::<0>(sum, a, quads), b, quads);
+            sum = sdot_lane::<3>(sdot_lane::<2>(sum, c, quads), d, quads);
+        }
+        sum
+    }
+}
+
+/// Two rows by two outputs by two quads, in each instruction.
+///
+/// # Safety
+///
+/// The processor has `i8mm`.
+#[inline(always)]
+unsafe fn by_matrices(weights: &[int8x16_t], [upper, lower]: [&[[i8; 4]]; 2]) -> [int32x4_t; 2] {
+    let inputs = upper.as_chunks::<2>().0.iter().zip(lower.as_chunks::<2>().0);
+    // SAFETY: the caller vouches for the instructions, and each load reads two quads.
+    unsafe {
+        // Both rows' sums for the first two outputs, and for the last two.
+        let (mut low, mut high) = (vdupq_n_s32(0), vdupq_n_s32(0));
+        for (&[a, b], (upper, lower)) in weights.as_chunks().0.iter().zip(inputs) {
+            let rows = vcombine_s8(vld1_s8(upper.as_ptr().cast()), vld1_s8(lower.as_ptr().cast()));
+            // The compiler zips the weights once, for all pairs of rows.
+            let (a, b) = (vreinterpretq_s32_s8(a), vreinterpretq_s32_s8(b));
+            low = smmla(low, rows, vreinterpretq_s8_s32(vzip1q_s32(a, b)));
+            high = smmla(high, rows, vreinterpretq_s8_s32(vzip2q_s32(a, b)));
+        }
+        let (low, high) = (vreinterpretq_s64_s32(low), vreinterpretq_s64_s32(high));
+        [vreinterpretq_s32_s64(vzip1q_s64(low, high)), vreinterpretq_s32_s64(vzip2q_s64(low, high))]
+    }
+}
+
+impl<const EXTENSION: u8> Products for Neon<EXTENSION> {
     type Dots = int32x4_t;
     type Quads = int8x16_t;
+
+    const PAIRS_ROWS: bool = EXTENSION >= DOTPROD;
 
     intrinsics! {
         fn load_f16(values: &Column<f16>, at: usize) -> float32x4_t {
@@ -66,11 +141,19 @@ impl<const DOTPROD: bool> Products for Neon<DOTPROD> {
         fn start_dots(_offset: i32) -> int32x4_t { vdupq_n_s32(0) }
         fn dot(sum: int32x4_t, weights: int8x16_t, inputs: &[i8; 4]) -> int32x4_t {
             let inputs = vreinterpretq_s8_s32(vdupq_n_s32(bytemuck::cast(*inputs)));
-            if DOTPROD {
+            if EXTENSION >= DOTPROD {
                 return sdot(sum, weights, inputs);
             }
             let low = vmull_s8(vget_low_s8(weights), vget_low_s8(inputs));
             vpadalq_s16(sum, vpaddq_s16(low, vmull_high_s8(weights, inputs)))
+        }
+        fn paired_dots(weights: &[int8x16_t], inputs: [&[[i8; 4]]; 2]) -> [int32x4_t; 2] {
+            assert!(Self::PAIRS_ROWS);
+            // Rearranging its sums costs what `smmla` saves on half a slab.
+            match EXTENSION >= I8MM && weights.len() > 4 {
+                true => by_matrices(weights, inputs),
+                false => [by_lanes(weights, inputs[0]), by_lanes(weights, inputs[1])],
+            }
         }
         fn to_f32(sum: int32x4_t) -> float32x4_t { vcvtq_f32_s32(sum) }
 

@@ -7,9 +7,9 @@ use super::{Registers, SIDE, TOTALS, Totals};
 use crate::simd::floats::{Floats, by_intrinsics};
 use crate::simd::{Neon, intrinsics};
 
-impl<const DOTPROD: bool> Floats<Neon<DOTPROD>> for float32x4_t {
+impl<const EXTENSION: u8> Floats<Neon<EXTENSION>> for float32x4_t {
     by_intrinsics! {
-        Neon<DOTPROD>;
+        Neon<EXTENSION>;
         splat(value: f32) { vdupq_n_f32(value) }
         add(a: Self, b: Self) { vaddq_f32(a, b) }
         sub(a: Self, b: Self) { vsubq_f32(a, b) }
@@ -24,7 +24,7 @@ impl<const DOTPROD: bool> Floats<Neon<DOTPROD>> for float32x4_t {
     }
 }
 
-impl<const DOTPROD: bool> Registers for Neon<DOTPROD> {
+impl<const EXTENSION: u8> Registers for Neon<EXTENSION> {
     type Register = float32x4_t;
 
     intrinsics! {

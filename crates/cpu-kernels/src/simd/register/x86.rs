@@ -104,9 +104,9 @@ unsafe fn transpose(rows: [&[f32; SIDE]; SIDE]) -> [[f32; SIDE]; SIDE] {
     }
 }
 
-impl Floats<Avx2> for __m256 {
+impl<const VNNI: bool> Floats<Avx2<VNNI>> for __m256 {
     by_intrinsics! {
-        Avx2;
+        Avx2<VNNI>;
         splat(value: f32) { _mm256_set1_ps(value) }
         add(a: Self, b: Self) { _mm256_add_ps(a, b) }
         sub(a: Self, b: Self) { _mm256_sub_ps(a, b) }
@@ -138,7 +138,7 @@ impl<const VNNI: bool> Floats<Avx512<VNNI>> for __m512 {
     }
 }
 
-impl Registers for Avx2 {
+impl<const VNNI: bool> Registers for Avx2<VNNI> {
     type Register = __m256;
 
     intrinsics! {
