@@ -2,6 +2,7 @@
 #![expect(clippy::print_stdout, clippy::print_stderr)]
 
 mod bench;
+mod bochs;
 mod cluster;
 mod compare;
 mod corpus;
@@ -48,11 +49,13 @@ usage: cargo xtask COMMAND
   mpich        run the tests that start ranks, built against MPICH
   sanitize     run the tests of unsafe code under AddressSanitizer
   neon         run the kernels' tests for Arm, under emulation
+  bochs        as root: run them for AVX-512 and AVX-VNNI, under emulation; further arguments,
+               such as `-p convoy-conv`, choose other tests
   installs     install from git and from the packages, and build a project on each library alone
   gpu-kit DIR  fill a folder with a program that checks and times GPUs on another machine
   bench [JOB]  run Convoy and its peers in turn;
-               JOB is llm, families, one-answer, draft, serve, llm-vulkan, w2v, w2v-ranks, subwords,
-               conv, classify, vulkan, cuda, comm or sched
+               JOB is llm, long-context, start-up, families, one-answer, draft, serve, llm-vulkan,
+               w2v, w2v-ranks, subwords, conv, classify, vulkan, cuda, comm or sched
 ";
 
 fn main() -> ExitCode {
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         ["mpich"] => other_builds::mpich(),
         ["sanitize"] => other_builds::sanitize(),
         ["neon"] => other_builds::neon(),
+        ["bochs", packages @ ..] => bochs::test(packages),
         ["installs"] => install::check(),
         ["gpu-kit", folder] => gpu_kit::fill(folder.as_ref()),
         ["bench"] => bench::JOBS.iter().try_for_each(|(_, run)| run()),

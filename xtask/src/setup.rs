@@ -71,6 +71,9 @@ pub const ARM: &[Need] = &[
     Need { is_met: || is_on_path("qemu-aarch64"), packages: ["qemu-user"; 3] },
 ];
 
+pub const DEBOOTSTRAP: Need =
+    Need { is_met: || is_on_path("debootstrap"), packages: ["debootstrap"; 3] };
+
 pub const SHADERS: &[Need] = &[
     Need { is_met: || is_on_path("glslc"), packages: ["glslc", "glslc", "shaderc"] },
     Need { is_met: || is_on_path("spirv-val"), packages: ["spirv-tools"; 3] },
