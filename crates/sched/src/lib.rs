@@ -2,7 +2,7 @@
 //! microsecond.
 //!
 //! A job's units are cut into `threads × multiplier` contiguous chunks. Each thread takes its own
-//! chunks from the front, and then steals from the back of the others', so memory is walked in
+//! chunks from the front, and then steals from the back of some others', so memory is walked in
 //! order and a slow thread holds nobody up. Handing out work takes no lock and allocates nothing.
 //! The caller works too, as worker 0.
 //!

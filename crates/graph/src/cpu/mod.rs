@@ -1,7 +1,7 @@
 //! The CPU, which has every operation.
 //!
 //! Loading lowers each node to *tasks*. Most are kernels that fill tiles, and a row of those is one
-//! job of the pool, with a barrier after each.
+//! job of the pool, with a barrier after each that has several units.
 
 mod arrays;
 mod attention;

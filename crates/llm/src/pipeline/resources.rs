@@ -1,4 +1,4 @@
-//! The memory that each rank has to offer.
+//! The memory and the threads that each rank has to offer.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -31,10 +31,12 @@ pub(super) fn offers(
         given.unwrap_or(0).saturating_sub(taken[0]),
         given.is_some().into(),
         options.gpu_layers.map_or(0, |layers| (layers as u64).saturating_add(1)),
+        options.threads.map_or(1, |threads| threads.get() as u64),
     ];
     let all = comm.all_gather(&own)?;
     let offer = |rank: Rank| {
-        let [host, process, memory, address_space, given, is_given, gpu_layers] = all[rank][..]
+        let [host, process, memory, address_space, given, is_given, gpu_layers, threads] =
+            all[rank][..]
         else {
             unreachable!("all ranks run this function");
         };
@@ -55,7 +57,14 @@ pub(super) fn offers(
         };
         let (gpus, gpu_layers) =
             (std::mem::take(&mut gpus[rank.0]), (gpu_layers as usize).checked_sub(1));
-        Offer { host: first.unwrap_or(rank).0, memory, speed: 1.0, gpus, gpu_layers }
+        Offer {
+            host: first.unwrap_or(rank).0,
+            memory,
+            threads: threads as usize,
+            speed: 1.0,
+            gpus,
+            gpu_layers,
+        }
     };
     Ok(comm.ranks().map(offer).collect())
 }

@@ -1,6 +1,6 @@
 //! Fits a plan to the ranks' memory.
 
-use super::{LEAST_MICRO_BATCH, MOST_MICRO_BATCH, Plan};
+use super::{CACHED_MICRO_BATCH, LEAST_MICRO_BATCH, Plan};
 use crate::Error;
 use crate::models::Stage;
 use crate::pipeline::layout::Layout;
@@ -21,8 +21,8 @@ impl Plan<'_> {
                 self.micro_batch = Some((self.largest_step() / 2).max(usual));
             } else if self.sequences > 1 {
                 self.sequences -= self.sequences.div_ceil(8);
-            } else if self.micro_batch.is_none() && usual > MOST_MICRO_BATCH {
-                self.usual_micro_batches = [LEAST_MICRO_BATCH, MOST_MICRO_BATCH];
+            } else if self.micro_batch.is_none() && usual > CACHED_MICRO_BATCH {
+                self.usual_micro_batches = [LEAST_MICRO_BATCH, CACHED_MICRO_BATCH];
             } else if may_shorten_context && self.context / 2 >= SHORTEST_CONTEXT {
                 self.context /= 2;
             } else {
@@ -105,7 +105,7 @@ impl Plan<'_> {
             output: self.formats.output_bytes(),
             is_tied: self.formats.is_tied(),
             // Those of the CPU's usual micro-batches fit the memory that no job plans with.
-            activations: activations(self.largest_step().saturating_sub(MOST_MICRO_BATCH)),
+            activations: activations(self.largest_step().saturating_sub(CACHED_MICRO_BATCH)),
             gpu_activations: activations(self.largest_step()),
             keys: self.formats.largest_bytes()[1].saturating_mul(self.pages() as u64),
             output_cost: self.formats.output_cost(),

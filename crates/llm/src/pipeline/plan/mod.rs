@@ -26,9 +26,9 @@ const DEFAULT_CONTEXT: usize = 8192;
 /// Below this, a micro-batch spends more time reading weights than multiplying them.
 const LEAST_MICRO_BATCH: usize = 2 * GROUP_ROWS;
 /// Above this, its activations fall out of the L2 cache.
-const MOST_MICRO_BATCH: usize = 8 * GROUP_ROWS;
+const CACHED_MICRO_BATCH: usize = 8 * GROUP_ROWS;
 /// Many threads take more, up to this. So does a mixture, where each expert only gets some of the rows.
-const LARGEST_MICRO_BATCH: usize = 44 * GROUP_ROWS;
+const MOST_MICRO_BATCH: usize = 44 * GROUP_ROWS;
 /// The least and the most where all layers are on GPUs: one tile of the tensor cores, and enough to fill a GPU.
 const GPU_MICRO_BATCHES: [usize; 2] = [128, 512];
 /// Filling the pipeline wastes one micro-batch's time for each further group. With this many
@@ -112,8 +112,7 @@ impl<'a> Plan<'a> {
         if options.kv_cache != CacheFormat::F16 && offers.iter().any(|it| !it.gpus.is_empty()) {
             return Err(Error::option("kv_cache", "GPUs keep theirs only in f16"));
         }
-        let threads = comm.all_gather(&[options.threads.map_or(1, NonZeroUsize::get) as u64])?;
-        let fewest_threads = threads.iter().flatten().min().map_or(1, |&it| it as usize);
+        let fewest_threads = offers.iter().map(|offer| offer.threads).min().unwrap_or(1);
         let largest =
             offers.iter().flat_map(|offer| &offer.gpus).map(|gpu| gpu.largest_tensor).min();
         let mut plan = Self {
@@ -129,12 +128,12 @@ impl<'a> Plan<'a> {
                 true => GPU_MICRO_BATCHES,
                 false => {
                     // Each thread should have a group of rows to pack.
-                    let rows = MOST_MICRO_BATCH.max(fewest_threads.saturating_mul(GROUP_ROWS))
+                    let rows = CACHED_MICRO_BATCH.max(fewest_threads.saturating_mul(GROUP_ROWS))
                         as f64
                         / checkpoint.cost(Stage::Layer(layers - 1)).density();
                     [
                         LEAST_MICRO_BATCH,
-                        (rows as usize).min(LARGEST_MICRO_BATCH).next_multiple_of(GROUP_ROWS),
+                        (rows as usize).min(MOST_MICRO_BATCH).next_multiple_of(GROUP_ROWS),
                     ]
                 }
             },
@@ -218,7 +217,7 @@ impl<'a> Plan<'a> {
             return self.sequences;
         }
         // A batch of more rows would need memory that was not planned for.
-        self.asked_sequences.min(self.sequences.max(MOST_MICRO_BATCH)).min(self.pages())
+        self.asked_sequences.min(self.sequences.max(CACHED_MICRO_BATCH)).min(self.pages())
     }
 
     /// The micro-batch that was asked for, or what it was lowered to for lack of memory.

@@ -15,6 +15,7 @@ pub(super) struct Offer {
     /// Ranks with the same number share their memory.
     pub host: usize,
     pub memory: u64,
+    pub threads: usize,
     pub speed: f64,
     pub gpus: Vec<GpuOffer>,
     /// How many of its layers are to go on those, if that was given.

@@ -16,7 +16,7 @@ const DEMAND: Demand = Demand {
 };
 
 fn offer(host: usize, memory: u64, speed: f64) -> Offer {
-    Offer { host, memory, speed, gpus: Vec::new(), gpu_layers: None }
+    Offer { host, memory, threads: 1, speed, gpus: Vec::new(), gpu_layers: None }
 }
 
 /// With the whole output layer on rank 0.
