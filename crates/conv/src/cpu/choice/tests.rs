@@ -73,6 +73,11 @@ fn layer_of_a_network() -> impl Strategy<Value = Shape> {
     let channels = prop_oneof![
         (8..300_usize).prop_map(|groups| [groups, 1, 1]),
         (1..12_usize, 8..90_usize).prop_map(|(channels, filters)| [1, channels, filters]),
+        (1..3_usize, 1..3_usize, 8..20_usize).prop_map(|(groups, vectors, filters)| [
+            groups,
+            16 * vectors,
+            filters
+        ]),
     ];
     (1..3_usize, channels, [1..17_usize, 1..24], window, 0..4_usize).prop_filter_map(
         "the filter must fit",

@@ -89,7 +89,7 @@ struct Parts {
     /// The block's transformed tiles, which stay while its panels are computed.
     inputs: usize,
     work: usize,
-    /// While staging, one image's patch of 16 terms takes the place of the rest.
+    /// While staging, one image's patch takes the place of the rest.
     patch: usize,
     /// So do the same pixels as planes, if the input has to be sorted into phases first.
     phases: usize,
@@ -104,7 +104,7 @@ impl Transformed {
         self.tilings[0].phases * self.tilings[1].phases
     }
 
-    /// The terms of each point's sums: for each channel, its phases.
+    /// The terms of each point's sums: each phase of each channel.
     fn depth(&self) -> usize {
         self.shape.group_channels() * self.phases()
     }
@@ -132,15 +132,26 @@ impl Transformed {
         PointProducts { points: self.transform.points(), tiles, depth: self.depth(), vectors }
     }
 
+    /// Whether a patch is 16 channels as they lie. If not, it is 16 terms, sorted into their phases first.
     fn is_dense(&self) -> bool {
         self.tilings.iter().all(|tiling| tiling.is_dense())
+            && (self.phases() == 1 || self.shape.group_channels().is_multiple_of(LANES))
+    }
+
+    /// How many a patch has on each axis.
+    fn patch_phases(&self) -> [usize; 2] {
+        self.tilings.map(|tiling| if self.is_dense() { tiling.phases } else { 1 })
     }
 
     /// The most rows and columns of a block's patch. A dense one leaves out the padding.
     fn patch(&self, block: BlockSize) -> [usize; 2] {
         [0, 1].map(|at| {
-            let reach = self.tilings[at].reach(block.pixels[at]);
-            if self.is_dense() { reach.min(self.tilings[at].axis.input) } else { reach }
+            let (tiling @ Tiling { axis, .. }, outputs) = (self.tilings[at], block.pixels[at]);
+            if self.is_dense() {
+                axis.reach(outputs).min(axis.input)
+            } else {
+                tiling.reach(outputs)
+            }
         })
     }
 
@@ -209,7 +220,8 @@ impl Design for Transformed {
         let PointProducts { points, tiles, depth, .. } = self.products(block, self.panel);
         let (parts, scratch) = (self.parts(block), self.scratch_len(block) as f64);
         let (channels, images) = (self.shape.group_channels(), block.images as f64);
-        let (gathers, vectors) = (depth.div_ceil(LANES) as f64, self.vectors() as f64);
+        let (term_vectors, vectors) = (depth.div_ceil(LANES) as f64, self.vectors() as f64);
+        let patches = term_vectors / self.patch_phases().iter().product::<usize>() as f64;
         let transforming = tiles as f64 * self.transform_cycles(machine);
 
         let [rows, columns] = [0, 1].map(|at| self.tilings[at].axis.reach(block.pixels[at]));
@@ -225,7 +237,8 @@ impl Design for Transformed {
         };
         let forward = if points == 1 { machine.copies(tiles as f64) } else { transforming };
         let stage = machine.channel_runs(channels, images * runs, len)
-            + gathers * (images * (machine.transposes(parts.patch as f64) + sorting) + forward)
+            + patches * images * (machine.transposes(parts.patch as f64) + sorting)
+            + term_vectors * forward
             + machine.traffic(parts.inputs as f64, scratch);
 
         let arithmetic = points as f64

@@ -57,8 +57,10 @@ impl Transformed {
 
     /// A term's channel in its group, and its phase on each axis.
     fn term(&self, term: usize) -> (usize, [usize; 2]) {
-        let (phase, across) = (term % self.phases(), self.tilings[1].phases);
-        (term / self.phases(), [phase / across, phase % across])
+        // So many channels have a phase side by side.
+        let (run, across) = (if self.is_dense() { LANES } else { 1 }, self.tilings[1].phases);
+        let phase = term / run % self.phases();
+        (term / run / self.phases() * run + term % run, [phase / across, phase % across])
     }
 
     /// Copies what `block` reads of up to 16 `terms` to a plane each.
@@ -122,38 +124,47 @@ impl Method for Packed {
             let span = Span { first: pixels.start as isize, step: 1, len: pixels.len() };
             (span.first - origin..pixels.end as isize - origin, span)
         });
-        down.input_offsets(block.pixels[0].len(), rows, across_span.len, &mut offsets[0]);
-        across.input_offsets(block.pixels[1].len(), columns, 1, &mut offsets[1]);
+        let ([height, width], [phases_down, phases_across]) =
+            (block.size().pixels, design.patch_phases());
+        down.input_offsets([phases_down, height], rows, across_span.len, &mut offsets[0]);
+        across.input_offsets([phases_across, width], columns, 1, &mut offsets[1]);
+        let lens = [offsets[0].len() / phases_down, offsets[1].len() / phases_across];
 
         let (first, extent) =
             (group * design.shape.group_channels(), [down.axis.input, across.axis.input]);
-        let mut place = 0;
-        for terms in (0..sizes.depth).step_by(LANES).map(|term| term..sizes.depth.min(term + LANES))
-        {
-            for image in block.images.clone() {
-                let window = [down_span, across_span];
+        let (in_a_patch, window) = (phases_down * phases_across, [down_span, across_span]);
+        let all_lanes = sizes.depth / in_a_patch;
+        for (number, lane) in (0..all_lanes).step_by(LANES).enumerate() {
+            let lanes = lane..all_lanes.min(lane + LANES);
+            for (index, image) in block.images.clone().enumerate() {
                 if design.is_dense() {
-                    let channels = first + terms.start..first + terms.end;
-                    input.gather(isa, (image, channels), window, patch);
+                    input.gather(
+                        isa,
+                        (image, first + lanes.start..first + lanes.end),
+                        window,
+                        patch,
+                    );
                 } else {
                     let channels =
                         input.planes(image, first..first + design.shape.group_channels(), extent);
                     let planes =
-                        design.sort_into_phases(isa, channels, terms.clone(), block, phases);
+                        design.sort_into_phases(isa, channels, lanes.clone(), block, phases);
                     gather_pixels(isa, planes, window, patch);
                 }
-                if sizes.points == 1 && [down_span.len, across_span.len] == block.size().pixels {
+                let tiles = sizes.tiles / block.images.len();
+                let inputs = &mut inputs[number * in_a_patch * sizes.tiles + index * tiles..];
+                if sizes.points == 1 && [down_span.len, across_span.len] == [height, width] {
                     // Every tile is one pixel of the patch, and its own transform.
-                    let tiles = down_span.len * across_span.len;
-                    inputs[place..][..tiles].copy_from_slice(&patch[..tiles]);
-                    place += tiles;
+                    inputs[..tiles].copy_from_slice(&patch[..tiles]);
                     continue;
                 }
                 patch[parts.patch - 1] = [0.0; LANES];
-                for grid in grids([&offsets[0], &offsets[1]], [down.len, across.len]) {
-                    let points = (&mut inputs[place..], sizes.input_pitch());
-                    design.transform.forward(isa, (patch, grid), work, points);
-                    place += 1;
+                for (phase, own) in grids([&offsets[0], &offsets[1]], lens).enumerate() {
+                    let own = grids([own.rows, own.columns], [down.len, across.len]);
+                    for (place, grid) in (phase * sizes.tiles..).zip(own) {
+                        let points = (&mut inputs[place..], sizes.input_pitch());
+                        design.transform.forward(isa, (patch, grid), work, points);
+                    }
                 }
             }
         }

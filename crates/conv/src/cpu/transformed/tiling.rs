@@ -62,9 +62,9 @@ impl Tiling {
         Some(tap * self.phases + phase).filter(|&tap| tap < self.axis.taps)
     }
 
-    /// Whether the axis has one phase with every pixel in it, which can be read where it lies.
+    /// Whether its phases together read every pixel once, so that a plain copy of the input serves them all.
     pub fn is_dense(self) -> bool {
-        self.phases == 1 && self.axis.stride == 1
+        self.phases == self.axis.stride && (self.phases == 1 || self.len > 1 && self.spacing == 1)
     }
 
     /// The pixels of one phase that so many outputs read.
@@ -78,19 +78,22 @@ impl Tiling {
         Span { first, step: self.axis.stride, len: self.reach(outputs.len()) }
     }
 
-    /// For each tile of so many outputs, where its pixels lie among those of the reach that are
-    /// `kept`.
+    /// For each of so many `phases` that lie interleaved, and each tile of so many outputs, where its pixels
+    /// lie among those of the reach that are `kept`.
     pub fn input_offsets(
         self,
-        outputs: usize,
+        [phases, outputs]: [usize; 2],
         kept: Range<isize>,
         pitch: usize,
         offsets: &mut Vec<usize>,
     ) {
         offsets.clear();
-        for first in self.first_outputs(outputs) {
-            let place = |at: usize| (first + at * self.spacing).wrapping_sub(kept.start as usize);
-            offsets.extend((0..self.len).map(|at| within(place(at), kept.len(), pitch)));
+        for phase in 0..phases {
+            for first in self.first_outputs(outputs) {
+                let pixels = (0..self.len).map(|at| (first + at * self.spacing) * phases + phase);
+                let places = pixels.map(|pixel| pixel.wrapping_sub(kept.start as usize));
+                offsets.extend(places.map(|place| within(place, kept.len(), pitch)));
+            }
         }
     }
 
