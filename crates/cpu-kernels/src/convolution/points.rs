@@ -96,7 +96,7 @@ impl MultiplyPoints<'_> {
         let sums = self.sums.as_mut_ptr().wrapping_add(point * self.sizes.sum_pitch());
         let groups = tile_rows(tiles);
         // Each register tile fetches its share of the next strip.
-        let step = (VECTORS * size_of::<Lanes>()).div_ceil(groups.len().max(1));
+        let step = VECTORS * size_of::<Lanes>().div_ceil(groups.len().max(1));
         while done + VECTORS <= vectors {
             let filters = self.filters.as_ptr().wrapping_add((point * vectors + done) * depth);
             let mut ahead = filters.wrapping_add(VECTORS * depth).cast::<u8>();
@@ -108,16 +108,30 @@ impl MultiplyPoints<'_> {
                         TilesAndFilters { inputs, point_pitch, tiles, filters, depth, ahead, step };
                     let sums = sums.wrapping_add(rows.start * vectors + done);
                     let sink = &mut Stored { sums, pitch: vectors, is_begun: terms.start > 0 };
-                    // SAFETY: `multiply_points` checked all three slices against the sizes.
-                    unsafe {
-                        multiply_rows::<S, ROWS, VECTORS>(simd, rows.len(), factors, &terms, sink);
-                    };
+                    simd.enter(OneTile::<ROWS, VECTORS>(rows.len(), &factors, &terms, sink));
                     ahead = ahead.wrapping_add(terms.len() * step);
                 }
             }
             done += VECTORS;
         }
         done
+    }
+}
+
+/// A function of its own, so that it has the registers to itself. Only `multiply_points` makes one.
+struct OneTile<'a, const ROWS: usize, const VECTORS: usize>(
+    usize,
+    &'a TilesAndFilters,
+    &'a Range<usize>,
+    &'a mut Stored,
+);
+
+impl<const ROWS: usize, const VECTORS: usize> Kernel for OneTile<'_, ROWS, VECTORS> {
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) {
+        let Self(rows, &factors, terms, sink) = self;
+        // SAFETY: `multiply_points` checked all three slices against the sizes.
+        unsafe { multiply_rows::<S, ROWS, VECTORS>(simd, rows, factors, terms, sink) };
     }
 }
 
@@ -150,8 +164,10 @@ impl Factors for TilesAndFilters {
             }
             let (inputs, filters) = (inputs.cast::<f32>(), self.filters.wrapping_add(first));
             unrolled!(lane in 0..LANES.min(terms.end - first), {
-                simd.prefetch_to_l2(ahead);
-                ahead = ahead.wrapping_add(self.step);
+                for _ in 0..VECTORS.div_ceil(2) {
+                    simd.prefetch_to_l2(ahead);
+                    ahead = ahead.wrapping_add(self.step / VECTORS.div_ceil(2));
+                }
                 let scalars = (inputs.wrapping_add(lane), LANES);
                 // SAFETY: the caller vouches for the term.
                 unsafe { add_products(simd, scalars, (filters.add(lane), self.depth), tile) };
