@@ -1,5 +1,6 @@
 //! Some queries' softmax over one strand of their positions, and how such parts are joined.
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::ops::Range;
 
@@ -182,13 +183,16 @@ impl<F: Blocks> Span<'_, F> {
             simd.enter(PanelProduct::<F::Keys, _> { panel, inputs: self.queries, sums });
         }
 
-        let mut factors = [[1.0, 0.0]; GROUP_ROWS];
-        for (row, (sight, part)) in
-            sights.iter().zip(parts.chunks_mut(cache.part_len())).enumerate()
-        {
+        // Stage by stage, so that the rows' long chains overlap.
+        let (mut largest, mut factors) = ([None; GROUP_ROWS], [[1.0, 0.0]; GROUP_ROWS]);
+        for (row, sight) in sights.iter().enumerate() {
             let sight = [sight.start, sight.end].map(|it| it.saturating_sub(self.first_position));
-            let own = exponentiate(simd, &mut scores[row..], count, sight, scale);
-            factors[row] = take_in(simd, scale, part, own);
+            largest[row] = largest_in_sight(simd, &mut scores[row..], count, sight);
+        }
+        for (row, part) in parts.chunks_mut(cache.part_len()).enumerate() {
+            let Some(largest) = largest[row] else { continue };
+            let total = exponentiate(simd, &mut scores[row..], count, largest, scale);
+            factors[row] = take_in(simd, scale, part, [largest, total]);
         }
 
         let inputs = F::inputs(simd, (cache, places), scores, room.as_flattened_mut());
@@ -199,40 +203,49 @@ impl<F: Blocks> Span<'_, F> {
             for ((part, sums), factors) in
                 parts.chunks_mut(cache.part_len()).zip(&*sums).zip(factors)
             {
-                mix(&mut part[dims * BLOCK_COLUMNS..cache.head_dim], sums, factors);
+                mix(simd, &mut part[dims * BLOCK_COLUMNS..cache.head_dim], sums, factors);
             }
         }
     }
 }
 
-/// Turns one row's scores, every `stride`th block, into weights. Positions out of sight get exactly 0.
-/// Returns the largest score and the weights' total.
+/// Of one row's scores, which are every `stride`th block. Those out of sight are set so that their weights
+/// will be exactly 0. If all are, they are those weights already.
+#[inline(always)]
+fn largest_in_sight<S: Simd>(
+    simd: S,
+    scores: &mut [BlockRow],
+    stride: usize,
+    sight: [usize; 2],
+) -> Option<f32> {
+    if sight[0] >= sight[1] {
+        scores.iter_mut().step_by(stride).for_each(|block| block.fill(0.0));
+        return None;
+    }
+    let mut largest = simd.splat(f32::NEG_INFINITY);
+    for (index, block) in scores.iter_mut().step_by(stride).enumerate() {
+        let [start, end] = sight.map(|it| it.saturating_sub(index * PAGE_POSITIONS));
+        if start > 0 || end < PAGE_POSITIONS {
+            let seen = start as u32..end.min(PAGE_POSITIONS) as u32;
+            for (position, score) in (0..).zip(&mut *block) {
+                *score = select_unpredictable(seen.contains(&position), *score, f32::NEG_INFINITY);
+            }
+        }
+        let halves = block.as_chunks::<LANES>().0;
+        largest = simd.max(largest, simd.max(simd.load(&halves[0]), simd.load(&halves[1])));
+    }
+    Some(simd.largest_lane(largest))
+}
+
+/// Turns such a row's scores into weights, and returns their total.
 #[inline(always)]
 fn exponentiate<S: Simd>(
     simd: S,
     scores: &mut [BlockRow],
     stride: usize,
-    sight: [usize; 2],
+    largest: f32,
     scale: f32,
-) -> [f32; 2] {
-    if sight[0] >= sight[1] {
-        scores.iter_mut().step_by(stride).for_each(|block| block.fill(0.0));
-        return [0.0; 2];
-    }
-    let mut largest = simd.splat(f32::NEG_INFINITY);
-    for (index, block) in scores.iter_mut().step_by(stride).enumerate() {
-        let [start, end] = sight.map(|it| it.saturating_sub(index * PAGE_POSITIONS));
-        if start > 0 {
-            block[..start.min(PAGE_POSITIONS)].fill(f32::NEG_INFINITY);
-        }
-        if end < PAGE_POSITIONS {
-            block[end..].fill(f32::NEG_INFINITY);
-        }
-        let halves = block.as_chunks::<LANES>().0;
-        largest = simd.max(largest, simd.max(simd.load(&halves[0]), simd.load(&halves[1])));
-    }
-    let largest = simd.largest_lane(largest);
-
+) -> f32 {
     let mut total = simd.splat(0.0);
     for block in scores.iter_mut().step_by(stride) {
         let halves = block.as_chunks_mut::<LANES>().0;
@@ -245,7 +258,7 @@ fn exponentiate<S: Simd>(
             *lanes = simd.to_array(weights);
         }
     }
-    [largest, simd.sum_lanes(total)]
+    simd.sum_lanes(total)
 }
 
 /// Adds another part's largest score and total to those of `part`. Returns the factors of the two parts'
@@ -267,8 +280,12 @@ fn take_in<S: Simd>(simd: S, scale: f32, part: &mut [f32], [score, weight]: [f32
 }
 
 #[inline(always)]
-fn mix(sums: &mut [f32], others: &[f32], [own, other]: [f32; 2]) {
-    sums.iter_mut().zip(others).for_each(|(sum, term)| *sum = *sum * own + term * other);
+fn mix<S: Simd>(simd: S, sums: &mut [f32], others: &[f32], [own, other]: [f32; 2]) {
+    for (sums, others) in sums.chunks_mut(LANES).zip(others.chunks(LANES)) {
+        let (sum, term) = (simd.load_first(sums), simd.load_first(others));
+        let both = [simd.mul(sum, simd.splat(own)), simd.mul(term, simd.splat(other))];
+        simd.store_first(simd.add(both[0], both[1]), sums);
+    }
 }
 
 /// Adds each of the `later` parts to one of `parts`.
@@ -287,7 +304,7 @@ impl Kernel for Join<'_> {
         {
             let (sums, &score_and_weight) = later.split_last_chunk().expect("it is a part");
             let factors = take_in(simd, self.scale, part, score_and_weight);
-            mix(part, sums, factors);
+            mix(simd, &mut part[..sums.len()], sums, factors);
         }
     }
 }

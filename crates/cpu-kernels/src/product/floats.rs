@@ -3,7 +3,9 @@
 use std::marker::PhantomData;
 
 use super::{Accumulate, Multiply, Panel, PanelProduct};
-use crate::blocks::{BLOCK_COLUMNS, BlockRow, Column, FloatBlock, GROUP_ROWS, PANEL_ROWS};
+use crate::blocks::{
+    BLOCK_COLUMNS, BlockRow, Column, FloatBlock, GROUP_ROWS, PANEL_ROWS, each_quad,
+};
 use crate::prefetch::{Prefetch, STEP_BYTES, lead};
 use crate::simd::{Kernel, LANES, Simd};
 
@@ -132,6 +134,7 @@ impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
     }
 
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "an iterator over registers may spill them")]
     fn pass<S: Simd, const VECTORS: usize, const ROWS: usize>(
         &mut self,
         simd: S,
@@ -143,18 +146,17 @@ impl<C: Column, P: Panel<FloatBlock<C>>> Tile<'_, C, P> {
         let mut pass = Pass::<S, VECTORS, ROWS> { simd, sums, inputs, group_rows, first_vector };
         let stored: &mut [_; ROWS] = self.sums.first_chunk_mut().expect("it is in the group");
         if self.goes_on {
-            for (sums, stored) in pass.sums.iter_mut().zip(&*stored) {
-                for (sum, stored) in sums.iter_mut().zip(&stored.as_chunks().0[first_vector..]) {
-                    *sum = simd.load(stored);
+            for row in 0..ROWS {
+                for at in 0..VECTORS {
+                    pass.sums[row][at] = simd.load(&stored[row].as_chunks().0[first_vector + at]);
                 }
             }
         }
         self.panel.add_to(simd, &mut pass, ahead);
-        for (stored, sums) in stored.iter_mut().zip(pass.sums) {
-            for (stored, sum) in
-                stored.as_chunks_mut::<LANES>().0[first_vector..].iter_mut().zip(sums)
-            {
-                *stored = simd.to_array(sum);
+        for row in 0..ROWS {
+            for at in 0..VECTORS {
+                let stored = &mut stored[row].as_chunks_mut::<LANES>().0[first_vector + at];
+                *stored = simd.to_array(pass.sums[row][at]);
             }
         }
     }
@@ -182,17 +184,17 @@ impl<S: Simd, C: Column, const VECTORS: usize, const ROWS: usize> Accumulate<Flo
         self.inputs = self.inputs.get(self.group_rows..).unwrap_or_default();
         let later = self.inputs.as_ptr().cast::<u8>();
         for quad in 0..BLOCK_COLUMNS / 4 {
-            for within in 0..4 {
-                if (within * size_of::<C>()).is_multiple_of(STEP_BYTES) {
+            each_quad!(WITHIN => {
+                if (WITHIN * size_of::<C>()).is_multiple_of(STEP_BYTES) {
                     prefetch.step(simd);
                 }
                 // All rows start on new lines at once, which the processor does not foresee.
-                if ROWS > BUSY_ROWS && within % 2 == 1 {
-                    let pair = 2 * quad + within / 2;
+                if ROWS > BUSY_ROWS && WITHIN % 2 == 1 {
+                    let pair = 2 * quad + WITHIN / 2;
                     simd.prefetch_to_l1(later.wrapping_add(pair * 2 * ROWS * size_of::<f32>()));
                 }
-                self.add_column(&block.0[4 * quad + within], inputs, 4 * quad + within);
-            }
+                self.add_column(&block.0[4 * quad + WITHIN], inputs, 4 * quad + WITHIN);
+            }; 0 1 2 3);
         }
     }
 }

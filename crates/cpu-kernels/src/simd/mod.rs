@@ -96,26 +96,13 @@ pub(crate) trait Simd: Products + Bytes {
 
     #[inline(always)]
     fn sum_lanes(self, vector: Self::F32) -> f32 {
-        let mut lanes = self.to_array(vector);
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                lanes[lane] += lanes[lane + half];
-            }
-        }
-        lanes[0]
+        fold_halves(self.to_array(vector), |a, b| a + b)
     }
 
     /// It may pass over a NaN.
     #[inline(always)]
     fn largest_lane(self, vector: Self::F32) -> f32 {
-        let mut lanes = self.to_array(vector);
-        for half in [8, 4, 2, 1] {
-            for lane in 0..half {
-                let other = lanes[lane + half];
-                lanes[lane] = if lanes[lane] > other { lanes[lane] } else { other };
-            }
-        }
-        lanes[0]
+        fold_halves(self.to_array(vector), |a, b| if a > b { a } else { b })
     }
 
     /// `eˣ` to a few units in the last place. Exactly 0 from -88 down, and `e⁸⁸` from 88 up.
@@ -144,6 +131,21 @@ pub(crate) trait Simd: Products + Bytes {
         }
         self.mul(series, self.shift_into_exponent(biased_n))
     }
+}
+
+/// Step by step, because the compiler would keep a loop over the halves, and go through memory.
+#[inline(always)]
+fn fold_halves(lanes: [f32; LANES], join: impl Fn(f32, f32) -> f32 + Copy) -> f32 {
+    #[inline(always)]
+    fn halved<const LEN: usize>(lanes: &[f32], join: impl Fn(f32, f32) -> f32) -> [f32; LEN] {
+        let mut joined = [0.0; LEN];
+        for lane in 0..LEN {
+            joined[lane] = join(lanes[lane], lanes[lane + LEN]);
+        }
+        joined
+    }
+    let [first, second] = halved(&halved::<4>(&halved::<8>(&lanes, join), join), join);
+    join(first, second)
 }
 
 #[cold]

@@ -87,11 +87,20 @@ pub(super) fn tile_rows(weights: &Weights) -> usize {
 }
 
 pub(super) fn store(isa: Isa, gate: Option<Gate>, sums: &mut [[f32; PANEL_ROWS]], tile: Tile<f32>) {
-    let Some(gate) = gate else { return store_first::<PANEL_ROWS>(sums, tile) };
-    gate.apply(isa, sums);
-    store_first::<{ PANEL_ROWS / 2 }>(sums, tile);
+    if let Some(gate) = gate {
+        gate.apply(isa, sums);
+    }
+    // The outputs are seldom in the cache, and a few wide stores wait for them without stalling the core.
+    isa.vectorised(
+        #[inline(always)]
+        || match gate {
+            Some(_) => store_first::<{ PANEL_ROWS / 2 }>(sums, tile),
+            None => store_first::<PANEL_ROWS>(sums, tile),
+        },
+    );
 }
 
+#[inline(always)]
 fn store_first<const COLUMNS: usize>(sums: &[[f32; PANEL_ROWS]], mut tile: Tile<f32>) {
     for ((_, outputs), sums) in tile.rows_mut().zip(sums) {
         // A copy of known length is a few moves in place of a call.
