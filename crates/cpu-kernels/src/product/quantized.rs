@@ -154,7 +154,9 @@ impl<S: Simd, B: Quantized, const ROWS: usize> Strips<'_, S, B, ROWS> {
         if fitting < S::ACROSS { fitting } else { S::ACROSS }
     };
     /// The rows of a group that are multiplied side by side, and hide one another's latency.
-    const RUN: usize = Self::REGISTERS / 4 / Self::WIDTH;
+    /// With a whole slab in AVX-512's registers, a fourth would push weights out.
+    const RUN: usize =
+        if S::PARTS * B::Rounded::PIECES == 1 { 3 } else { Self::REGISTERS / 4 / Self::WIDTH };
 
     #[inline(always)]
     fn add_strip<const PIECE: usize>(&mut self, strip: Strip<B>, prefetch: &mut impl Prefetch) {
@@ -274,7 +276,7 @@ impl<S: Simd, B: Quantized, const ROWS: usize> Strips<'_, S, B, ROWS> {
             for row in 0..Self::RUN {
                 for at in 0..Self::WIDTH {
                     let (dots, weights) = (&mut dots[row][at], weights[QUAD][at]);
-                    *dots = inputs[row].dot::<S, QUAD>(simd, *dots, weights);
+                    *dots = simd.settled_dots(inputs[row].dot::<S, QUAD>(simd, *dots, weights));
                 }
             }
         });

@@ -71,15 +71,18 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             _mm512_mask_storeu_ps(values.as_mut_ptr(), first_lanes(values.len()), vector);
         }
 
+        fn sum_lanes(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
+        fn largest_lane(vector: __m512) -> f32 { _mm512_reduce_max_ps(vector) }
+
         fn settled(vector: __m512) -> __m512 { through_a_register(vector) }
 
         fn prefetch_to_l1(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn prefetch_to_l2(address: *const u8) { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
     }
 
-    /// Zen 4 does, by a quarter. Only AMD's processors have this extension.
+    /// Zen 4 does, by a quarter, and Zen 5 does not. Only AMD has the first extension, and the second since Zen 5.
     #[inline(always)]
     fn reads_best_through_l2(self) -> bool {
-        is_x86_feature_detected!("sse4a")
+        is_x86_feature_detected!("sse4a") && !is_x86_feature_detected!("avxvnni")
     }
 }

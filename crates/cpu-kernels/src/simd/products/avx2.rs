@@ -46,6 +46,9 @@ in_order! {
         "vpmaddwd {inputs}, {inputs}, {ones}"
         "vpaddd {sum}, {sum}, {inputs}"
     }
+    fn unchanged(sum;) -> sum {
+        "/* {sum} */"
+    }
     fn widened_times(sum; factor) -> sum {
         "vpmaddwd {sum}, {sum}, {factor}"
     }
@@ -81,6 +84,7 @@ impl<const VNNI: bool> Products for Avx2<VNNI> {
                 false => add_quad_sums(sum, inputs, weights, _mm256_set1_epi16(1)),
             }
         }
+        fn settled_dots(sum: __m256i) -> __m256i { if VNNI { unchanged(sum) } else { sum } }
         fn to_f32(sum: __m256i) -> __m256 { _mm256_cvtepi32_ps(sum) }
 
         fn load_bits(bytes: &Column<[u8; 4]>, at: usize, right: u32, mask: u8) -> __m256i {

@@ -58,6 +58,11 @@ pub(crate) trait Products: Registers {
     fn paired_dots(self, _weights: &[Self::Quads], _inputs: [&[[i8; 4]]; 2]) -> [Self::Dots; 2] {
         unreachable!("this instruction set takes one row at a time")
     }
+    /// As [`Simd::settled`](super::Simd::settled), where the compiler needs it.
+    #[inline(always)]
+    fn settled_dots(self, sum: Self::Dots) -> Self::Dots {
+        sum
+    }
     fn to_f32(self, sum: Self::Dots) -> Self::Register;
 
     /// Loads bytes, shifts each to the `right`, and keeps the bits of `mask`. Those must
